@@ -1,0 +1,37 @@
+"""A profiler for PyTorch DataLoader and NVIDIA DALI input pipelines.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+import sys
+
+__version__ = "0.1.0"
+__all__ = ["LooptraceError", "load", "span", "trace", "whoami"]
+
+TYPE_CHECKING = False  # this module loads in every Python that a job starts, and `typing` is slow
+if TYPE_CHECKING:
+    from looptrace.capture.identity import whoami
+    from looptrace.capture.span import span
+    from looptrace.errors import LooptraceError
+    from looptrace.launch.context import trace
+    from looptrace.report.run import load
+
+_HOMES = {
+    "LooptraceError": "looptrace.errors",
+    "load": "looptrace.report.run",
+    "span": "looptrace.capture.span",
+    "trace": "looptrace.launch.context",
+    "whoami": "looptrace.capture.identity",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'looptrace' has no attribute {name!r}")
+    __import__(_HOMES[name])
+    globals()[name] = found = getattr(sys.modules[_HOMES[name]], name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

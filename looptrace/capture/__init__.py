@@ -1,0 +1,1 @@
+"""Recording inside the user's processes, on the standard library alone."""

@@ -1,0 +1,48 @@
+"""Wall time, CPU time and time spent waiting for a core, for the calling thread."""
+
+import os
+from _thread import get_native_id
+from time import monotonic_ns, thread_time_ns
+
+# The kernel's counters cost microseconds to read, so shorter gaps than this are taken as spent running.
+_RESOLUTION_NS = 30_000
+
+Moment = tuple[int, int, int]
+
+
+class ThreadClock:
+    __slots__ = ("_cpu", "_off_core", "_queued", "_schedstat", "_wall", "tid")
+
+    def __init__(self) -> None:
+        self.tid = get_native_id()
+        self._wall = self._cpu = self._off_core = self._queued = 0
+        self._schedstat = -1
+
+    def read(self) -> Moment:
+        """Return (wall, cpu, queued) in ns. Without /proc, `queued` stays zero."""
+        wall = monotonic_ns()
+        elapsed = wall - self._wall
+        if elapsed < _RESOLUTION_NS:
+            return wall, self._cpu + elapsed, self._queued
+        self._wall = wall
+        self._cpu = cpu = thread_time_ns()
+        # A thread that never left its core cannot have queued for one.
+        if wall - cpu - self._off_core > _RESOLUTION_NS:
+            self._off_core = wall - cpu
+            self._read_queued()
+        return wall, cpu, self._queued
+
+    def _read_queued(self) -> None:
+        try:
+            if self._schedstat < 0:
+                self._schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+            self._queued = int(os.pread(self._schedstat, 96, 0).split()[1])
+        except (OSError, ValueError, IndexError):
+            self._schedstat = -1  # the program may have closed it; the number is no longer ours
+
+    def __del__(self, close: object = os.close) -> None:
+        if self._schedstat >= 0:
+            try:  # noqa: SIM105 (modules may be gone at exit)
+                close(self._schedstat)  # type: ignore[operator]
+            except OSError:
+                pass

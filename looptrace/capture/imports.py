@@ -1,0 +1,86 @@
+"""Installs each probe just after the program imports the module that it observes."""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+    from looptrace.capture.probe import Probe
+
+_installed: "list[Probe]" = []
+
+
+def _probes() -> "dict[str, list[str]]":
+    # By name: probes depend on this package, never the other way round.
+    __import__("looptrace.probes")
+    registry: dict[str, list[str]] = sys.modules["looptrace.probes"].PROBES
+    return registry
+
+
+def _install(module: "ModuleType") -> None:
+    for name in _probes()[module.__name__]:
+        try:
+            probe = __import__(f"looptrace.probes.{name}", fromlist=["probe"]).probe
+        except Exception:  # the import that we interrupted must succeed whatever happens here
+            continue
+        if probe not in _installed:
+            _installed.append(probe)
+        probe.install(module)
+
+
+class _NotifyingLoader:
+    def __init__(self, loader: "Any") -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: "Any") -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        if _Finder in sys.meta_path:
+            _install(module)
+
+
+class _Finder:
+    searching: "set[str]" = set()  # noqa: RUF012 (another hook that delegates as we do would loop)
+
+    @classmethod
+    def find_spec(
+        cls, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name not in _watched or name in cls.searching:
+            return None
+        cls.searching.add(name)
+        try:
+            for finder in sys.meta_path:
+                spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+                if spec is not None:
+                    if hasattr(spec.loader, "exec_module"):
+                        spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
+                    return spec
+        finally:
+            cls.searching.discard(name)
+        return None
+
+
+_watched: "set[str]" = set()
+
+
+def watch() -> None:
+    _watched.update(_probes())
+    sys.meta_path.insert(0, _Finder)
+    for name in _probes():
+        if sys.modules.get(name) is not None:
+            _install(sys.modules[name])
+
+
+def unwatch() -> None:
+    if _Finder in sys.meta_path:
+        sys.meta_path.remove(_Finder)
+    while _installed:
+        _installed.pop().uninstall()

@@ -1,0 +1,159 @@
+"""Reversible patches that watch a call and cannot break it.
+
+A hook is a generator. It runs to its `yield` before the call, and is resumed after it:
+
+    @probe.around("torch.utils.data.dataloader", "DataLoader.__iter__")
+    def _epoch(recorder, loader):
+        event = recorder.begin(...)
+        result, error = yield
+        event.end(error)
+
+It may return early to ignore the call, or yield a tuple to replace the positional arguments.
+The program's exceptions never pass through a hook, and a hook's never reach the program.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Generator
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, TypeVar
+
+from looptrace.capture import session
+
+Hook = Generator[tuple[Any, ...] | None, tuple[Any, BaseException | None], None]
+HookFunction = TypeVar("HookFunction", bound=Callable[..., Hook])
+Setup = Callable[[ModuleType], Callable[[], None] | None]
+
+_ABSENT = object()
+
+
+class Probe:
+    """The patches for one thing observed. If any of them fails, all of them turn off."""
+
+    def __init__(self, observes: str) -> None:
+        self.observes = observes
+        self._failed = False
+        self._setups: dict[str, list[Setup]] = {}
+        self._undo: list[Callable[[], None]] = []
+
+    def on_import(self, module_name: str) -> Callable[[Setup], Setup]:
+        """Run a function once the module is there. It may return another that undoes its work."""
+
+        def register(setup: Setup) -> Setup:
+            self._setups.setdefault(module_name, []).append(setup)
+            return setup
+
+        return register
+
+    def around(self, module_name: str, path: str) -> Callable[[HookFunction], HookFunction]:
+        """Wrap the function at the dotted `path` inside a module."""
+
+        def register(hook: HookFunction) -> HookFunction:
+            *parents, name = path.split(".")
+
+            def setup(module: ModuleType) -> Callable[[], None]:
+                return self.patch(functools.reduce(getattr, parents, module), name, hook)
+
+            self.on_import(module_name)(setup)
+            return hook
+
+        return register
+
+    def install(self, module: ModuleType) -> None:
+        try:
+            for setup in self._setups.get(module.__name__, ()):
+                if undo := setup(module):
+                    self._undo.append(undo)
+        except Exception as error:
+            self.fail(error)
+
+    def uninstall(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+        self._failed = False
+
+    def fail(self, error: Exception) -> None:
+        already_failed, self._failed = self._failed, True
+        if not already_failed and (recorder := session.recorder()):
+            recorder.note("probe-failed", observes=self.observes, error=f"{type(error).__name__}: {error}"[:300])
+
+    def patch(self, owner: Any, name: str, hook: Callable[..., Hook]) -> Callable[[], None]:
+        """Wrap an attribute of a class, module or instance. Returns a function that undoes it."""
+        declared = vars(owner).get(name, _ABSENT)
+        replacement: Any
+        if isinstance(declared, staticmethod | classmethod):
+            replacement = type(declared)(self.wrap(declared.__func__, hook))
+        elif isinstance(owner, type) and isinstance(declared, BuiltinFunctionType):
+            replacement = staticmethod(self.wrap(declared, hook))
+        else:
+            replacement = self.wrap(getattr(owner, name), hook)
+        setattr(owner, name, replacement)
+
+        def undo() -> None:
+            # If someone has wrapped our wrapper it must stay; without a recorder it only passes calls on.
+            if vars(owner).get(name) is not replacement:
+                return
+            if declared is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, declared)
+
+        return undo
+
+    def wrap(self, original: Callable[..., Any], hook: Callable[..., Hook]) -> Callable[..., Any]:
+        # Bound here because finalisers call wrappers while modules are being torn down.
+        current_recorder, is_finalizing = session.recorder, sys.is_finalizing
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            watching = None
+            if not (self._failed or is_finalizing()) and (recorder := current_recorder()):
+                try:
+                    watching = hook(recorder, *args, **kwargs)
+                    replacement = next(watching)
+                    args = replacement or args
+                except StopIteration:
+                    watching = None
+                except Exception as error:
+                    watching = None
+                    self._blame(error)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                # Drop this frame, so that the traceback reads as it does untraced.
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                if watching:
+                    self._resume(watching, None, error)
+                raise
+            if watching:
+                self._resume(watching, result, None)
+            return result
+
+        # DALI reads its own constructor with getfullargspec, which does not follow `__wrapped__`.
+        if isinstance(original, FunctionType) and (inspect := sys.modules.get("inspect")):
+            vars(wrapper)["__signature__"] = inspect.signature(original)
+        return wrapper
+
+    def _resume(self, watching: Hook, result: object, error: BaseException | None) -> None:
+        try:
+            watching.send((result, error))
+        except StopIteration:
+            pass
+        except Exception as failure:
+            self._blame(failure)
+
+    def _blame(self, error: Exception) -> None:
+        """Turn the probe off, unless the error is the program's: a signal handler can raise anywhere."""
+        if _raised_by_signal_handler(error):
+            raise error
+        self.fail(error)
+
+
+def _raised_by_signal_handler(error: Exception) -> bool:
+    signal = sys.modules["_signal"]
+    handlers = (signal.getsignal(number) for number in range(1, signal.NSIG))
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_code not in codes:
+        traceback = traceback.tb_next
+    return traceback is not None

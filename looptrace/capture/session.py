@@ -1,0 +1,56 @@
+"""Whether this process is being traced, and into which run.
+
+Every Python that a job starts loads this module, so it imports nothing until there is work.
+"""
+
+import os
+
+from looptrace.capture import imports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from looptrace.capture.recorder import Recorder
+
+CAPTURE_VARIABLE = "LOOPTRACE_CAPTURE"
+
+folder: "str | None" = None
+_recorder: "Recorder | None" = None
+
+
+def recorder() -> "Recorder | None":
+    """The recorder to write to, or None when nothing is being traced."""
+    global _recorder, folder
+    if _recorder is None:
+        if folder is None:
+            return None
+        from looptrace.capture.recorder import Recorder
+
+        try:
+            _recorder = Recorder(folder)
+        except (OSError, ValueError):  # the run's folder has gone
+            folder = None
+            return None
+    return None if _recorder.control.closed else _recorder
+
+
+def start(capture_folder: str) -> None:
+    """Trace this process into `capture_folder`, with each probe armed for its library's import."""
+    global folder
+    if folder != capture_folder:
+        stop()
+        folder = capture_folder
+        imports.watch()
+
+
+def stop() -> None:
+    global folder, _recorder
+    folder = _recorder = None
+    imports.unwatch()
+
+
+def _forget_parents_recorder() -> None:
+    global _recorder
+    _recorder = None
+
+
+os.register_at_fork(after_in_child=_forget_parents_recorder)

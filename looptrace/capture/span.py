@@ -1,0 +1,61 @@
+"""Spans that users add to their own code."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+from looptrace.capture import session
+from looptrace.capture.recorder import Event, Recorder
+from looptrace.format import Kind
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_LONGEST_NAME = 200
+
+
+class span:
+    """Time a block or a function under `name`, in any process or thread. Does nothing when not tracing."""
+
+    __slots__ = ("_name", "_open")
+
+    def __new__(cls, name: Any = "span") -> Any:
+        if callable(name):  # a bare @span
+            return cls(getattr(name, "__qualname__", "span"))(name)
+        return super().__new__(cls)
+
+    def __init__(self, name: str = "span") -> None:
+        self._name = name
+        self._open: dict[int, list[tuple[Recorder, Event]]] = {}  # per thread, as one span may be shared
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return span, (self._name,)
+
+    def __enter__(self) -> None:
+        if recorder := session.recorder():
+            event = recorder.begin(Kind.SPAN, recorder.subject(name=str(self._name)[:_LONGEST_NAME]))
+            self._open.setdefault(event.clock.tid, []).append((recorder, event))
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._open and (current := session.recorder()) and (stack := self._open.get(current.clock().tid)):
+            recorder, event = stack.pop()
+            if recorder is current:
+                event.end(error)
+
+    def __call__(self, function: Function) -> Function:
+        name = self._name
+
+        @functools.wraps(function)
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            with span(name):
+                return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        async def timed_coroutine(*args: Any, **kwargs: Any) -> Any:
+            with span(name):
+                return await function(*args, **kwargs)
+
+        return cast(Function, timed_coroutine if inspect.iscoroutinefunction(function) else timed)

@@ -1,0 +1,138 @@
+"""The capture format: all that recording and reading share. See docs/capture-format.md.
+
+probes/native/capture_file.h repeats the layouts that the C++ writes.
+"""
+
+from enum import IntEnum, IntFlag
+from struct import Struct
+
+VERSION = 1
+MAGIC = b"LOOPTRC\0"
+SEGMENT_MAGIC = b"LTSG"
+
+CAPTURE_FOLDER = "capture"
+CAPTURE_SUFFIX = ".ltc"
+CONTROL_FILE = "control"
+SUMMARY_FILE, TRACE_FILE, REPORT_FILE = OUTPUTS = "summary.json", "trace.json", "report.html"
+
+# magic, version, pid, monotonic ns, Unix ns at the same moment, host
+FILE_HEADER = Struct("<8sIIqq96s")
+# magic, stream, size in bytes with this header
+SEGMENT_HEADER = Struct("<4sIq48x")
+
+# An event's second half is written when it begins, with the thread id last: zero marks an empty slot.
+# Its first fields are written when it ends, with the outcome last: zero marks an event still open.
+EVENT_FIELDS = {
+    "cpu": "q",
+    "queued": "q",
+    "end": "q",
+    "count": "i",
+    "outcome": "H",
+    "kind": "H",
+    "start": "q",
+    "value": "q",
+    "subject": "I",
+    "epoch": "i",
+    "batch": "i",
+    "tid": "I",
+}
+EVENT = Struct("<" + "".join(EVENT_FIELDS.values()))
+EVENT_END = Struct("<qqqiH")
+EVENT_VALUE_OFFSET = 40
+EVENT_BATCH_OFFSET = 56
+
+READING_FIELDS = {"time": "q", "value": "q", "pid": "i", "tid": "i", "gauge": "q"}
+READING = Struct("<" + "".join(READING_FIELDS.values()))
+
+NOTE_LENGTH = Struct("<q")
+
+UNKNOWN = -1
+
+
+class Stream(IntEnum):
+    """What a segment of a file holds."""
+
+    EVENTS = 1
+    SAMPLES = 2
+    NOTES = 3
+    READINGS = 4
+
+
+class Kind(IntEnum):
+    """What an event times."""
+
+    WAIT = 1
+    STEP = 2
+    PREPARE = 3
+    SAMPLER = 4
+    DISPATCH = 5
+    FETCH = 6
+    SERIALIZE = 7
+    SEND = 8
+    RECEIVE = 9
+    PIN = 10
+    SPAWN = 11
+    WORKER = 12
+    WORKER_INIT = 13
+    SHUTDOWN = 14
+    BUILD = 15
+    FEED = 16
+    COLLECT = 17
+    OUTPUT = 18
+    PYTHON_FUNCTION = 19
+    OPERATOR = 20
+    OPERATOR_SETUP = 21
+    OPERATOR_TASK = 22
+    DECODE = 23
+    READ = 24
+    READER_WAIT = 25
+    SPAN = 26
+    RESET = 27
+
+
+class Outcome(IntEnum):
+    OPEN = 0
+    DONE = 1
+    EXHAUSTED = 2
+    RAISED = 3
+
+
+class Sheet(IntEnum):
+    """Word positions in a sheet: the samples of one fetch, in 64-bit words."""
+
+    SIZE = 0
+    LAYOUT = 1
+    PROCESS_CPU = 2
+    COLLATE_START = 3
+    STAMPS = 4  # SIZE + 1 clock readings; sample i runs from stamp i to stamp i + 1
+
+
+class Layout(IntFlag):
+    """What follows a sheet's stamps, in this order."""
+
+    INDICES = 1
+    DATASET_INDICES = 2
+    TEXT_KEYS = 4  # a length in bytes, then a JSON list
+
+
+class Gauge(IntEnum):
+    """What a reading measures. Times are nanoseconds and sizes are bytes."""
+
+    THREAD_CPU = 1
+    THREAD_QUEUED = 2
+    CPU = 3
+    RESIDENT = 4
+    PRIVATE = 5
+    MINOR_FAULTS = 6
+    DISK_READ = 7
+    READ = 8
+    THREADS = 9
+    DESCRIPTORS = 10
+    CORES = 11
+    MACHINE_BUSY = 12
+    MACHINE_STOLEN = 13
+    MEMORY_AVAILABLE = 14
+    SHM_USED = 15
+    THROTTLED = 16
+    SHARED_DIRTY = 17
+    BLOCKED_IN = 18  # the id of a subject that names the kernel function, or zero while running
