@@ -1,0 +1,125 @@
+"""A pipeline as the loop sees it: building, feeding, and waiting for outputs."""
+
+import sys
+from typing import Any
+
+from looptrace.capture.probe import Hook
+from looptrace.capture.recorder import Recorder
+from looptrace.format import UNKNOWN, Kind
+from looptrace.probes.dali import threads
+from looptrace.probes.dali.state import MODULE, Feed, built_at, feed_for, probe
+from looptrace.probes.loop import call_site
+from looptrace.probes.processes import Hiring
+
+
+def running_feed(recorder: Recorder, pipeline: Any) -> Feed:
+    """The state of a built pipeline, which may have been built before tracing began."""
+    feed: Feed | None = recorder.attached.get(pipeline)
+    if feed is None:
+        feed = feed_for(recorder, pipeline)
+        threads.attach(recorder, feed, already_built=True)
+    return feed
+
+
+@probe.around(MODULE, "Pipeline.__init__")
+def _construct(recorder: Recorder, pipeline: Any, *_: object, **__: object) -> Hook:
+    built_at.set(pipeline, call_site())
+    yield None
+
+
+@probe.around(MODULE, "Pipeline._start_py_workers")
+def _start_workers(recorder: Recorder, pipeline: Any) -> Hook:
+    if pipeline._parallel_input_callbacks:
+        feed = feed_for(recorder, pipeline)
+        entry = sys.modules["nvidia.dali._multiproc.pool"].worker
+        recorder.local.hiring = Hiring(feed.loader.key, 0, entry, lambda process: process._args[0].worker_id)
+        event = recorder.begin(Kind.BUILD, recorder.subject(loader=feed.loader.key, name="start workers"))
+        _, error = yield None
+        event.end(error)
+        recorder.local.hiring = None
+        if error is None:
+            recorder.attached.set(pipeline._py_pool, feed)
+
+
+@probe.around(MODULE, "Pipeline.build")
+def _build(recorder: Recorder, pipeline: Any, *_: object, **__: object) -> Hook:
+    if not pipeline._built:
+        since, earlier_threads = recorder.clock().read(), threads.thread_ids()
+        threads.prepare(recorder)
+        _result, error = yield None
+        if error is None:
+            feed = feed_for(recorder, pipeline)
+            feed.unnamed_threads = threads.thread_ids() - earlier_threads
+            threads.attach(recorder, feed, already_built=False)
+            recorder.add(Kind.BUILD, feed.loader.subject, UNKNOWN, UNKNOWN, since)
+            if first_request := getattr(recorder.local, "after_build", None):
+                first_request(pipeline, feed)
+
+
+def _request(recorder: Recorder, pipeline: Any, kind: Kind) -> Hook:
+    """Time a call from the loop. If the call builds the pipeline first, the wait starts after that."""
+    opened = []
+
+    def enter(built: Any, feed: Feed) -> None:
+        if built is pipeline and not feed.is_busy:
+            opened.append((feed, feed.enter(kind)))
+
+    waits_for_build = not pipeline._built and not getattr(recorder.local, "after_build", None)
+    if waits_for_build:
+        recorder.local.after_build = enter
+    elif pipeline._built:
+        enter(pipeline, running_feed(recorder, pipeline))
+    outputs, error = yield None
+    if waits_for_build:
+        recorder.local.after_build = None
+    for feed, event in opened:
+        if kind is Kind.WAIT:
+            feed.finish_wait(event, error, len(outputs[0]) if outputs else 0)
+        else:
+            feed.leave(event, error)
+
+
+# Registered before the waits below, so that it runs inside them.
+@probe.around(MODULE, "Pipeline.outputs")
+@probe.around(MODULE, "Pipeline.share_outputs")
+def _take_output(recorder: Recorder, pipeline: Any, *_: object, **__: object) -> Hook:
+    if pipeline._built and pipeline._batches_to_consume:
+        feed = running_feed(recorder, pipeline)
+        feed.taken = feed.in_flight.popleft() if feed.in_flight else UNKNOWN
+        address = (UNKNOWN, UNKNOWN) if feed.taken == UNKNOWN else divmod(feed.taken, 1 << 32)
+        event = recorder.begin(Kind.OUTPUT, feed.loader.subject, *address)
+        _result, error = yield None
+        event.end(error)
+        if feed.unnamed_threads:
+            threads.claim(recorder, feed)
+
+
+@probe.around(MODULE, "Pipeline.run")
+@probe.around(MODULE, "Pipeline.outputs")
+@probe.around(MODULE, "Pipeline.share_outputs")
+def _wait(recorder: Recorder, pipeline: Any, /, *_: object, **__: object) -> Hook:
+    return _request(recorder, pipeline, Kind.WAIT)
+
+
+@probe.around(MODULE, "Pipeline.schedule_run")
+def _schedule(recorder: Recorder, pipeline: Any) -> Hook:
+    return _request(recorder, pipeline, Kind.PREPARE)
+
+
+@probe.around(MODULE, "Pipeline._iter_setup")
+def _feed(recorder: Recorder, pipeline: Any) -> Hook:
+    feed = running_feed(recorder, pipeline)
+    event = recorder.begin(Kind.FEED, feed.loader.subject, feed.feed_epoch, feed.feed_batch)
+    _, error = yield None
+    event.end(error)
+    if error is None:
+        feed.in_flight.append(feed.feed_epoch << 32 | feed.feed_batch)
+        feed.feed_batch += 1
+
+
+@probe.around(MODULE, "Pipeline.reset")
+def _reset(recorder: Recorder, pipeline: Any) -> Hook:
+    yield None
+    feed = recorder.attached.get(pipeline)
+    if feed and feed.feed_epoch != pipeline._epoch_idx:
+        feed.feed_epoch, feed.feed_batch = pipeline._epoch_idx, 0

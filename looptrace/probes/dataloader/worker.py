@@ -1,0 +1,46 @@
+"""A DataLoader worker's life."""
+
+import inspect
+import sys
+from typing import Any
+
+from looptrace.capture.probe import Hook
+from looptrace.capture.recorder import Recorder
+from looptrace.format import Kind
+from looptrace.probes.dataloader.handoff import watch_sending
+from looptrace.probes.dataloader.state import Producer, probe
+from looptrace.probes.loop import allowed_cores
+from looptrace.probes.processes import WORKER_SETUPS
+
+
+def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
+    call = inspect.signature(process._target).bind(*process._args)
+    subject = recorder.subject(loader=loader)
+    producer = recorder.local.producer = Producer(subject, epoch, in_worker=True)
+    is_ready = False
+
+    def initialize(recorder: Recorder, worker_id: int) -> Hook:
+        event = recorder.begin(Kind.WORKER_INIT, subject, epoch)
+        _, error = yield None
+        event.end(error)
+
+    def take_task(recorder: Recorder, *_: object, **__: object) -> Hook:
+        nonlocal is_ready
+        if not is_ready:
+            is_ready = True
+            threads = sys.modules["torch"].get_num_threads()
+            recorder.note("ready", time=recorder.clock().read()[0], cores=allowed_cores(), compute_threads=threads)
+        task, _error = yield None
+        if isinstance(task, tuple):
+            producer.batch = task[0]
+        elif task is not None:  # a persistent worker is told of a new epoch
+            producer.epoch += 1
+
+    if (init_fn := call.arguments["init_fn"]) is not None:
+        call.arguments["init_fn"] = probe.wrap(init_fn, initialize)
+        process._args = call.args
+    probe.patch(call.arguments["index_queue"], "get", take_task)
+    watch_sending(recorder, call.arguments["data_queue"], subject, epoch)
+
+
+WORKER_SETUPS["torch.utils.data._utils.worker"] = _set_up

@@ -1,0 +1,91 @@
+"""Carries the run into processes that `multiprocessing` starts, and tells workers whom they work for."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from looptrace.capture import boot
+from looptrace.capture.probe import Hook, Probe
+from looptrace.capture.recorder import Recorder
+from looptrace.format import Kind
+
+probe = Probe("worker processes")
+
+
+class Hiring(NamedTuple):
+    """A loader is starting its workers on this thread. Set as `recorder.local.hiring`."""
+
+    loader: str
+    epoch: int
+    entry: Callable[..., Any]
+    """The function that the library runs in a worker."""
+    worker_id: Callable[[Any], int]
+    """Finds the worker's id in its Process."""
+
+
+# What a library's probe does as a worker starts, by the module of the worker's entry function.
+# It is given the Process, the loader and the epoch.
+WORKER_SETUPS: dict[str, Callable[[Recorder, Any, str, int], None]] = {}
+
+
+class _Passport:
+    """Starts tracing wherever it is unpickled: a forkserver's children do not get our environment."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import runpy
+
+        # By path, so that a child that cannot import looptrace still starts.
+        return runpy.run_path, (boot.SCRIPT, {"CAPTURE": self._folder})
+
+
+@probe.around("multiprocessing.process", "BaseProcess.start")
+def _start(recorder: Recorder, process: Any) -> Hook:
+    hiring: Hiring | None = getattr(recorder.local, "hiring", None)
+    process._looptrace_passport = _Passport(recorder.folder)
+    if hiring is None or getattr(process, "_target", None) is not hiring.entry:
+        yield None
+        del process._looptrace_passport
+        return
+    job = {"loader": hiring.loader, "epoch": hiring.epoch, "worker_id": hiring.worker_id(process)}
+    process._looptrace_job = job
+    recorder.local.pickled = 0
+    subject = recorder.subject(loader=hiring.loader, worker_id=job["worker_id"])
+    event = recorder.begin(Kind.SPAWN, subject, hiring.epoch)
+    _, error = yield None
+    del process._looptrace_passport, process._looptrace_job
+    event.set_value(recorder.local.pickled)
+    event.end(error, count=process.pid or 0)
+    if error is None:
+        recorder.attached.set(process._popen, job)
+
+
+@probe.around("multiprocessing.reduction", "dump")
+def _pickle_for_child(recorder: Recorder, _: object, file: Any, *__: object, **___: object) -> Hook:
+    if getattr(recorder.local, "hiring", None) and hasattr(file, "getbuffer"):
+        yield None
+        recorder.local.pickled = file.tell()
+
+
+@probe.around("multiprocessing.process", "BaseProcess.run")
+def _run(recorder: Recorder, process: Any) -> Hook:
+    job = vars(process).get("_looptrace_job")
+    if job is None or process._target.__module__ not in WORKER_SETUPS:
+        return
+    recorder.note("worker", **job)
+    subject = recorder.subject(loader=job["loader"])
+    event = recorder.begin(Kind.WORKER, subject, job["epoch"], value=time.process_time_ns())
+    WORKER_SETUPS[process._target.__module__](recorder, process, job["loader"], job["epoch"])
+    _, error = yield None
+    event.end(error)
+
+
+@probe.around("multiprocessing.popen_fork", "Popen.poll")
+@probe.around("multiprocessing.popen_forkserver", "Popen.poll")
+def _reap(recorder: Recorder, popen: Any, *_: object, **__: object) -> Hook:
+    if popen.returncode is None and recorder.attached.get(popen):
+        status, _error = yield None
+        if status is not None:
+            recorder.note("worker-exit", pid=popen.pid, status=status, time=recorder.clock().read()[0])
