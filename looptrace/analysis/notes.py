@@ -1,0 +1,68 @@
+"""What a reader must know about how much of the run was seen."""
+
+from typing import Any
+
+import polars as pl
+
+from looptrace.model import Capture, Loader
+
+_LEVELS = {
+    "full": "every operator run and every work item was recorded",
+    "operators": "operator runs and decoder samples were recorded, but not the pool's work items",
+    "tasks": "the pool's work items were recorded, but not which operator each belongs to",
+    "sampled": "only each thread's CPU time was sampled",
+    "none": "nothing was recorded",
+}
+_REMEDIES = {
+    "disabled": "Native code was turned off; leave out --no-native for more.",
+    "not-built": "looptrace's C++ library is missing or did not load; for more, reinstall with a C++ compiler (g++).",
+    "nvtx-taken": "Another tool, such as Nsight, holds NVTX_INJECTION64_PATH; run without it for more.",
+    "too-late": "A pipeline was built before tracing began; for more, enter trace() first, or use `looptrace run`.",
+    "unknown-dali": "This DALI's thread pool is not one that looptrace was tested on; DALI 2.4 gives more.",
+}
+
+
+def dali_threads(capture: Capture, loader: Loader) -> dict[str, Any]:
+    """How much was seen of a pipeline's C++ threads, and how to see more."""
+    obstacles = loader.facts.get("obstacles", {})
+    level = {
+        (True, True): "full",
+        (True, False): "operators",
+        (False, True): "tasks",
+        (False, False): "sampled",
+    }[obstacles.get("operators", "unknown") is None, obstacles.get("tasks", "unknown") is None]
+    if level == "sampled" and capture.readings.filter(pl.col("gauge") == "thread_cpu").is_empty():
+        level = "none"
+    remedies = dict.fromkeys(_REMEDIES[obstacle] for obstacle in obstacles.values() if obstacle in _REMEDIES)
+    return {"level": level, "meaning": _LEVELS[level], "how_to_get_more": " ".join(remedies) or None}
+
+
+def run_notes(capture: Capture, loaders: list[Loader]) -> list[str]:
+    notes = list(capture.problems)
+    if failure := capture.job.get("write_failure"):
+        notes.append(f"Recording stopped early in at least one process ({failure}). The job was not affected.")
+    if "status" not in capture.job and not capture.job.get("is_excerpt"):
+        notes.append("The end of this run was not recorded: it is still going, or its launcher was killed.")
+    if not loaders:
+        notes.append(_why_empty(capture))
+    for loader in loaders:
+        if loader.unreached_workers:
+            estimate = " Its sample count assumes full batches." if loader.facts.get("stream") else ""
+            notes.append(
+                f"{loader.name}: {len(loader.unreached_workers)} of its workers were already running when tracing "
+                "began and cannot be reached, so their samples are missing. Enter trace() before they start, "
+                f"or use `looptrace run`.{estimate}"
+            )
+        if loader.kind == "dali" and (threads := dali_threads(capture, loader))["level"] != "full":
+            notes.append(
+                f"{loader.name}: DALI's threads were traced at level '{threads['level']}': {threads['meaning']}. "
+                f"{threads['how_to_get_more'] or ''}".rstrip()
+            )
+    return notes
+
+
+def _why_empty(capture: Capture) -> str:
+    message = "No DataLoader or DALI pipeline was iterated, so there is nothing to report."
+    if capture.job.get("way_in") == "run":
+        message += " If the job has one, check that its Python is 3.10 or later and runs without -I, -E or -S."
+    return message

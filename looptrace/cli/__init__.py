@@ -1,0 +1,28 @@
+"""Arguments and dispatch. Commands import what they need when they run, so that a job starts promptly."""
+
+import sys
+
+import click
+
+import looptrace
+from looptrace.cli import report, run
+from looptrace.cli.console import say
+from looptrace.errors import LooptraceError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(looptrace.__version__, prog_name="looptrace")
+def commands() -> None:
+    """Find out what limits a PyTorch DataLoader or a DALI pipeline."""
+
+
+for _command in (run.run, run.watch, report.report):
+    commands.add_command(_command)
+
+
+def main() -> None:
+    try:
+        commands(prog_name="looptrace")
+    except LooptraceError as error:
+        say(str(error))
+        sys.exit(2)

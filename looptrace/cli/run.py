@@ -1,0 +1,51 @@
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from looptrace.cli import values
+from looptrace.cli.console import say
+from looptrace.cli.launching import JobCommand, job_command
+from looptrace.errors import LooptraceError
+from looptrace.format import CAPTURE_FOLDER
+from looptrace.launch import job
+from looptrace.launch.signals import exit_as
+from looptrace.launch.watch import watch_block
+
+
+@click.command(cls=JobCommand)
+@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", help="Where to put the run.")
+@click.option(
+    "--stop-after",
+    type=values.stop_after,
+    metavar="LIMIT",
+    help="Interrupt the job this long after its first batch: 60s, 1.5m or 200batches.",
+)
+@click.option("--no-native", is_flag=True, help="Keep looptrace's C++ library out of DALI.")
+def run(output: Path | None, stop_after: job.StopAfter | None, no_native: bool, words: list[str]) -> None:
+    """Trace a script, a module or any command that starts Python."""
+    command, label = job_command(words)
+    ending = job.run(job.Job(command, label, stop_after, native=not no_native), output, say)
+    try:
+        from looptrace.report.outputs import publish
+
+        publish(ending.folder, sys.stderr)
+    except KeyboardInterrupt:
+        say(f"interrupted; `looptrace report {ending.folder}` will finish the report")
+    except Exception as error:  # the exit status is the job's, whatever becomes of the report
+        cause = error if isinstance(error, LooptraceError | OSError) else repr(error)
+        say(f"the job has ended, but its report could not be written: {cause}")
+    exit_as(0 if ending.stopped else ending.status)
+
+
+@click.command("_watch", hidden=True)
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.argument("pid", type=int, required=False)
+def watch(folder: Path, pid: int | None) -> None:
+    """The child behind `looptrace.trace()`. Its parent prints our stdout, if it is still there to."""
+    if pid is not None:
+        watch_block(str(folder.resolve() / CAPTURE_FOLDER), pid)
+    from looptrace.report.outputs import publish
+
+    publish(folder, sys.stdout if pid in (None, os.getppid()) else sys.stderr)

@@ -1,0 +1,1 @@
+"""Starting a job or a traced block, and watching it from outside."""

@@ -1,0 +1,132 @@
+"""`with looptrace.trace():`. This runs in the user's process; sampling and reporting run in a child."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from looptrace.capture import session
+from looptrace.capture.control import Control
+from looptrace.capture.identity import rank
+from looptrace.capture.writer import Writer
+from looptrace.errors import LooptraceError
+from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE
+from looptrace.launch.folder import RunFolder
+
+
+class trace:
+    """Trace the loaders used inside the block, and write the run's outputs on leaving it.
+
+    `folder` defaults to a new one under looptrace-runs/. `native=False` keeps the C++ probe out of DALI.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None, *, native: bool = True) -> None:
+        self._requested = folder
+        self._native = native
+        self._folder: Path | None = None
+        self._exits: list[contextlib.ExitStack] = []
+
+    @property
+    def folder(self) -> Path:
+        if self._folder is None:
+            raise LooptraceError("a trace has no folder until its `with` block is entered")
+        return self._folder
+
+    @property
+    def report(self) -> Path:
+        return self.folder / REPORT_FILE
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The content of summary.json, once the block has ended."""
+        try:
+            summary: dict[str, Any] = json.loads((self.folder / SUMMARY_FILE).read_bytes())
+        except FileNotFoundError:
+            raise LooptraceError("the summary is written when the `with` block ends") from None
+        return summary
+
+    def __enter__(self) -> "trace":
+        options = {"began": time.monotonic_ns(), "python": sys.executable, "native": self._native}
+        options["command"] = [os.path.basename(sys.executable), *sys.argv]
+        folder = RunFolder(self._own_folder(), Path(sys.argv[0]).stem, options)
+        self._folder = folder.capture.parent
+        with contextlib.ExitStack() as stack:
+            outer = session.recorder()
+            stack.enter_context(_excerpt(folder, outer.folder) if outer else _recording(folder))
+            self._exits.append(stack.pop_all())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.pop().close()
+
+    def _own_folder(self) -> str | os.PathLike[str] | None:
+        """Every rank runs the same `with` line, and they cannot share a folder."""
+        if self._requested is None or rank() == 0:
+            return self._requested
+        path = Path(self._requested)
+        return path.with_name(f"{path.name}-rank{rank()}")
+
+
+@contextlib.contextmanager
+def _recording(folder: RunFolder) -> Iterator[None]:
+    pid = os.getpid()
+    # In its own session, so that Ctrl-C leaves it to report, as it does if this process is killed.
+    watcher = _start_looptrace(sys.executable, "_watch", str(folder.path), str(pid))
+    assert watcher.stdout
+    watcher.stdout.readline()
+    session.start(str(folder.capture))
+    try:
+        yield
+    finally:
+        session.stop()
+        if os.getpid() == pid:  # a forked child may leave the block too
+            folder.control.close()
+            _relay_report(watcher)
+            folder.release()
+
+
+@contextlib.contextmanager
+def _excerpt(folder: RunFolder, outer_capture: str) -> Iterator[None]:
+    """Inside another trace, this one is a copy of that one's records, limited to the block."""
+    pid, began = os.getpid(), time.monotonic_ns()
+    try:
+        yield
+    finally:
+        if os.getpid() == pid:
+            ended = time.monotonic_ns()
+            with contextlib.suppress(OSError):
+                for file in Path(outer_capture).glob("*" + CAPTURE_SUFFIX):
+                    shutil.copy(file, folder.capture)
+                Writer(str(folder.capture), folder.control.mark_write_failure).note("window", start=began, end=ended)
+                python = Control(outer_capture).options["python"]
+                _relay_report(_start_looptrace(python, "_watch", str(folder.capture.parent)))
+            folder.release()
+
+
+def _start_looptrace(python: str, *arguments: str) -> "subprocess.Popen[bytes]":
+    environment = {name: value for name, value in os.environ.items() if name != session.CAPTURE_VARIABLE}
+    if sys.stderr is not None and sys.stderr.isatty() and "NO_COLOR" not in environment:
+        environment["FORCE_COLOR"] = "1"
+    # Not `-m`, which would let a file in the working directory shadow one of our imports.
+    package_parent = str(Path(__file__).parents[2])
+    script = f"import sys; del sys.path[0]; sys.path.append({package_parent!r}); import looptrace.cli as c; c.main()"
+    return subprocess.Popen(
+        [python, "-c", script, *arguments],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+
+
+def _relay_report(child: "subprocess.Popen[bytes]") -> None:
+    """Print through our own sys.stderr, which in a notebook is not the descriptor that the child has."""
+    text = child.communicate()[0].decode(errors="replace")
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stderr.write(text)

@@ -1,0 +1,146 @@
+"""Runs a command with tracing switched on in every Python that it starts."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from looptrace.capture import boot
+from looptrace.capture.control import Control
+from looptrace.capture.session import CAPTURE_VARIABLE
+from looptrace.errors import LooptraceError
+from looptrace.launch.folder import RunFolder
+from looptrace.launch.sampler import Sampler
+from looptrace.launch.signals import Relay
+from looptrace.launch.watch import Watch, let_orphans_finish
+
+# Each signal, and how long the job then has to leave.
+_ESCALATION = ((signal.SIGINT, 10.0), (signal.SIGTERM, 5.0), (signal.SIGKILL, float("inf")))
+_STOP_POLL_S = 0.02
+
+
+@dataclass(frozen=True)
+class StopAfter:
+    seconds: float | None = None
+    batches: int | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    command: list[str]
+    label: str
+    stop_after: StopAfter | None = None
+    native: bool = True
+    overrides: tuple[dict[str, Any], ...] = ()
+    """Settings to impose, each with a name, a value, and the loader that it is for or None."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    folder: Path
+    status: int
+    """The job's own: negative for a signal."""
+    stopped: bool
+
+
+def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
+    options: dict[str, Any] = {
+        "began": time.monotonic_ns(),
+        "python": sys.executable,
+        "native": job.native,
+        "overrides": job.overrides,
+        "batch_limit": job.stop_after and job.stop_after.batches,
+    }
+    folder = RunFolder(output, job.label, options)
+    watch = Watch(str(folder.capture), folder.control, job.command, "run")
+    with Relay() as relay:
+        try:
+            process = subprocess.Popen(job.command, env=_environment(folder.capture), close_fds=False)
+        except OSError as error:
+            folder.discard()
+            raise LooptraceError(f"cannot run {job.command[0]}: {error.strerror}") from None
+        relay.follow(process.pid)
+        sampler = watch.follow(process.pid, leave_out=relay.witness)
+        stopper = _Stopper(job.stop_after, folder.control, sampler, say)
+        while process.poll() is None:
+            relay.sleep(min(_sample(sampler), stopper.act()))
+    watch.writer.note("gone", pid=process.pid, time=time.monotonic_ns())
+    with contextlib.suppress(KeyboardInterrupt):
+        let_orphans_finish(sampler, str(folder.capture))
+    if stopper.has_begun:
+        stopper.clear_away()
+    watch.finish(process.returncode, stopper.has_begun)
+    folder.release()
+    return Ending(folder.path, process.returncode, stopper.has_begun)
+
+
+def _environment(capture: Path) -> dict[str, str]:
+    inherited = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path != boot.FOLDER]
+    search_path = [boot.FOLDER, *(inherited if inherited != [""] else [])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(search_path), CAPTURE_VARIABLE: str(capture)}
+
+
+def _sample(sampler: Sampler) -> float:
+    try:
+        return sampler.sample_if_due()
+    except Exception:  # whatever goes wrong with sampling, the job keeps its supervisor
+        return 1.0
+
+
+class _Stopper:
+    """Carries out --stop-after."""
+
+    def __init__(self, limit: StopAfter | None, control: Control, sampler: Sampler, say: Callable[[str], None]) -> None:
+        self._limit = limit
+        self._control = control
+        self._sampler = sampler
+        self._say = say
+        self._steps = iter(_ESCALATION)
+        self._next_step_at: float | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._next_step_at is not None
+
+    def act(self) -> float:
+        """Returns the seconds until it should be called again."""
+        if self._limit is None:
+            return float("inf")
+        if self._is_due(self._limit):
+            number, patience = next(self._steps)
+            self._say(
+                f"the job is still running; sending {number.name}"
+                if self.has_begun
+                else "--stop-after reached; interrupting the job as Ctrl-C would"
+            )
+            self._next_step_at = time.monotonic() + patience
+            self._send(number, beyond_our_group=number == signal.SIGKILL)
+        return _STOP_POLL_S
+
+    def clear_away(self) -> None:
+        """We ended the job, so any process that it leaves behind is ours to end."""
+        self._send(signal.SIGTERM)
+
+    def _is_due(self, limit: StopAfter) -> bool:
+        if self._next_step_at is not None:
+            return time.monotonic() >= self._next_step_at
+        if limit.seconds is None:
+            return self._control.limit_reached
+        first_batch = self._control.first_batch
+        return first_batch > 0 and time.monotonic_ns() - first_batch >= limit.seconds * 1e9
+
+    def _send(self, number: signal.Signals, beyond_our_group: bool = False) -> None:
+        self._sampler.sample()
+        for process in self._sampler.processes():
+            with contextlib.suppress(psutil.Error, ProcessLookupError):
+                # Ctrl-C reaches the foreground group only; a launcher such as torchrun passes it on itself.
+                if beyond_our_group or os.getpgid(process.pid) == os.getpgrp() or process.ppid() == os.getpid():
+                    process.send_signal(number)

@@ -1,0 +1,108 @@
+"""Each batch's journey, and the epochs that the loop saw."""
+
+import polars as pl
+
+from looptrace.model.tables import Loader
+
+ADDRESS = ("loader", "epoch", "batch")
+HOLDS_THE_LOOP = ("prepare", "reset", "wait")
+_STAGES = ("sampler", "dispatch", "fetch", "serialize", "receive", "pin", "collect", "feed", "wait", "step")
+_PROMPTLY_NS = 10_000_000
+
+_kind, _outcome = pl.col("kind"), pl.col("outcome")
+
+
+def number_streams(spans: pl.DataFrame, loaders: list[Loader]) -> pl.DataFrame:
+    """torch also numbers the tasks that found a worker's stream empty. Count only real batches."""
+    is_stream = pl.col("loader").is_in([loader.id for loader in loaders if loader.facts.get("stream")])
+    is_real = ((_kind == "fetch") & (_outcome != "exhausted")) | ((_kind == "wait") & (_outcome == "done"))
+    numbers = (
+        spans.filter(is_stream, is_real)
+        .select("loader", "epoch", "task")
+        .drop_nulls()
+        .unique()
+        .with_columns(number=(pl.col("task").rank().over("loader", "epoch") - 1).cast(pl.Int32))
+    )
+    spans = spans.join(numbers, on=["loader", "epoch", "task"], how="left")
+    return spans.with_columns(batch=pl.when(is_stream).then("number").otherwise("batch")).drop("number")
+
+
+def find_batches(spans: pl.DataFrame, loaders: list[Loader]) -> pl.DataFrame:
+    """loader, epoch, batch, size, delivered, worker_id, producer (a lane), bytes, fetch_cpu, fetch_queued,
+    collate_start, and a start and an end for each stage, such as fetch_start and fetch_end.
+
+    DALI cuts a batch among workers: its fetch runs from the first part's start to the last one's end.
+    """
+    own = spans.filter(_kind.is_in(_STAGES), _outcome != "exhausted").drop_nulls(ADDRESS)
+    is_delivery, is_fetch = (_kind == "wait") & (_outcome == "done"), _kind == "fetch"
+
+    def of(where: pl.Expr, column: str) -> pl.Expr:
+        return pl.when(where).then(column)
+
+    bounds = [
+        bound
+        for stage in _STAGES
+        for bound in (
+            of(_kind == stage, "start").min().alias(f"{stage}_start"),
+            of(_kind == stage, "end").max().alias(f"{stage}_end"),
+        )
+    ]
+    batches = own.group_by(ADDRESS).agg(
+        *bounds,
+        delivered=is_delivery.any(),
+        delivered_size=of(is_delivery, "count").max(),
+        fetched_size=of(is_fetch & (_outcome == "done"), "count").sum(),
+        sampled_size=of(_kind == "sampler", "count").max(),
+        dispatched_to=of(_kind == "dispatch", "value").max(),
+        bytes=of(_kind == "serialize", "value").sum(),
+        fetch_cpu=of(is_fetch, "cpu").sum(),
+        fetch_queued=of(is_fetch, "queued").sum(),
+        collate_start=pl.col("collate_start").max(),
+    )
+    last_fetches = own.filter(is_fetch).sort("end").unique(ADDRESS, keep="last")
+    batches = batches.join(last_fetches.select(*ADDRESS, "worker_id", producer="lane"), on=ADDRESS, how="left")
+    is_torch = pl.col("loader").is_in([loader.id for loader in loaders if loader.kind == "torch"])
+    fetched = pl.when(pl.col("fetched_size") > 0).then("fetched_size")
+    return (
+        batches.with_columns(
+            size=pl.coalesce("delivered_size", fetched, "sampled_size").cast(pl.Int64),
+            worker_id=pl.coalesce("worker_id", pl.when(is_torch).then("dispatched_to")).cast(pl.Int32),
+        )
+        .drop("delivered_size", "fetched_size", "sampled_size", "dispatched_to")
+        .sort(ADDRESS)
+    )
+
+
+def find_epochs(spans: pl.DataFrame) -> pl.DataFrame:
+    """From the user's iter() or first request, to exhaustion or else the last delivery."""
+    is_wait = _kind == "wait"
+
+    def last_end(where: pl.Expr) -> pl.Expr:
+        return pl.when(where).then("end").max()
+
+    epochs = (
+        spans.filter(_kind.is_in(HOLDS_THE_LOOP))
+        .drop_nulls(["loader", "epoch"])
+        .group_by("loader", "epoch")
+        .agg(
+            requested=pl.when(_kind != "reset").then("start").min(),
+            reset_start=pl.when(_kind == "reset").then("start").min(),
+            reset_end=pl.when(_kind == "reset").then("end").min(),
+            exhausted_at=pl.when(is_wait & (_outcome == "exhausted")).then("end").min(),
+            delivered_at=last_end(is_wait & (_outcome == "done")),
+            broke_at=last_end(_outcome.is_in(["open", "raised"])),
+        )
+    )
+    # A DALI iterator's reset() starts the next epoch only if the loop comes straight back.
+    is_prompt = (pl.col("requested") - pl.col("reset_end")).is_between(0, _PROMPTLY_NS)
+    return (
+        epochs.select(
+            "loader",
+            "epoch",
+            start=pl.when(is_prompt).then("reset_start").otherwise("requested"),
+            end=pl.coalesce(pl.max_horizontal("exhausted_at", "delivered_at"), "broke_at"),
+            exhausted=pl.col("exhausted_at").is_not_null(),
+        )
+        .drop_nulls()
+        .sort("loader", "epoch")
+    )

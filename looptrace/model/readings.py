@@ -1,0 +1,43 @@
+"""The launcher's samples of processes, threads and the machine."""
+
+import numpy as np
+import polars as pl
+
+from looptrace.format import READING_FIELDS, Gauge
+from looptrace.model.processes import Roster
+from looptrace.model.reader import CaptureFile
+from looptrace.model.tables import GAUGE
+
+_SCHEMA = {
+    "time": pl.Int64,
+    "process": pl.Int32,
+    "tid": pl.Int64,
+    "gauge": GAUGE,
+    "value": pl.Int64,
+    "name": pl.String,
+}
+
+
+def read_readings(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
+    """A gauge is written only when it changes, so each holds until its next reading."""
+    frames = [_of_file(file, roster) for file in files if len(file.readings)]
+    return pl.concat([pl.DataFrame(schema=_SCHEMA), *frames]).sort("time", maintain_order=True)  # type: ignore[arg-type]
+
+
+def _of_file(file: CaptureFile, roster: Roster) -> pl.DataFrame:
+    readings = file.readings[np.isin(file.readings["gauge"], list(Gauge))]
+    frame = pl.DataFrame({name: readings[name].astype(np.int64) for name in READING_FIELDS})
+    frame = frame.with_columns(pl.col("time") + roster.shifts[file.host])
+    visits = frame.select("pid", "time").unique()
+    owners = [roster.find(file.host, pid, time) for pid, time in visits.iter_rows()]
+    visits = visits.with_columns(process=pl.Series([owner and owner.id for owner in owners], dtype=pl.Int32))
+    functions = {note["id"]: note["name"] for note in file.about("subject")}
+    function = pl.col("value").replace_strict(functions, default=None, return_dtype=pl.String)
+    return frame.join(visits, on=["pid", "time"], maintain_order="left").select(
+        "time",
+        "process",
+        pl.when(pl.col("tid") != 0).then("tid"),
+        pl.col("gauge").replace_strict({gauge.value: gauge.name.lower() for gauge in Gauge}, return_dtype=GAUGE),
+        "value",
+        pl.when(pl.col("gauge") == Gauge.BLOCKED_IN.value).then(function).alias("name"),
+    )

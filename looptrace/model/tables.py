@@ -1,0 +1,104 @@
+"""A run, read. Times are integer nanoseconds since the run began."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from looptrace.format import Gauge, Kind, Outcome
+
+KIND = pl.Enum([kind.name.lower() for kind in Kind] + ["collate"])
+OUTCOME = pl.Enum([outcome.name.lower() for outcome in Outcome])
+GAUGE = pl.Enum([gauge.name.lower() for gauge in Gauge])
+
+
+@dataclass
+class Process:
+    id: int
+    host: str
+    pid: int
+    start: int
+    end: int
+    parent: int | None = None
+    name: str = "python"
+    role: str = "other"
+    """"main" (it has a loader), "worker" or "other"."""
+    rank: int = 0
+    loader: int | None = None
+    worker_id: int | None = None
+    epoch: int | None = None
+    """The epoch in which a worker was started."""
+    ready: int | None = None
+    """When a worker first asked for work."""
+    cores: list[int] | None = None
+    compute_threads: int | None = None
+    exit_status: int | None = None
+    has_ended: bool = False
+    notes: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return {"worker": f"worker {self.worker_id}", "main": "main process"}.get(self.role, self.name)
+
+
+@dataclass
+class Loader:
+    """One DataLoader or DALI pipeline in one rank, over all its epochs."""
+
+    id: int
+    name: str
+    kind: str
+    """"torch" or "dali"."""
+    rank: int
+    process: int
+    settings: dict[str, Any]
+    facts: dict[str, Any]
+    """The rest of what the probe noted: file, line, version, start_method, stream, sources, operators..."""
+    unreached_workers: list[int] = field(default_factory=list)
+
+    @property
+    def sources(self) -> list[dict[str, Any]]:
+        return list(self.facts.get("sources", ()))
+
+
+@dataclass
+class Capture:
+    folder: Path
+    origin: int
+    """The monotonic clock's reading at time zero."""
+    unix_origin: int
+    end: int
+    job: dict[str, Any]
+    """command, way_in, machine, pid and, once it has ended, status, stopped and write_failure."""
+    processes: list[Process]
+    loaders: list[Loader]
+    problems: list[str]
+    """Damaged files and failed probes, in words."""
+
+    lanes: pl.DataFrame
+    """One row a thread: lane, process, pid, tid, rank, role, name, loader, worker_id, thread_index, cpu, queued."""
+
+    spans: pl.DataFrame
+    """One row an event, by start: span, kind, name, lane, process, pid, tid, loader, worker_id, source, epoch,
+    batch, task, start, end, cpu, queued, count, value, outcome, and for fetches collate_start and process_cpu."""
+
+    samples: pl.DataFrame
+    """fetch (its span), start, end, index, dataset_index, key, unfinished. Times are null in a batched fetch."""
+
+    batches: pl.DataFrame
+    """One row a batch, with the times of each stage of its journey; see batches.py."""
+
+    epochs: pl.DataFrame
+    """loader, epoch, start, end, exhausted."""
+
+    readings: pl.DataFrame
+    """time, process (null for the machine), tid (null for a process), gauge, value, and name for blocked_in."""
+
+    def located_samples(self) -> pl.DataFrame:
+        """Samples with their fetch's lane, ids and batch. The stored table leaves these out to stay small."""
+        where = self.spans.select("lane", "pid", "tid", "loader", "worker_id", "epoch", "batch")
+        return where[self.samples["fetch"]].hstack(self.samples)
+
+    def workers_of(self, loader: Loader) -> list[Process]:
+        return [process for process in self.processes if process.role == "worker" and process.loader == loader.id]

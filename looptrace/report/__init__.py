@@ -1,0 +1,1 @@
+"""A run's outputs, one module each."""

@@ -1,0 +1,65 @@
+"""`looptrace.load()`: a run as data frames."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from looptrace.analysis import summarize
+from looptrace.model import Capture, read_run
+
+
+class Run:
+    """A recorded run. Times are nanoseconds since it began; docs/api.md lists the columns."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+
+    @property
+    def folder(self) -> Path:
+        return self._capture.folder
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return summarize(self._capture)
+
+    @cached_property
+    def samples(self) -> pl.DataFrame:
+        columns = (
+            "loader",
+            "epoch",
+            "batch",
+            "index",
+            "dataset_index",
+            "key",
+            "worker_id",
+            "pid",
+            "tid",
+            "lane",
+        )
+        return self._named(self._capture.located_samples().select(*columns, "start", "end", "unfinished"))
+
+    @cached_property
+    def batches(self) -> pl.DataFrame:
+        return self._named(self._capture.batches)
+
+    @cached_property
+    def spans(self) -> pl.DataFrame:
+        columns = ("kind", "name", "loader", "epoch", "batch", "worker_id", "pid", "tid", "lane")
+        spans = self._capture.spans.select(*columns, "start", "end", "cpu", "queued", "outcome")
+        return self._named(spans.cast({"kind": pl.String, "outcome": pl.String}))
+
+    @cached_property
+    def lanes(self) -> pl.DataFrame:
+        return self._named(self._capture.lanes.drop("process", "has_spans"))
+
+    def _named(self, frame: pl.DataFrame) -> pl.DataFrame:
+        names = {loader.id: loader.name for loader in self._capture.loaders}
+        return frame.with_columns(pl.col("loader").replace_strict(names, default=None, return_dtype=pl.String))
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Read a run from its folder, or from any file in it. Needs neither torch nor DALI."""
+    return Run(read_run(Path(path).expanduser()))

@@ -1,0 +1,104 @@
+"""Everything that is drawn as a bar, in one table, named for people."""
+
+import polars as pl
+
+from looptrace.model import Capture
+from looptrace.model.dali import OPERATOR_KINDS
+
+_LABELS = {
+    "prepare": "start epoch",
+    "serialize": "serialise",
+    "pin": "pin memory",
+    "spawn": "start worker",
+    "worker_init": "worker_init_fn",
+    "shutdown": "stop workers",
+    "feed": "feed sources",
+    "collect": "collect from workers",
+    "output": "wait for operators",
+    "reader_wait": "wait for reader",
+    "operator_task": "operator task",
+}
+_DELIVERY_NS = 200  # drawn as the last moment of a wait, for arrows to end on
+
+_kind = pl.col("kind")
+
+
+def timeline(capture: Capture) -> pl.DataFrame:
+    """Spans, samples, collation, deliveries and workers' start-up, by start and outermost first.
+
+    kind, name, span (its row in `capture.spans`, or its fetch's), lane, pid, tid, start, end, loader,
+    worker_id, epoch, batch, unfinished, and where they apply index, key, dataset_index, indices, operator,
+    stage, thread_index, index_in_batch, samples, bytes, cpu and queued.
+    """
+    spans = _spans(capture)
+    parts = [spans, _samples(capture), _collations(capture), _deliveries(capture), _start_ups(capture)]
+    return pl.concat(parts, how="diagonal_relaxed").sort("start", "end", descending=[False, True], maintain_order=True)
+
+
+_PLACE = ("span", "lane", "pid", "tid", "loader", "worker_id", "epoch", "batch")
+
+
+def _spans(capture: Capture) -> pl.DataFrame:
+    batched = (
+        capture.samples.filter(pl.col("start").is_null())
+        .group_by(span="fetch")
+        .agg(indices=pl.format("[{}]", pl.col("index").cast(pl.String).str.join(",")))
+    )
+    label = _kind.cast(pl.String).replace(_LABELS)
+    is_dali = pl.col("loader").is_in([loader.id for loader in capture.loaders if loader.kind == "dali"])
+    name = (
+        pl.when(_kind == "operator_setup")
+        .then(pl.format("{} setup", "name"))
+        .when(_kind.is_in(["decode", "reader_wait"]))
+        .then(label)
+        .when(pl.col("indices").is_not_null())
+        .then(pl.lit("__getitems__"))
+        .when((_kind == "prepare") & is_dali)
+        .then(pl.lit("schedule_run"))
+        .otherwise(pl.coalesce("name", label))
+    )
+    return capture.spans.join(batched, on="span", how="left", maintain_order="left").select(
+        _kind.cast(pl.String),
+        name.alias("name"),
+        *_PLACE,
+        "start",
+        "end",
+        "cpu",
+        "queued",
+        "stage",
+        "indices",
+        unfinished=pl.col("outcome").is_in(["open", "raised"]) & (_kind != "worker"),
+        operator=pl.when(_kind.is_in(OPERATOR_KINDS)).then("name"),
+        thread_index=pl.lit(capture.lanes["thread_index"]).gather(pl.col("lane")),
+        index_in_batch=pl.when(_kind == "decode").then("value"),
+        samples=pl.when(_kind.is_in(["fetch", "wait"]) & (pl.col("count") > 0)).then("count"),
+        bytes=pl.when(_kind.is_in(["serialize", "send", "spawn"]) & (pl.col("value") > 0)).then("value"),
+    )
+
+
+def _samples(capture: Capture) -> pl.DataFrame:
+    samples = capture.located_samples().drop_nulls("start").rename({"fetch": "span"})
+    return samples.with_columns(kind=pl.lit("sample"), name=pl.lit("sample"))
+
+
+def _collations(capture: Capture) -> pl.DataFrame:
+    fetches = capture.spans.drop_nulls("collate_start")
+    return _bars(fetches, "collate", pl.min_horizontal("collate_start", "end"), pl.col("end"))
+
+
+def _deliveries(capture: Capture) -> pl.DataFrame:
+    waits = capture.spans.filter(_kind == "wait", pl.col("outcome") == "done")
+    return _bars(waits, "deliver", pl.max_horizontal("start", pl.col("end") - _DELIVERY_NS), pl.col("end"))
+
+
+def _start_ups(capture: Capture) -> pl.DataFrame:
+    """From its parent's call to start a worker until the worker's own code runs: the fork, or the imports."""
+    spawns = capture.spans.filter(_kind == "spawn").select("loader", pid=pl.col("count").cast(pl.Int64), born="start")
+    lives = capture.spans.filter(_kind == "worker").join_asof(
+        spawns, left_on="start", right_on="born", by=["loader", "pid"], check_sortedness=False
+    )
+    return _bars(lives.drop_nulls("born"), "start-up", pl.col("born"), pl.col("start"))
+
+
+def _bars(spans: pl.DataFrame, kind: str, start: pl.Expr, end: pl.Expr) -> pl.DataFrame:
+    return spans.select(*_PLACE, kind=pl.lit(kind), name=pl.lit(kind), start=start, end=end, unfinished=False)
