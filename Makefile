@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+NATIVE_SOURCES := $(wildcard looptrace/probes/native/*.cpp looptrace/probes/native/*.h)
+
+.DEFAULT_GOAL := help
+.PHONY: help install demo test lint format clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+install: $(VENV)/.installed ## Set up .venv with looptrace, torch, DALI and the test tools
+
+demo: install ## Trace a DataLoader and a DALI pipeline on generated JPEGs
+	$(BIN)/python examples/make_jpegs.py
+	$(BIN)/looptrace run -o looptrace-runs/demo-dataloader examples/dataloader_jpegs.py
+	$(BIN)/looptrace run -o looptrace-runs/demo-dali examples/dali_jpegs.py
+
+test: lint ## Run every check and test
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: install ## Check style, types and import directions
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Reformat the code
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+clean: ## Remove .venv and what was built; runs are kept
+	rm -rf $(VENV) build looptrace.egg-info looptrace/probes/native/*.so
+
+# Installing also builds the C++ library.
+$(VENV)/.installed: pyproject.toml $(NATIVE_SOURCES)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -e '.[dev]'
+	touch $@

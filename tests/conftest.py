@@ -1,0 +1,37 @@
+"""`@pytest.mark.needs("torch", "chromium")` names modules or programs. A missing one skips, but fails in CI."""
+
+import importlib.util
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*names): modules or programs that the test cannot run without")
+
+
+def _is_present(name):
+    try:
+        return bool(importlib.util.find_spec(name) or shutil.which(name))
+    except ModuleNotFoundError:
+        return False
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    missing = [name for mark in item.iter_markers("needs") for name in mark.args if not _is_present(name)]
+    if missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"not installed: {', '.join(missing)}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_folder(tmp_path_factory):
+    """Keeps the pointers to latest runs out of the developer's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
