@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from looptrace.capture.span import span
     from looptrace.errors import LooptraceError
     from looptrace.launch.context import trace
-    from looptrace.report.run import load
+    from looptrace.loading import load
 
 _HOMES = {
     "LooptraceError": "looptrace.errors",
-    "load": "looptrace.report.run",
+    "load": "looptrace.loading",
     "span": "looptrace.capture.span",
     "trace": "looptrace.launch.context",
     "whoami": "looptrace.capture.identity",

@@ -5,8 +5,9 @@ import sys
 import click
 
 import looptrace
-from looptrace.cli import report, run
+from looptrace.cli import export, report, run
 from looptrace.cli.console import say
+from looptrace.cli.open import open_run
 from looptrace.errors import LooptraceError
 
 
@@ -16,7 +17,7 @@ def commands() -> None:
     """Find out what limits a PyTorch DataLoader or a DALI pipeline."""
 
 
-for _command in (run.run, run.watch, report.report):
+for _command in (run.run, run.watch, report.report, open_run, export.export):
     commands.add_command(_command)
 
 

@@ -29,6 +29,14 @@ def stop_after(text: str) -> StopAfter:
     )
 
 
+def moment(text: str) -> float:
+    """A time since a run began, in seconds. A bare number is seconds."""
+    match = re.fullmatch(r"(\d[\d_]*\.?\d*|\.\d+)\s*([a-z]*)", text.strip().lower())
+    if not match or (unit := match[2] or "s") not in _SECONDS:
+        raise click.BadParameter(f"{text!r} is not a time since the run began. Give one such as 90s, 1.5m or 250ms.")
+    return float(match[1].replace("_", "")) * _SECONDS[unit]
+
+
 run_argument = click.argument(
     "run",
     required=False,

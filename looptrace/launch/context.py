@@ -18,6 +18,7 @@ from looptrace.capture.writer import Writer
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE
 from looptrace.launch.folder import RunFolder
+from looptrace.notebook import inline_frame
 
 
 class trace:
@@ -50,6 +51,13 @@ class trace:
         except FileNotFoundError:
             raise LooptraceError("the summary is written when the `with` block ends") from None
         return summary
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows the report, once there is one."""
+        try:
+            return inline_frame(self.report.read_text("utf-8"))
+        except (LooptraceError, OSError):
+            return None
 
     def __enter__(self) -> "trace":
         options = {"began": time.monotonic_ns(), "python": sys.executable, "native": self._native}

@@ -3,8 +3,9 @@
 Events are formatted by Polars, a column at a time, which is many times faster than `json`.
 """
 
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import polars as pl
@@ -13,38 +14,41 @@ from looptrace.model import Capture
 from looptrace.model.batches import ADDRESS
 from looptrace.model.dali import OPERATOR_KINDS
 from looptrace.report.counters import counters
-from looptrace.report.timeline import timeline
+from looptrace.report.nesting import FREE_KINDS, crossing_spans
+from looptrace.report.selection import Selection
+from looptrace.report.timeline import sample_bars, span_bars
 
+Event = dict[str, Any]
+
+TRACE_BUDGET = 400_000  # spans: about 90 MB, which Perfetto opens in seconds
 _ROWS_AT_A_TIME = 200_000
 _HOST_STRIDE = 10_000_000  # above Linux's largest pid
-_ALWAYS = ("loader", "worker_id", "epoch", "batch")
+_NOTICE_PID = _HOST_STRIDE - 1
+_MOST_QUEUE_POINTS = 20_000
+_SAMPLE_ADDRESS = ("worker_id", "epoch", "batch")
+_FRACTIONS = pl.Series([f".{nanoseconds:03}" for nanoseconds in range(1000)])
 
 _kind = pl.col("kind")
 
 
-def write_trace(capture: Capture, file: IO[bytes]) -> None:
+def write_trace(capture: Capture, selection: Selection, file: IO[bytes], guests: Iterable[Event] = ()) -> None:
+    """`guests` are another profiler's events, already on our clock."""
     lanes = _with_unique_ids(capture)
-    bars = (
-        timeline(capture).drop("pid", "tid").join(lanes.select("lane", "pid", "tid"), on="lane", maintain_order="left")
-    )
+    spans, samples = span_bars(capture, selection), sample_bars(capture, selection)
     about = {"command": capture.job.get("command"), "unix_origin_ns": capture.unix_origin}
+    if thinning := selection.thinning:
+        about |= {"thinned": thinning.note, "whole_stretches_ns": thinning.stretches}
     file.write(b'{"displayTimeUnit":"ms","otherData":%b,"traceEvents":[\n' % json.dumps(about).encode())
-    nested, loose = _split_by_nesting(bars)
-    for part in nested.iter_slices(_ROWS_AT_A_TIME):
-        _write(
-            file,
-            part,
-            _event(
-                capture,
-                '"ph":"X"',
-                pl.format('"ts":{},"dur":{}', _us("start"), _us(pl.col("end") - pl.col("start"))),
-            ),
-        )
+    is_loose = pl.col("span").is_in(crossing_spans(spans, samples)) & _kind.is_in(FREE_KINDS)
+    _write(file, spans.filter(~is_loose), _span(capture, lanes, "X", _extent()))
     for phase, time in (("b", "start"), ("e", "end")):
         timing = pl.format('"ts":{},"id2":{{"local":"{}"}}', _us(time), pl.col("span"))
-        _write(file, loose, _event(capture, f'"ph":"{phase}"', timing))
-    _write_arrows(file, capture, lanes)
-    _write_counters(file, capture, lanes)
+        _write(file, spans.filter(is_loose), _span(capture, lanes, phase, timing))
+    _write_samples(file, capture, lanes, samples)
+    _write_arrows(file, selection.spans.filter("is_detailed"), lanes)
+    _write_counters(file, capture, selection, lanes)
+    for event in itertools.chain(guests, _whole_stretches(selection)):
+        file.write(json.dumps(event).encode() + b",\n")
     file.write(",\n".join(map(json.dumps, _names(capture, lanes))).encode() + b"\n]}\n")
 
 
@@ -63,104 +67,66 @@ def _with_unique_ids(capture: Capture) -> pl.DataFrame:
     return capture.lanes.with_columns(pl.col("pid") + offset_by_lane, pl.col("tid") + offset_by_lane)
 
 
-def _split_by_nesting(bars: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Perfetto drops a span that only partly overlaps another on its thread, so those become async events.
-
-    Our own spans follow the call stack. Steps and the user's spans need not.
-    """
-    is_free = _kind.is_in(["step", "span"])
-    crossing: list[int] = []
-    for (_,), lane in bars.filter(is_free.any().over("lane")).group_by("lane"):
-        crossing += _crossing(lane.filter(_kind != "step"), _kind == "span")
-        crossing += _crossing(lane.filter(~pl.col("span").is_in(crossing).fill_null(False)), _kind == "step")
-    is_loose = pl.col("span").is_in(crossing).fill_null(False) & is_free
-    return bars.filter(~is_loose), bars.filter(is_loose)
-
-
-def _crossing(lane: pl.DataFrame, may_move: pl.Expr) -> Iterator[int]:
-    """Of the spans that may move, those that must for the rest to nest. The lane is in order of start."""
-    if not lane.select(may_move.any()).item():
-        return
-    stack: list[tuple[int, int, bool]] = []
-    for span, start, end, movable in lane.select("span", "start", "end", may_move).iter_rows():
-        while stack and stack[-1][1] <= start:
-            stack.pop()
-        if stack and stack[-1][1] < end and movable:
-            yield span
-            continue
-        while stack and stack[-1][1] < end and stack[-1][2]:
-            yield stack.pop()[0]
-        stack.append((span, end, movable))
-
-
-def _event(capture: Capture, phase: str, timing: pl.Expr) -> pl.Expr:
-    loader_names = {loader.id: loader.name for loader in capture.loaders}
+def _span(capture: Capture, lanes: pl.DataFrame, phase: str, timing: pl.Expr) -> pl.Expr:
     is_operator = _kind.is_in(OPERATOR_KINDS)
-    is_loaders = pl.col("loader").is_not_null() | (_kind == "sample")
-    arguments = {
-        "loader": _text(pl.col("loader").replace_strict(loader_names, default=None, return_dtype=pl.String)),
-        "worker_id": pl.when(~is_operator).then("worker_id"),
-        "epoch": pl.col("epoch"),
-        "batch": pl.col("batch"),
-        "index": pl.coalesce(_text(pl.col("key")), pl.col("index").cast(pl.String)),
-        "dataset_index": pl.col("dataset_index"),
-        "indices": pl.col("indices"),
-        "operator": pl.when(is_operator).then(_text(pl.col("operator"))),
-        "thread_index": pl.col("thread_index"),
-        "index_in_batch": pl.col("index_in_batch"),
-        "stage": _text(pl.col("stage")),
-        "samples": pl.col("samples"),
-        "bytes": pl.col("bytes"),
-        "cpu_us": _us("cpu"),
-        "queued_us": _us("queued"),
-        "unfinished": pl.when("unfinished").then(pl.lit("true")),
-    }
-    shown_if_null = {
-        **dict.fromkeys(_ALWAYS, is_loaders & _kind.is_in(["sample", "fetch", "wait"])),
-        "index": _kind == "sample",
-        "operator": is_operator,
-    }
-    fields = []
-    for name, value in arguments.items():
-        value = value.cast(pl.String)
-        if name in shown_if_null:
-            value = pl.coalesce(value, pl.when(shown_if_null[name]).then(pl.lit("null")))
-        fields.append(pl.lit(f'"{name}":') + value)
-    return pl.concat_str(
-        pl.lit(f'{{{phase},"cat":"'),
-        _kind.cast(pl.String),
-        pl.lit('","name":'),
-        _text(pl.col("name")),
-        pl.format(',"pid":{},"tid":{},', "pid", "tid"),
-        timing,
-        pl.lit(',"args":{'),
-        pl.concat_str(fields, separator=",", ignore_nulls=True),
-        pl.lit("}}"),
+    has_address = pl.col("loader").is_not_null() & _kind.is_in(["fetch", "wait"])
+    arguments = _fields(
+        loader=_loader_name(capture),
+        worker_id=_or_null(pl.when(~is_operator).then("worker_id"), has_address),
+        epoch=_or_null(pl.col("epoch"), has_address),
+        batch=_or_null(pl.col("batch"), has_address),
+        indices=pl.col("indices"),
+        operator=_or_null(_text(pl.col("operator")), is_operator),
+        thread_index=pl.col("thread_index"),
+        index_in_batch=pl.col("index_in_batch"),
+        stage=_text(pl.col("stage")),
+        samples=pl.col("samples"),
+        bytes=pl.col("bytes"),
+        cpu_us=_us("cpu"),
+        queued_us=_us("queued"),
+        unfinished=pl.when("unfinished").then(True),
     )
+    line = '{{"ph":"' + phase + '","cat":"{}","name":{},{},{},"args":{{{}}}}}'
+    return pl.format(line, _kind, _text(pl.col("name")), _thread(lanes), timing, arguments)
 
 
-def _write_arrows(file: IO[bytes], capture: Capture, lanes: pl.DataFrame) -> None:
+def _write_samples(file: IO[bytes], capture: Capture, lanes: pl.DataFrame, samples: pl.DataFrame) -> None:
+    """What the samples of one fetch share is formatted once."""
+    address = _fields(
+        loader=_or_null(_loader_name(capture)), **{name: _or_null(pl.col(name)) for name in _SAMPLE_ADDRESS}
+    )
+    head = pl.format('{{"ph":"X","cat":"sample","name":"sample",{},"args":{{{}', _thread(lanes), address)
+    heads = capture.spans.filter(_kind == "fetch").select("span", head=head)
+    key = _text(pl.col("key")) if samples["key"].count() else pl.col("key")
+    own = _fields(
+        index=_or_null(pl.coalesce(key, pl.col("index").cast(pl.String))),
+        dataset_index=pl.col("dataset_index"),
+        unfinished=pl.when("unfinished").then(True),
+    )
+    for part in samples.iter_slices(_ROWS_AT_A_TIME):
+        _write(
+            file, part.join(heads, on="span", maintain_order="left"), pl.format("{},{}}},{}}}", "head", own, _extent())
+        )
+
+
+def _write_arrows(file: IO[bytes], spans: pl.DataFrame, lanes: pl.DataFrame) -> None:
     """From each producer of a batch to the moment that the loop has it.
 
     Perfetto draws from whichever span starts first, so an arrow ends on the delivery and never on the wait.
     """
-    spans = capture.spans.drop("pid", "tid").join(lanes.select("lane", "pid", "tid"), on="lane")
     sources = spans.filter(_kind == "fetch", pl.col("outcome") == "done")
     deliveries = spans.filter(_kind == "wait", pl.col("outcome") == "done", pl.col("batch").is_not_null())
     arrows = (
         pl.concat([sources, _last_operators(spans)])
-        .join(deliveries.select(*ADDRESS, "lane", "pid", "tid", "end"), on=ADDRESS, suffix="_to")
+        .join(deliveries.select(*ADDRESS, "lane", "end"), on=ADDRESS, suffix="_to")
         .filter(pl.col("lane") != pl.col("lane_to"))
         .with_row_index("arrow", offset=1)
     )
-    head = '{{"cat":"batch","name":"batch","id":{},"pid":{},"tid":{},"ts":{},'
-    # One nanosecond in from the end: by then the span's children have closed.
-    _write(file, arrows, pl.format(head + '"ph":"s"}}', "arrow", "pid", "tid", _us(pl.col("end") - 1)))
-    _write(
-        file,
-        arrows,
-        pl.format(head + '"ph":"f","bp":"e"}}', "arrow", "pid_to", "tid_to", _us(pl.col("end_to") - 1)),
-    )
+    for phase, side in (('"s"', ""), ('"f","bp":"e"', "_to")):
+        # One nanosecond in from the end: by then the span's children have closed.
+        place = _thread(lanes, "lane" + side), _us(pl.col("end" + side) - 1)
+        line = '{{"ph":' + phase + ',"cat":"batch","name":"batch","id":{},{},"ts":{}}}'
+        _write(file, arrows, pl.format(line, "arrow", *place))
 
 
 def _last_operators(spans: pl.DataFrame) -> pl.DataFrame:
@@ -168,15 +134,37 @@ def _last_operators(spans: pl.DataFrame) -> pl.DataFrame:
     return runs.sort("end").unique(ADDRESS, keep="last", maintain_order=True)
 
 
-def _write_counters(file: IO[bytes], capture: Capture, lanes: pl.DataFrame) -> None:
-    pids = lanes.select("process", "pid").unique()
-    points = counters(capture).join(pids, on="process", maintain_order="left")
+def _write_counters(file: IO[bytes], capture: Capture, selection: Selection, lanes: pl.DataFrame) -> None:
+    points = counters(capture, _MOST_QUEUE_POINTS if selection.thinning else None)
+    first, last = selection.window
+    holds_until = pl.col("time").shift(-1, fill_value=capture.end).over("process", "name")
+    points = points.filter(holds_until >= first, pl.col("time") <= last)
+    points = points.join(lanes.select("process", "pid").unique(), on="process", maintain_order="left")
     line = '{{"ph":"C","name":{},"pid":{},"ts":{},"args":{{"value":{}}}}}'
-    _write(file, points, pl.format(line, _text(pl.col("name")), "pid", _us("time"), pl.col("value").round(3)))
+    time = _us(pl.col("time").clip(first))
+    _write(file, points, pl.format(line, _text(pl.col("name")), "pid", time, pl.col("value").round(3)))
 
 
-def _names(capture: Capture, lanes: pl.DataFrame) -> Iterator[dict[str, Any]]:
-    def metadata(name: str, pid: int, tid: int, /, **args: object) -> dict[str, Any]:
+def _whole_stretches(selection: Selection) -> Iterator[Event]:
+    """A track that shows where a thinned trace can be taken at its word."""
+    if thinning := selection.thinning:
+        track = {"pid": _NOTICE_PID, "tid": _NOTICE_PID}
+        yield {"ph": "M", "name": "process_name", **track, "args": {"name": "this trace is thinned"}}
+        yield {"ph": "M", "name": "process_sort_index", **track, "args": {"sort_index": -1}}
+        for start, end in thinning.stretches:
+            timing = {"ts": start / 1000, "dur": (end - start) / 1000}
+            yield {
+                "ph": "X",
+                "cat": "thinning",
+                "name": "full detail",
+                **track,
+                **timing,
+                "args": {"note": thinning.note},
+            }
+
+
+def _names(capture: Capture, lanes: pl.DataFrame) -> Iterator[Event]:
+    def metadata(name: str, pid: int, tid: int, /, **args: object) -> Event:
         return {"ph": "M", "name": name, "pid": pid, "tid": tid, "args": args}
 
     has_ranks = len({process.rank for process in capture.processes}) > 1
@@ -193,14 +181,39 @@ def _names(capture: Capture, lanes: pl.DataFrame) -> Iterator[dict[str, Any]]:
 
 
 def _write(file: IO[bytes], rows: pl.DataFrame, line: pl.Expr) -> None:
-    lines = rows.lazy().select(line).collect()
-    lines.write_csv(file, include_header=False, quote_style="never", line_terminator=",\n")
+    for part in rows.iter_slices(_ROWS_AT_A_TIME):
+        lines = part.lazy().select(line).collect()
+        lines.write_csv(file, include_header=False, quote_style="never", line_terminator=",\n")
+
+
+def _thread(lanes: pl.DataFrame, lane: str = "lane") -> pl.Expr:
+    return pl.lit(lanes.select(pl.format('"pid":{},"tid":{}', "pid", "tid")).to_series()).gather(pl.col(lane))
+
+
+def _loader_name(capture: Capture) -> pl.Expr:
+    names = pl.Series([json.dumps(loader.name) for loader in capture.loaders], dtype=pl.String)
+    return pl.lit(names).gather(pl.col("loader"))
+
+
+def _fields(**values: pl.Expr) -> pl.Expr:
+    """The inside of a JSON object, without the values that are null."""
+    fields = (pl.lit(f'"{name}":') + value.cast(pl.String) for name, value in values.items())
+    return pl.concat_str(fields, separator=",", ignore_nulls=True)
+
+
+def _or_null(value: pl.Expr, where: pl.Expr | bool = True) -> pl.Expr:
+    """Keeps a field that readers count on, even when it has no value."""
+    return pl.coalesce(value.cast(pl.String), pl.when(where).then(pl.lit("null")))
 
 
 def _us(nanoseconds: pl.Expr | str) -> pl.Expr:
     """Exact decimal microseconds: rounding would make neighbouring spans overlap."""
     whole = (pl.col(nanoseconds) if isinstance(nanoseconds, str) else nanoseconds).clip(0)
-    return pl.concat_str(whole // 1000, pl.lit("."), (whole % 1000).cast(pl.String).str.zfill(3))
+    return pl.concat_str(whole // 1000, pl.lit(_FRACTIONS).gather(whole % 1000))
+
+
+def _extent() -> pl.Expr:
+    return pl.format('"ts":{},"dur":{}', _us("start"), _us(pl.col("end") - pl.col("start")))
 
 
 def _text(value: pl.Expr) -> pl.Expr:

@@ -1,8 +1,11 @@
 """Quantities over time: process, name, time, value. Each value holds until the next."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import polars as pl
 
-from looptrace.model import Capture
+from looptrace.model import Capture, Loader
 
 _MEGABYTE = 1e6
 _LEVELS = {
@@ -21,12 +24,22 @@ _COLUMNS = ("process", "name", "time", "value")
 _gauge = pl.col("gauge")
 
 
-def counters(capture: Capture) -> pl.DataFrame:
+def counters(capture: Capture, most_queue_points: int | None = None) -> pl.DataFrame:
     """The machine's counters go with the first process that has a loader."""
     first = capture.loaders[0].process if capture.loaders else 0
-    parts = [_levels(capture), _rates(capture), _thread_rates(capture), _in_flight(capture)]
+    parts = [levels(capture), rates(capture), _thread_rates(capture), *_named_queues(capture, most_queue_points)]
     points = pl.concat([part.select(_COLUMNS) for part in parts], how="vertical_relaxed")
     return points.with_columns(pl.col("process").fill_null(first)).drop_nulls("value").sort("time", maintain_order=True)
+
+
+def averaged(points: pl.DataFrame, start: int, end: int, count: int) -> pl.DataFrame:
+    """One counter's mean over each of `count` equal steps. Before its first point a counter is zero."""
+    times = np.append(points["time"].to_numpy(), max(end, points["time"].to_numpy().max(initial=0)))
+    area = np.concatenate([[0], np.cumsum(points["value"].to_numpy() * np.diff(times))])
+    edges = np.linspace(start, max(end, start + count), count + 1)
+    return pl.DataFrame(
+        {"time": edges[:-1].astype(np.int64), "value": np.diff(np.interp(edges, times, area)) / np.diff(edges)}
+    )
 
 
 def _scaled(readings: pl.DataFrame, units: dict[str, tuple[str, float]]) -> pl.DataFrame:
@@ -35,11 +48,11 @@ def _scaled(readings: pl.DataFrame, units: dict[str, tuple[str, float]]) -> pl.D
     return readings.join(table, on="gauge", maintain_order="left").with_columns(pl.col("value") / pl.col("unit"))
 
 
-def _levels(capture: Capture) -> pl.DataFrame:
+def levels(capture: Capture) -> pl.DataFrame:
     return _scaled(capture.readings, _LEVELS)
 
 
-def _rates(capture: Capture) -> pl.DataFrame:
+def rates(capture: Capture) -> pl.DataFrame:
     return _per_second(capture, _scaled(capture.readings, _RATES))
 
 
@@ -55,24 +68,28 @@ def _thread_rates(capture: Capture) -> pl.DataFrame:
 def _per_second(capture: Capture, totals: pl.DataFrame) -> pl.DataFrame:
     """An unchanged total is not written, so fill it in at each of the launcher's visits before dividing."""
     visits = capture.readings.filter(_gauge.is_in(["threads", "machine_busy"])).select("process", "time")
-    series = totals.select("process", "name").unique().join(visits, on="process", nulls_equal=True)
+    series = totals.select("process", "gauge", "name").unique().join(visits, on="process", nulls_equal=True)
     filled = series.join(totals.select(_COLUMNS), on=["process", "name", "time"], how="left", nulls_equal=True)
     total, by = pl.col("value").forward_fill(), ("process", "name")
     rate = (total.diff() / pl.col("time").diff() * 1e9).shift(-1).over(by)
     return filled.sort("time").with_columns(value=rate).filter(pl.col("value").is_finite())
 
 
-def _in_flight(capture: Capture) -> pl.DataFrame:
-    """Batches between dispatch and delivery, and those of them that are finished."""
-    loaders = pl.DataFrame(
-        [(loader.id, loader.process, loader.name) for loader in capture.loaders],
-        {"loader": pl.Int32, "process": pl.Int32, "title": pl.String},
-        orient="row",
-    )
-    batches = capture.batches.filter("delivered", pl.col("dispatch_start").is_not_null()).join(loaders, on="loader")
-    changes = [
-        batches.drop_nulls(since).select("process", name=pl.format(label, "title"), time=time, value=float(change))
-        for label, since in (("{}: batches in flight", "dispatch_start"), ("{}: batches ready", "fetch_end"))
-        for time, change in ((since, 1), ("wait_end", -1))
-    ]
-    return pl.concat(changes).sort("time").with_columns(pl.col("value").cum_sum().over("process", "name"))
+def queues(capture: Capture) -> Iterator[tuple[Loader, str, pl.DataFrame]]:
+    """Per loader, the batches between dispatch and delivery, and those of them that are finished."""
+    batches = capture.batches.select("loader", "delivered", "dispatch_start", "fetch_end", "wait_end")
+    for (loader,), own in (
+        batches.filter("delivered").drop_nulls("dispatch_start").group_by("loader", maintain_order=True)
+    ):
+        for name, since in (("batches in flight", "dispatch_start"), ("batches ready", "fetch_end")):
+            known = own.drop_nulls(since)
+            changes = pl.concat([known.select(time=since, value=1.0), known.select(time="wait_end", value=-1.0)])
+            if known.height:
+                yield capture.loaders[loader], name, changes.sort("time").with_columns(pl.col("value").cum_sum())
+
+
+def _named_queues(capture: Capture, most_points: int | None) -> Iterator[pl.DataFrame]:
+    for loader, name, points in queues(capture):
+        if most_points and points.height > (share := most_points // len(capture.loaders) + 1):
+            name, points = f"{name} (averaged)", averaged(points, 0, capture.end, share)
+        yield points.with_columns(process=pl.lit(loader.process), name=pl.lit(f"{loader.name}: {name}"))

@@ -10,19 +10,48 @@ from typing import IO, Any
 from looptrace.analysis import summarize
 from looptrace.errors import LooptraceError
 from looptrace.format import REPORT_FILE, SUMMARY_FILE, TRACE_FILE
-from looptrace.model import read_run
-from looptrace.report.chrome import write_trace
+from looptrace.model import Capture, read_run
+from looptrace.model.assemble import run_folder
+from looptrace.report.chrome import TRACE_BUDGET, write_trace
+from looptrace.report.html.page import render_page
+from looptrace.report.progress import progress
+from looptrace.report.selection import finding_starts, thinned
 from looptrace.report.terminal import print_summary
 
 
 def publish(run: Path, terminal: IO[str]) -> dict[str, Any]:
-    capture = read_run(run)
-    summary = summarize(capture)
+    capture = read(run)
+    summary = write_outputs(capture)
+    print_summary(summary, capture.folder / REPORT_FILE, terminal)
+    return summary
+
+
+def built(run: Path, output: str) -> Path:
+    """The path of one of a run's outputs, which is built first if a killed or live run has left none."""
+    path = run_folder(run).resolve() / output
+    if not path.exists():
+        write_outputs(read(run))
+    return path
+
+
+def read(run: Path) -> Capture:
+    with progress("reading the capture"):
+        return read_run(run)
+
+
+def write_outputs(capture: Capture) -> dict[str, Any]:
+    """Returns the summary, with a note for the terminal if the trace was thinned."""
+    with progress("working out what limits the loop"):
+        summary = summarize(capture)
     with replacing(capture.folder / SUMMARY_FILE) as file:
         file.write(json.dumps(summary, indent=1, allow_nan=False).encode() + b"\n")
-    with replacing(capture.folder / TRACE_FILE) as file:
-        write_trace(capture, file)
-    print_summary(summary, capture.folder / REPORT_FILE, terminal)
+    with progress(f"writing {REPORT_FILE}"), replacing(capture.folder / REPORT_FILE) as file:
+        file.write(render_page(capture, summary))
+    with progress(f"writing {TRACE_FILE}"), replacing(capture.folder / TRACE_FILE) as file:
+        selection = thinned(capture, TRACE_BUDGET, finding_starts(summary))
+        write_trace(capture, selection, file)
+    if selection.thinning:
+        return {**summary, "notes": [*summary["notes"], f"{TRACE_FILE}: {selection.thinning.note}"]}
     return summary
 
 

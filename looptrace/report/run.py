@@ -1,6 +1,5 @@
-"""`looptrace.load()`: a run as data frames."""
+"""A run as data frames, for `looptrace.load()` and the Parquet export."""
 
-import os
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,9 @@ from typing import Any
 import polars as pl
 
 from looptrace.analysis import summarize
-from looptrace.model import Capture, read_run
+from looptrace.model import Capture
+from looptrace.notebook import inline_frame
+from looptrace.report.html.page import render_page
 
 
 class Run:
@@ -27,18 +28,7 @@ class Run:
 
     @cached_property
     def samples(self) -> pl.DataFrame:
-        columns = (
-            "loader",
-            "epoch",
-            "batch",
-            "index",
-            "dataset_index",
-            "key",
-            "worker_id",
-            "pid",
-            "tid",
-            "lane",
-        )
+        columns = ("loader", "epoch", "batch", "index", "dataset_index", "key", "worker_id", "pid", "tid", "lane")
         return self._named(self._capture.located_samples().select(*columns, "start", "end", "unfinished"))
 
     @cached_property
@@ -55,11 +45,13 @@ class Run:
     def lanes(self) -> pl.DataFrame:
         return self._named(self._capture.lanes.drop("process", "has_spans"))
 
+    def __repr__(self) -> str:
+        capture = self._capture
+        return f"<looptrace run {str(self.folder)!r}: {capture.end / 1e9:.1f} s, {capture.samples.height:,} samples>"
+
+    def _repr_html_(self) -> str:
+        return inline_frame(render_page(self._capture, self.summary).decode())
+
     def _named(self, frame: pl.DataFrame) -> pl.DataFrame:
         names = {loader.id: loader.name for loader in self._capture.loaders}
         return frame.with_columns(pl.col("loader").replace_strict(names, default=None, return_dtype=pl.String))
-
-
-def load(path: str | os.PathLike[str]) -> Run:
-    """Read a run from its folder, or from any file in it. Needs neither torch nor DALI."""
-    return Run(read_run(Path(path).expanduser()))

@@ -1,9 +1,10 @@
-"""Everything that is drawn as a bar, in one table, named for people."""
+"""Everything that is drawn as a bar, named for people."""
 
 import polars as pl
 
 from looptrace.model import Capture
 from looptrace.model.dali import OPERATOR_KINDS
+from looptrace.report.selection import Selection
 
 _LABELS = {
     "prepare": "start epoch",
@@ -19,28 +20,31 @@ _LABELS = {
     "operator_task": "operator task",
 }
 _DELIVERY_NS = 200  # drawn as the last moment of a wait, for arrows to end on
+_PLACE = ("span", "lane", "loader", "worker_id", "epoch", "batch")
 
 _kind = pl.col("kind")
 
 
-def timeline(capture: Capture) -> pl.DataFrame:
-    """Spans, samples, collation, deliveries and workers' start-up, by start and outermost first.
+def span_bars(capture: Capture, selection: Selection) -> pl.DataFrame:
+    """Spans, collation, deliveries and workers' start-up, by start and outermost first.
 
-    kind, name, span (its row in `capture.spans`, or its fetch's), lane, pid, tid, start, end, loader,
-    worker_id, epoch, batch, unfinished, and where they apply index, key, dataset_index, indices, operator,
-    stage, thread_index, index_in_batch, samples, bytes, cpu and queued.
+    kind, name, span (its row in `capture.spans`), lane, start, end, loader, worker_id, epoch, batch, unfinished,
+    and where they apply indices, operator, stage, thread_index, index_in_batch, samples, bytes, cpu and queued.
     """
-    spans = _spans(capture)
-    parts = [spans, _samples(capture), _collations(capture), _deliveries(capture), _start_ups(capture)]
+    detailed = selection.spans.filter("is_detailed")
+    parts = [_spans(capture, selection), _collations(detailed), _deliveries(detailed), _start_ups(capture, selection)]
     return pl.concat(parts, how="diagonal_relaxed").sort("start", "end", descending=[False, True], maintain_order=True)
 
 
-_PLACE = ("span", "lane", "pid", "tid", "loader", "worker_id", "epoch", "batch")
+def sample_bars(capture: Capture, selection: Selection) -> pl.DataFrame:
+    """The samples that have times of their own. They are too many to carry the columns that only spans need."""
+    samples = selection.samples.drop_nulls("start")
+    return samples.hstack(capture.spans.select(_PLACE)[samples["fetch"]]).drop("fetch")
 
 
-def _spans(capture: Capture) -> pl.DataFrame:
+def _spans(capture: Capture, selection: Selection) -> pl.DataFrame:
     batched = (
-        capture.samples.filter(pl.col("start").is_null())
+        selection.samples.filter(pl.col("start").is_null())
         .group_by(span="fetch")
         .agg(indices=pl.format("[{}]", pl.col("index").cast(pl.String).str.join(",")))
     )
@@ -57,7 +61,7 @@ def _spans(capture: Capture) -> pl.DataFrame:
         .then(pl.lit("schedule_run"))
         .otherwise(pl.coalesce("name", label))
     )
-    return capture.spans.join(batched, on="span", how="left", maintain_order="left").select(
+    return selection.spans.join(batched, on="span", how="left", maintain_order="left").select(
         _kind.cast(pl.String),
         name.alias("name"),
         *_PLACE,
@@ -76,28 +80,25 @@ def _spans(capture: Capture) -> pl.DataFrame:
     )
 
 
-def _samples(capture: Capture) -> pl.DataFrame:
-    samples = capture.located_samples().drop_nulls("start").rename({"fetch": "span"})
-    return samples.with_columns(kind=pl.lit("sample"), name=pl.lit("sample"))
-
-
-def _collations(capture: Capture) -> pl.DataFrame:
-    fetches = capture.spans.drop_nulls("collate_start")
+def _collations(spans: pl.DataFrame) -> pl.DataFrame:
+    fetches = spans.drop_nulls("collate_start")
     return _bars(fetches, "collate", pl.min_horizontal("collate_start", "end"), pl.col("end"))
 
 
-def _deliveries(capture: Capture) -> pl.DataFrame:
-    waits = capture.spans.filter(_kind == "wait", pl.col("outcome") == "done")
+def _deliveries(spans: pl.DataFrame) -> pl.DataFrame:
+    waits = spans.filter(_kind == "wait", pl.col("outcome") == "done")
     return _bars(waits, "deliver", pl.max_horizontal("start", pl.col("end") - _DELIVERY_NS), pl.col("end"))
 
 
-def _start_ups(capture: Capture) -> pl.DataFrame:
+def _start_ups(capture: Capture, selection: Selection) -> pl.DataFrame:
     """From its parent's call to start a worker until the worker's own code runs: the fork, or the imports."""
     spawns = capture.spans.filter(_kind == "spawn").select("loader", pid=pl.col("count").cast(pl.Int64), born="start")
     lives = capture.spans.filter(_kind == "worker").join_asof(
         spawns, left_on="start", right_on="born", by=["loader", "pid"], check_sortedness=False
     )
-    return _bars(lives.drop_nulls("born"), "start-up", pl.col("born"), pl.col("start"))
+    first, last = selection.window
+    shown = lives.filter(pl.col("born") <= last, pl.col("start") >= first)
+    return _bars(shown, "start-up", pl.col("born"), pl.col("start"))
 
 
 def _bars(spans: pl.DataFrame, kind: str, start: pl.Expr, end: pl.Expr) -> pl.DataFrame:

@@ -1,0 +1,55 @@
+"""`looptrace export`: a run, or a window of it, with nothing thinned."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from looptrace.errors import LooptraceError
+from looptrace.model import Capture
+from looptrace.report import selection
+from looptrace.report.chrome import write_trace
+from looptrace.report.outputs import replacing
+from looptrace.report.progress import progress
+from looptrace.report.run import Run
+from looptrace.report.selection import Stretch
+from looptrace.report.torch_trace import torch_events
+
+
+def window_of(capture: Capture, start_s: float | None, end_s: float | None) -> Stretch:
+    start = round((start_s or 0) * 1e9)
+    end = capture.end if end_s is None else round(end_s * 1e9)
+    if start > capture.end:
+        raise LooptraceError(
+            f"--from {start_s:g}s is after the end of this run, which lasted {capture.end / 1e9:.1f} s"
+        )
+    if end_s is not None and end <= start:
+        raise LooptraceError(f"--to {end_s:g}s must be later than --from {start_s or 0:g}s")
+    return start, end
+
+
+def export_chrome(capture: Capture, window: Stretch, path: Path, torch_trace: Path | None = None) -> None:
+    with progress(f"writing {path}"):
+        guests = torch_events(torch_trace, capture, window) if torch_trace else []
+        with replacing(path) as file:
+            write_trace(capture, selection.window(capture, *window), file, guests)
+
+
+def export_parquet(capture: Capture, window: Stretch, folder: Path) -> None:
+    """The frames of `looptrace.load()`, a file each."""
+    run, shown = Run(capture), selection.window(capture, *window)
+    earliest, latest = pl.min_horizontal("^.*_start$"), pl.max_horizontal("^.*_end$")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise LooptraceError(f"cannot make the folder {folder}: {error.strerror}") from None
+    with progress(f"writing {folder}"):
+        frames = {
+            "samples": Run(replace(capture, samples=shown.samples)).samples,
+            "spans": Run(replace(capture, spans=shown.spans)).spans,
+            "batches": run.batches.filter(latest >= window[0], earliest <= window[1]),
+            "lanes": run.lanes,
+        }
+        for name, frame in frames.items():
+            with replacing(folder / f"{name}.parquet") as file:
+                frame.write_parquet(file)

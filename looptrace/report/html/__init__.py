@@ -1,0 +1,1 @@
+"""report.html. Python gathers the data; the modules in assets/ draw it."""

@@ -1,0 +1,37 @@
+// The report, from top to bottom.
+
+import { data } from "./data.js";
+import { fill, h, section } from "./dom.js";
+import { detail } from "./sections/detail.js";
+import { findings } from "./sections/findings.js";
+import { loaderPicker } from "./sections/loaders.js";
+import { footer, masthead, notices } from "./sections/masthead.js";
+import { threads } from "./sections/threads.js";
+import { whereTheTimeWent } from "./sections/time.js";
+import { nothingToDiagnose, verdict } from "./sections/verdict.js";
+import { Timeline } from "./timeline/timeline.js";
+
+const { loaders } = data.summary;
+const timeline = data.bars.count > 0 ? new Timeline() : null;
+const [above, below] = [h(""), h("")];
+
+function show(loader) {
+  fill(above, verdict(loader), findings(loader, timeline), whereTheTimeWent(loader));
+  fill(below, detail(loader, timeline));
+  timeline?.feature(loader);
+}
+
+if (loaders.length) show(loaders[0]);
+else fill(above, nothingToDiagnose());
+
+const main = h(
+  "main",
+  loaders.length > 0 && notices(),
+  loaders.length > 1 && loaderPicker(loaders, show),
+  above,
+  timeline && section("timeline", "Timeline", timeline.element),
+  below,
+  threads(),
+  footer(),
+);
+document.body.prepend(masthead(main), main);

@@ -1,0 +1,162 @@
+// Distributions, outliers, named work, epochs and counters. All of it counts every span that was captured.
+
+import { data } from "../data.js";
+import { abridged, card, fill, h, meter, prose, section, table, tabs } from "../dom.js";
+import { duration, moment, number, percent, seconds } from "../format.js";
+import { plain, plot, translucent } from "../plot.js";
+import { token } from "../theme.js";
+
+const DISTRIBUTIONS = [
+  { kind: "sample", name: "Sample", colour: "sample" },
+  { kind: "fetch", name: "Fetch", colour: "fetch" },
+  { kind: "wait", name: "Wait", colour: "wait" },
+  { kind: "step", name: "Step", colour: "step" },
+];
+const WORK = {
+  transform: ["Time per transform", "custom"],
+  operator: ["Time per operator", "operator", "Wall time on the host, from an operator's start to its end."],
+  python_function: ["Time per python_function", "custom"],
+  span: ["Your spans", "custom", "A span's time includes the spans inside it."],
+};
+const COUNTERS = {
+  queues: ["Batches in flight", "batches"],
+  cpu: ["CPU", "cores"],
+  memory: ["Memory", "MB"],
+};
+const LINE_COLOURS = { main: "step", worker: "sample", machine: "setup", "batches in flight": "sample", "batches ready": "step" };
+
+export function detail(loader, timeline) {
+  const { distributions, slowest, work } = data.statistics[loader.id];
+  const tables = [timings(distributions), slowestSamples(slowest, distributions.sample, timeline), namedWork(work), epochs(loader)];
+  const counters = Object.keys(COUNTERS).map((name) => counter(name, data.series[loader.id][name]));
+  return section("detail", "Detail", h(".grid", tables), h(".grid.thirds", counters), howItWorks(loader));
+}
+
+function timings(distributions) {
+  const known = DISTRIBUTIONS.filter(({ kind }) => kind in distributions).map((each) => ({ ...each, ...distributions[each.kind] }));
+  if (!known.length) return null;
+  const holder = h("");
+  const show = (each) => fill(holder, plot(`Distribution of ${each.kind} times`, 175, () => histogram(each)));
+  show(known[0]);
+  const time = (heading, name) => [heading, (row) => duration(row[name])];
+  const columns = [
+    ["", (row) => row.name, "text"],
+    ["Count", (row) => number(row.count)],
+    ["Mean", (row) => duration(row.total / row.count)],
+    ...[time("Median", "p50"), time("p90", "p90"), time("p99", "p99"), time("Max", "longest")],
+  ];
+  return h(".card", h(".heading", h("h3", "How long things took"), tabs(known, ({ name }) => name, show)), holder, table(columns, known));
+}
+
+function histogram({ edges, counts, colour }) {
+  const logs = edges.map(Math.log10);
+  const trace = {
+    type: "bar",
+    x: counts.map((_, at) => (logs[at] + logs[at + 1]) / 2),
+    y: counts.map((count) => count || null),
+    marker: { color: token(colour), line: { width: 0 } },
+    hovertext: counts.map((count, at) => `${number(count)} from ${duration(edges[at])} to ${duration(edges[at + 1])}`),
+    hoverinfo: "text",
+  };
+  const ticks = logTicks(edges[0], edges.at(-1));
+  const top = Math.log10(Math.max(...counts, 5));
+  const layout = {
+    bargap: 0.12,
+    xaxis: { tickvals: ticks.map(Math.log10), ticktext: ticks.map((tick) => duration(tick)), ticks: "outside", tickcolor: token("line"), range: [logs[0], logs.at(-1)] },
+    yaxis: { type: "log", dtick: 1, range: [-0.3, top + 0.1], title: "count (log)" },
+  };
+  return { traces: [trace], layout };
+}
+
+function logTicks(low, high) {
+  const decades = Math.log10(high / low);
+  if (decades < 0.9) return [0.1, 0.3, 0.5, 0.7, 0.9].map((along) => Number((low * (high / low) ** along).toPrecision(3)));
+  const powers = Array.from({ length: 16 }, (_, power) => 10 ** power);
+  return powers.flatMap((power) => (decades < 2.5 ? [power, 2 * power, 5 * power] : [power])).filter((tick) => tick >= low && tick <= high);
+}
+
+function slowestSamples(samples, distribution, timeline) {
+  if (!samples.length) return null;
+  const columns = [
+    ["Index", (sample) => sample.index, "name"],
+    ["In dataset", (sample) => sample.dataset_index],
+    ["Time", (sample) => duration(sample.duration)],
+    ["× median", (sample) => (sample.duration / Math.max(distribution.p50, 1)).toFixed(1)],
+    ["Epoch", (sample) => sample.epoch],
+    ["Batch", (sample) => sample.batch],
+    ["Worker", (sample) => sample.worker_id],
+    ["At", (sample) => moment(sample.start, 1e7)],
+  ];
+  return card("Slowest samples", "Click one to see it on the timeline.", table(columns, samples, (sample) => timeline.showSample(sample)));
+}
+
+function namedWork(work) {
+  return Object.entries(WORK).map(([kind, [title, colour, caption]]) => {
+    if (!(kind in work)) return null;
+    const { names, total } = work[kind];
+    const columns = [
+      ["Name", ({ name, stage }) => (stage && stage !== "cpu" ? `${name} (${stage})` : (name ?? "unnamed")), "name"],
+      ["Calls", (row) => number(row.calls)],
+      ["Mean", (row) => duration(row.total / row.calls)],
+      ["Total", (row) => duration(row.total)],
+      ["Share", (row) => (kind === "span" ? null : percent(row.total / (total || 1)))],
+      ["", (row) => meter(row.total / (kind === "span" ? names[0].total : total), colour), "bar"],
+    ];
+    return card(title, caption, abridged(names, 10, (rows) => table(columns, rows)));
+  });
+}
+
+function epochs({ epochs = [] }) {
+  if (epochs.length < 2) return null;
+  const describe = ({ epoch, samples, seconds: time, samples_per_second: rate, wait_fraction: waited }) =>
+    plain(`Epoch ${epoch}: ${number(samples)} samples in ${seconds(time)}, ${number(rate) ?? "?"} a second, waiting ${percent(waited) ?? "?"}`);
+  const part = (name, colour, share) => ({
+    type: "bar",
+    name,
+    x: epochs.map(({ epoch }) => epoch),
+    y: epochs.map((epoch) => epoch.seconds * share(epoch.wait_fraction ?? 0)),
+    marker: { color: token(colour), line: { width: 0 } },
+    hovertext: epochs.map(describe),
+    hoverinfo: "text",
+  });
+  const figure = () => ({
+    traces: [part("waiting", "wait", (waited) => waited), part("stepping", "step", (waited) => 1 - waited)],
+    layout: {
+      barmode: "stack",
+      bargap: epochs.length < 6 ? 0.55 : 0.2,
+      showlegend: true,
+      xaxis: { title: "epoch", dtick: Math.ceil(epochs.length / 12) },
+      yaxis: { title: "seconds" },
+    },
+  });
+  return card("Epoch against epoch", null, plot("Each epoch's time", 220, figure));
+}
+
+function counter(chart, lines) {
+  if (!lines?.length) return null;
+  const [title, unit] = COUNTERS[chart];
+  const trace = ({ name, whose, values }) => {
+    const [color, dx] = [token(LINE_COLOURS[whose]), data.end / 1e9 / values.length];
+    const fill = whose === "machine" ? "none" : "tozeroy";
+    const hovertemplate = `%{y:,.3~r} ${unit}`;
+    return { name, x0: dx / 2, dx, y: values, mode: "lines", line: { color, width: 1.5 }, fill, fillcolor: translucent(color, 0.1), hovertemplate };
+  };
+  const figure = () => ({
+    traces: lines.map(trace),
+    layout: {
+      hovermode: "x unified",
+      showlegend: true,
+      margin: { l: 8, r: 12, t: 44, b: 8 },
+      xaxis: { ticksuffix: " s", hoverformat: ".2f", spikethickness: -1, spikecolor: token("muted"), nticks: 6 },
+      yaxis: { title: unit },
+    },
+  });
+  return card(title, null, plot(`${title} over time`, 210, figure));
+}
+
+function howItWorks({ how_it_works: topics = [], dali_threads: seen }) {
+  const level = seen && { topic: "What was traced", text: `Of DALI's threads, ${seen.meaning}. ${seen.how_to_get_more ?? ""}` };
+  const all = [...topics, level].filter(Boolean);
+  const topic = ({ topic, text }) => h("", h("h4", topic), h("p", prose(text)));
+  return all.length > 0 && card("How this loader works", null, h(".topics", all.map(topic)));
+}

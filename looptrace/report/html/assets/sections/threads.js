@@ -1,0 +1,43 @@
+// Every process and thread, with the ids that the operating system knows them by.
+
+import { data } from "../data.js";
+import { abridged, fill, h, section, table, tabs } from "../dom.js";
+import { count, duration, moment } from "../format.js";
+import { hasRanks } from "./loaders.js";
+import { ending } from "./masthead.js";
+
+export function threads() {
+  const all = data.lanes.map((lane) => ({ ...lane, owner: data.processes[lane.process] }));
+  if (!all.length) return null;
+  all.sort(({ owner: a }, { owner: b }) => a.rank - b.rank || order(a) - order(b));
+  const traced = all.filter((lane) => lane.has_spans || lane.role === "dali-pool");
+  const choices = [["Traced", traced], ["All", all]].filter(([, lanes], at) => lanes.length && (at || lanes.length < all.length));
+  const holder = h("");
+  const show = ([, lanes]) => fill(holder, abridged(lanes, 24, threadTable));
+  show(choices[0]);
+  const title = `${count(all.length, "thread")} in ${count(new Set(all.map((lane) => lane.process)).size, "process", "processes")}`;
+  const heading = h(".heading", h("h3", title), choices.length > 1 && tabs(choices, ([name, lanes]) => `${name} (${lanes.length})`, show));
+  return section("threads", "Processes and threads", h(".card", heading, holder));
+}
+
+const order = (process) => (process.role === "main" ? 0 : process.role === "worker" ? 1 + process.start : 2 + data.end);
+
+function threadTable(lanes) {
+  const hasHosts = new Set(data.processes.map((process) => process.host)).size > 1;
+  const firsts = new Set(lanes.filter((lane, at) => lane.process !== lanes[at - 1]?.process));
+  const once = (cell) => (lane) => (firsts.has(lane) ? cell(lane.owner) : null);
+  const columns = [
+    ["Process", once((process) => h("b", process.label)), "text"],
+    ["Host", once((process) => (hasHosts ? process.host : null)), "text"],
+    ["Rank", once((process) => (hasRanks ? process.rank : null))],
+    ["pid", (lane) => lane.owner.pid],
+    ["Thread id", (lane) => lane.tid],
+    ["Thread", (lane) => lane.name, "name"],
+    ["Loader", (lane) => (data.loaders.length > 1 ? data.loaders[lane.loader] : null), "name"],
+    ["CPU", (lane) => duration(lane.cpu)],
+    ["Waiting for a core", (lane) => duration(lane.queued)],
+    ["Alive", once((process) => `${moment(process.start, 1e7)} to ${moment(process.end, 1e7)}`)],
+    ["Ended", once((process) => (process.exit_status ? h("span.chip.alarm", ending(process.exit_status)) : null))],
+  ];
+  return table(columns, lanes);
+}

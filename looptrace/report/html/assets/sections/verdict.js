@@ -1,0 +1,56 @@
+// The answer: what limits the loader, and what to try.
+
+import { data } from "../data.js";
+import { h, prose } from "../dom.js";
+import { count, estimate, number, percent } from "../format.js";
+import { scalingCurves } from "./curve.js";
+import { loaderTitle } from "./loaders.js";
+
+const WORTH_SAYING = 0.03; // a smaller gain or loss is "the same speed"
+
+export function verdict(loader) {
+  const { name, rank, cause, samples_per_second: rate, steady_samples_per_second: steady } = loader;
+  const figures = [
+    figure(number(rate), "samples/s", steady != null && `${number(steady)} once running`),
+    figure(percent(loader.wait_fraction), "of the time waiting", "in the training loop"),
+    figure(number(loader.samples), "samples", `in ${count(loader.batches, "batch", "batches")}`),
+  ];
+  return h(
+    "section",
+    { id: "verdict" },
+    h("p.eyebrow", h("b", loaderTitle(name, rank)), cause && h("span.chip.cause", cause)),
+    h("h1", prose(loader.verdict ?? name)),
+    h(".answer", h(".column", h(".figures", figures), nextToTry(loader)), scalingCurves(loader)),
+    settings(loader),
+  );
+}
+
+export const nothingToDiagnose = () =>
+  h("section.empty", { id: "verdict" }, h("h1", "No loader to diagnose"), data.summary.notes.map((note) => h("p", prose(note))));
+
+const figure = (value, unit, aside) => value != null && h(".figure", h("b", value), h("span", unit), h("small", aside));
+
+function nextToTry({ suggestions = [], findings = [] }) {
+  const advice = findings[0]?.advice;
+  if (!suggestions.length && !advice) return null;
+  const isFaster = suggestions.some(({ gain }) => gain > 1 + WORTH_SAYING);
+  return h(".card.try", h("h3", "Try next"), !isFaster && advice && h("p.advice", prose(advice)), suggestions.map(suggestion));
+}
+
+function suggestion({ label, samples_per_second: rate, low, high, gain, note, risk }) {
+  const isSame = Math.abs(gain - 1) <= WORTH_SAYING;
+  const range = low != null && ` (${estimate(low)} to ${estimate(high)})`;
+  return h(
+    ".suggestion",
+    h("code", label),
+    gain != null && h(gain > 1 && !isSame ? "b.gain" : "span.same", isSame ? "same speed" : `×${gain.toFixed(gain < 1.1 ? 2 : 1)}`),
+    h("p", rate != null && [`About ${estimate(rate)} samples/s`, range, note && "; "], note && prose(note)),
+    risk && h("p.risk", prose(risk)),
+  );
+}
+
+function settings(loader) {
+  const python = (value) => ({ true: "True", false: "False" })[value] ?? value;
+  const known = Object.entries(loader.settings ?? {}).filter(([, value]) => value != null);
+  return h("p.settings", known.map(([name, value]) => h("code", `${name}=${python(value)}`)));
+}

@@ -1,0 +1,94 @@
+// Mouse, trackpad and keys. They follow Perfetto's, so that either tool teaches the other.
+
+const SLOP = 4; // pixels that a click may wander
+const KEY_ZOOM = 1.5;
+const KEY_PAN = 0.15; // of the width
+
+function pointIn(element, event) {
+  const { left, top } = element.getBoundingClientRect();
+  return { x: event.clientX - left, y: event.clientY - top };
+}
+
+/** `begin(point, event)` returns what to do on each move, at the end of a drag, and on a plain click. */
+export function onDrag(element, begin) {
+  element.addEventListener("pointerdown", (down) => {
+    if (down.button !== 0) return;
+    const from = pointIn(element, down);
+    const { move, end, click } = begin(from, down);
+    const gesture = new AbortController();
+    const listen = (name, listener) => element.addEventListener(name, listener, { signal: gesture.signal });
+    let hasMoved = false;
+    element.setPointerCapture(down.pointerId);
+    listen("pointermove", (event) => {
+      const point = pointIn(element, event);
+      hasMoved ||= Math.hypot(point.x - from.x, point.y - from.y) > SLOP;
+      if (hasMoved) move(point);
+    });
+    listen("pointerup", () => (hasMoved ? end?.() : click?.(from)));
+    listen("lostpointercapture", () => gesture.abort());
+  });
+}
+
+const wheelPixels = (event, delta) => delta * (event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30);
+
+/** A pinch arrives as many small turns of the wheel, and a mouse's notch as one large one. */
+export const wheelZoom = (event) => Math.exp(-Math.max(-40, Math.min(wheelPixels(event, event.deltaY), 40)) / 100);
+
+export function listen(timeline, { canvas, ruler, scroller }) {
+  const { view } = timeline;
+  let pointer = null;
+
+  const selectRange = (from) => ({
+    move: ({ x }) => timeline.dragRange(view.time(from.x), view.time(Math.min(Math.max(x, 0), view.width))),
+    end: () => timeline.selectRange(timeline.range),
+    click: () => timeline.clear(),
+  });
+  const grab = (from) => {
+    const [time, scroll] = [view.time(from.x), scroller.scrollTop];
+    const move = ({ x, y }) => {
+      view.pan(view.x(time) - x);
+      scroller.scrollTop = scroll + from.y - y;
+    };
+    return { move, click: (point) => timeline.clickAt(point) };
+  };
+  onDrag(ruler, selectRange);
+  onDrag(canvas, (from, event) => (event.shiftKey ? selectRange(from) : grab(from)));
+
+  canvas.addEventListener("pointermove", (event) => {
+    pointer = pointIn(canvas, event);
+    timeline.hover(event.buttons ? null : pointer, event);
+  });
+  canvas.addEventListener("pointerleave", () => timeline.hover((pointer = null)));
+
+  for (const element of [canvas, ruler]) {
+    const onwheel = (event) => {
+      const isSideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
+      timeline.hover(null);
+      if (isSideways || event.shiftKey) view.pan(wheelPixels(event, isSideways ? event.deltaX : event.deltaY));
+      else if (event.ctrlKey || event.metaKey || element === ruler) view.zoom(wheelZoom(event), pointIn(element, event).x);
+      else return; // a plain turn scrolls, so that the page never traps its reader
+      event.preventDefault();
+    };
+    element.addEventListener("wheel", onwheel, { passive: false });
+  }
+
+  const actions = [
+    [["w", "+", "="], () => view.zoom(KEY_ZOOM, pointer?.x)],
+    [["s", "-"], () => view.zoom(1 / KEY_ZOOM, pointer?.x)],
+    [["a", "arrowleft"], () => view.pan(-KEY_PAN * view.width)],
+    [["d", "arrowright"], () => view.pan(KEY_PAN * view.width)],
+    [["0"], () => view.showAll()],
+    [["f"], () => timeline.frameSelection()],
+    [["/"], () => timeline.search.focus()],
+    [["escape"], () => timeline.clear()],
+  ];
+  document.addEventListener("keydown", (event) => {
+    const isOurs = pointer || timeline.element.contains(event.target);
+    if (!isOurs || event.target.matches("input") || event.ctrlKey || event.metaKey || event.altKey) return;
+    const [, act] = actions.find(([keys]) => keys.includes(event.key.toLowerCase())) ?? [];
+    if (!act) return;
+    event.preventDefault();
+    timeline.hover(null);
+    act();
+  });
+}

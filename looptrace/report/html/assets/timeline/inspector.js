@@ -1,0 +1,124 @@
+// Words and figures for what is pointed at or selected: a bar, a batch's journey, a range.
+
+import { data } from "../data.js";
+import { abridged, facts, h, meter, prose, swatch, table } from "../dom.js";
+import { bytes, count, duration, moment, number, percent } from "../format.js";
+import { loaderTitle } from "../sections/loaders.js";
+import { CATEGORIES, categoryOf } from "./kinds.js";
+import { thinnedStretches } from "./ruler.js";
+
+const MOST_PIECES = 256;
+
+const colourOf = (kind) => CATEGORIES[categoryOf(kind)].colour;
+const lengthOf = (bars, id) => bars.end[id] - bars.start[id];
+const isThinned = ({ start, end }) => thinnedStretches.some(([from, to]) => from < end && to > start);
+
+export function describeBar(bars, id) {
+  const { columns } = bars;
+  const [{ kind, name, operator, stage }, lane] = [bars.label(id), bars.lane(id)];
+  const microseconds = (value) => (value ? duration(1000 * value) : null);
+  const key = bars.key(id);
+  return h(
+    ".about",
+    h("h4", swatch(colourOf(kind)), h("span", bars.title(id)), h("b", duration(lengthOf(bars, id)))),
+    columns.unfinished(id) === 1 && h("p.unfinished", "Unfinished: it raised, or its process ended first."),
+    facts([
+      ["start", moment(bars.start[id], 1e3)],
+      [kind === "sample" ? "index" : "indices", key == null ? null : String(key).slice(0, 200)],
+      ["dataset index", columns.dataset_index(id)],
+      ["operator", operator === name ? null : operator],
+      ["backend", stage && stage !== "cpu" ? `${stage}, timed on the host` : null],
+      ["batch", columns.batch(id) == null ? null : `${columns.batch(id)} of epoch ${columns.epoch(id)}`],
+      ["samples", columns.samples(id)],
+      ["size", bytes(columns.bytes(id))],
+      ["on a core", microseconds(columns.cpu_us(id))],
+      ["waiting for a core", microseconds(columns.queued_us(id))],
+      ["thread", lane.name],
+      ["ids", `pid ${data.processes[lane.process].pid}, tid ${lane.tid}`],
+    ]),
+  );
+}
+
+export function describeJourney(bars, journey, onPick) {
+  const { start, end, stages, epoch, batch } = journey;
+  const along = (time) => `${(100 * time) / (end - start)}%`;
+  const piece = (id, colour) =>
+    h("i", { style: `left:${along(bars.start[id] - start)};width:${along(lengthOf(bars, id))};background:var(--${colour})` });
+  const where = ({ ids }) => {
+    const names = [...new Set(ids.map((id) => bars.lane(id).name))];
+    return names.length === 1 ? names[0] : `${names.length} threads`;
+  };
+  const name = ({ kind, name, ids }) => [name, kind === "operator_task" && " tasks", ids.length > 1 && h("small", ` ×${ids.length}`)];
+  const pieces = ({ kind, ids }) => ids.filter((_, at) => at % Math.ceil(ids.length / MOST_PIECES) === 0).map((id) => piece(id, colourOf(kind)));
+  const columns = [
+    ["Stage", name, "name"],
+    ["On", where, "name"],
+    [`${moment(start, 1e5)} to ${moment(end, 1e5)}`, (stage) => h(".waterfall", pieces(stage)), "wide"],
+    ["Time", ({ ids }) => duration(ids.reduce((total, id) => total + lengthOf(bars, id), 0))],
+  ];
+  const wait = stages.find(({ kind }) => kind === "wait")?.ids.at(-1);
+  const isDelivered = wait != null && bars.columns.samples(wait) != null;
+  const outcome = isDelivered && `The loop had it ${duration(bars.end[wait] - start)} after it began, and waited ${duration(lengthOf(bars, wait))} for it.`;
+  return h(
+    ".journey",
+    h("h4", `Batch ${batch} of epoch ${epoch}`, outcome && h("small", outcome)),
+    table(columns, stages, (stage) => onPick(stage.ids[0])),
+    isThinned(journey) && h("p.caption", "The timeline is thinned here, so some stages may be missing."),
+  );
+}
+
+export function describeRange(bars, range) {
+  const { start, end, caption } = range;
+  const length = end - start;
+  // A total of what is left after thinning would be too small, so only whole kinds are counted there.
+  const whole = isThinned(range) ? data.bars.thinning.whole_kinds : null;
+  const totals = totalsIn(bars, range).filter(({ kind }) => !whole || whole.includes(kind));
+  const waits = totals.filter(({ kind }) => kind === "wait");
+  const hasLoaders = new Set(totals.map(({ row }) => row.loader)).size > 1;
+  const owner = ({ row }) => loaderTitle(data.loaders[row.loader] ?? "none", row.rank);
+  const rates = (wait) => [
+    ["loader", hasLoaders ? owner(wait) : null],
+    ["delivered", `${count(wait.deliveries, "batch", "batches")}, ${count(wait.samples, "sample")}`],
+    ["rate", `${number(wait.samples / (length / 1e9))} samples/s`],
+    ["the loop waited", `${percent(wait.time / length)} of the range`],
+  ];
+  const columns = [
+    ["Name", ({ kind, name }) => [swatch(colourOf(kind)), name, kind === "operator_task" && " tasks"], "name"],
+    ["On", ({ row }) => row.section.toLowerCase().replace("dali", "DALI"), "name"],
+    ["Loader", (total) => (hasLoaders ? owner(total) : null), "name"],
+    ["Count", (total) => number(total.count)],
+    ["Time in range", (total) => duration(total.time)],
+    ["", ({ kind, time }) => meter(time / totals[0].time, colourOf(kind)), "bar"],
+  ];
+  const flag = (time) => moment(time, length / 1000).replace(" ", "");
+  return [
+    h(
+      ".about",
+      h("h4", h("span", `${moment(start, length / 100)} to ${moment(end, length / 100)}`), h("b", duration(length))),
+      caption && h("p.message", prose(caption)),
+      facts(waits.slice(0, 3).flatMap(rates)),
+      h("p.caption", whole && "The timeline is thinned here: only what it kept whole is counted. ", "To export this range:"),
+      h("code.copy", `looptrace export --from ${flag(start)} --to ${flag(end)}`),
+    ),
+    h(".totals", totals.length ? abridged(totals, 8, (rows) => table(columns, rows)) : h("p.caption", "No spans to count in this range.")),
+  ];
+}
+
+/** Per loader, section and name, longest first. A bar counts for as much of it as lies in the range. */
+function totalsIn(bars, { start, end }) {
+  const sections = new Map();
+  for (const row of bars.rows) {
+    const key = `${row.rank} ${row.loader} ${row.section}`;
+    const byLabel = sections.get(key) ?? sections.set(key, []).get(key);
+    for (const ids of row.tracks.map((track) => track.between(start, end))) {
+      for (const id of ids) {
+        const total = (byLabel[bars.columns.label(id)] ??= { ...bars.label(id), row, count: 0, time: 0, deliveries: 0, samples: 0 });
+        total.count++;
+        total.time += Math.min(bars.end[id], end) - Math.max(bars.start[id], start);
+        const samples = total.kind === "wait" && bars.end[id] <= end && bars.columns.samples(id);
+        if (samples) [total.deliveries, total.samples] = [total.deliveries + 1, total.samples + samples];
+      }
+    }
+  }
+  return [...sections.values()].flatMap((byLabel) => byLabel.filter(Boolean)).sort((a, b) => b.time - a.time);
+}

@@ -1,0 +1,66 @@
+// The time axis: ticks, the starts of epochs, the selected range, and where the detail is thinned.
+
+import { data } from "../data.js";
+import { duration, moment } from "../format.js";
+import { surface } from "./raster.js";
+
+const HEIGHT = 34;
+const TICK_SPACING = 90; // pixels, at least
+
+export function ticks(view) {
+  const least = Math.max(1, TICK_SPACING * view.perPixel);
+  const power = 10 ** Math.floor(Math.log10(least));
+  const step = [1, 2, 5, 10].map((multiple) => multiple * power).find((each) => each >= least);
+  const times = [];
+  for (let time = Math.ceil(view.start / step) * step; time < view.end; time += step) times.push(time);
+  return { times, step };
+}
+
+/** The stretches from which bars were left out. */
+export const thinnedStretches = (() => {
+  const edges = [0, ...(data.bars.thinning?.stretches.flat() ?? [data.end]), data.end];
+  return data.bars.thinning ? edges.flatMap((edge, at) => (at % 2 ? [] : [[edge, edges[at + 1]]])) : [];
+})();
+
+export function drawRuler(canvas, { view, range, epochs, style }) {
+  const context = surface(canvas, view.width, HEIGHT);
+  const clamp = (time) => Math.min(Math.max(view.x(time), 0), view.width);
+  Object.assign(context, { font: style.font, textBaseline: "middle" });
+  for (const [start, end] of thinnedStretches) {
+    const [left, right] = [clamp(start), clamp(end)];
+    context.fillStyle = style.line;
+    for (let x = Math.ceil(left / 4) * 4; x < right; x += 4) context.fillRect(x, HEIGHT - 4, 2, 4);
+    context.fillStyle = style.muted;
+    if (right - left > 0.5 * view.width) context.fillText("thinned here", (left + right) / 2 - 30, 9);
+  }
+  const { times, step } = ticks(view);
+  for (const time of times) {
+    const x = Math.round(view.x(time));
+    context.fillStyle = style.line;
+    context.fillRect(x, HEIGHT - 16, 1, 16);
+    context.fillStyle = style.muted;
+    context.fillText(moment(time, step), x + 5, HEIGHT - 10);
+  }
+  let free = 0;
+  context.fillStyle = style.text;
+  for (const { epoch, start } of epochs) {
+    const x = Math.round(view.x(start * 1e9));
+    if (x < free || x > view.width) continue;
+    context.fillRect(x, 3, 1, 12);
+    context.fillText(`epoch ${epoch}`, x + 5, 9);
+    free = x + 70;
+  }
+  if (range) drawRange(context, clamp(range.start), clamp(range.end), duration(range.end - range.start), style);
+}
+
+function drawRange(context, left, right, text, style) {
+  if (right <= left) return;
+  const width = context.measureText(text).width + 12;
+  context.fillStyle = style.accent;
+  context.fillRect(left, 8, right - left, 2);
+  context.beginPath();
+  context.roundRect((left + right - width) / 2, 1, width, 16, 4);
+  context.fill();
+  context.fillStyle = style.card;
+  context.fillText(text, (left + right - width) / 2 + 6, 9.5);
+}

@@ -1,0 +1,41 @@
+"""Gathers what report.html shows."""
+
+from typing import Any
+
+import looptrace
+from looptrace.model import Capture
+from looptrace.report.html.bars import pack_bars
+from looptrace.report.html.document import document
+from looptrace.report.html.series import series
+from looptrace.report.html.statistics import statistics
+from looptrace.report.selection import finding_starts, thinned
+
+PAGE_BUDGET = 1_500_000  # spans
+LARGEST_PAGE = 25_000_000  # bytes
+
+_SMALLEST_BUDGET = 10_000
+_STYLES = ("theme.css", "page.css", "timeline/timeline.css")
+_LANE_COLUMNS = ("process", "tid", "role", "name", "loader", "has_spans", "cpu", "queued")
+_PROCESS_FIELDS = ("host", "pid", "label", "role", "rank", "loader", "epoch", "start", "end", "exit_status")
+
+
+def render_page(capture: Capture, summary: dict[str, Any], budget: int = PAGE_BUDGET) -> bytes:
+    name = capture.folder.resolve().name
+    data = {
+        "name": name,
+        "version": looptrace.__version__,
+        "began": capture.unix_origin // 10**6,
+        "end": capture.end,
+        "summary": summary,
+        "loaders": [loader.name for loader in capture.loaders],
+        "processes": [{field: getattr(process, field) for field in _PROCESS_FIELDS} for process in capture.processes],
+        "lanes": capture.lanes.select(_LANE_COLUMNS).to_dicts(),
+        "statistics": statistics(capture),
+        "series": series(capture),
+    }
+    while True:
+        bars = pack_bars(capture, thinned(capture, budget, finding_starts(summary)))
+        page = document(f"{name} · looptrace", "report.js", {**data, "bars": bars}, _STYLES)
+        if len(page) <= LARGEST_PAGE or budget <= _SMALLEST_BUDGET:
+            return page
+        budget = int(0.75 * min(budget, bars["count"]) * LARGEST_PAGE / len(page))  # long keys weigh more than most

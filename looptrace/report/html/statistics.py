@@ -1,0 +1,78 @@
+"""Each loader's distributions and totals. They use every span, however the timeline is thinned."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from looptrace.model import Capture
+
+_PERCENTILES = (50, 90, 99)
+_BINS = 60
+_SLOWEST = 10
+_DISTRIBUTIONS = ("fetch", "wait", "step")
+_NAMED_WORK = ("transform", "operator", "python_function", "span")
+_MOST_NAMES = 200
+
+_kind, _duration = pl.col("kind").cast(pl.String), (pl.col("end") - pl.col("start")).alias("duration")
+
+
+def statistics(capture: Capture) -> dict[int, dict[str, Any]]:
+    """Per loader: distributions and work by kind of span, and its slowest samples. Times are nanoseconds."""
+    found: dict[int, dict[str, Any]] = defaultdict(lambda: {"distributions": {}, "slowest": [], "work": {}})
+    for (loader,), samples in _timed_samples(capture).partition_by("loader", as_dict=True).items():
+        found[loader]["distributions"]["sample"] = distribution(samples["duration"].to_numpy())
+        found[loader]["slowest"] = _slowest(capture, samples)
+    done = capture.spans.select(_kind, "name", "stage", "loader", "lane", "outcome", _duration)
+    done = done.filter(pl.col("outcome") == "done")
+    for (loader, kind), spans in done.filter(_kind.is_in(_DISTRIBUTIONS)).group_by("loader", "kind"):
+        found[loader]["distributions"][kind] = distribution(spans["duration"].to_numpy())
+    for (loader, kind), work in _named_work(capture, done).group_by("loader", "kind"):
+        found[loader]["work"][kind] = {
+            "total": work["total"].sum(),
+            "names": work.drop("loader", "kind").sort("total", descending=True).head(_MOST_NAMES).to_dicts(),
+        }
+    return {loader.id: found[loader.id] for loader in capture.loaders}
+
+
+def distribution(durations: NDArray[np.int64]) -> dict[str, Any]:
+    """Bins are equal on a log scale, since the tail is what matters and may be a thousand times the median."""
+    ordered = np.sort(durations)
+    low, high = max(int(ordered[0]), 1), int(ordered[-1]) + 1
+    edges = np.geomspace(low, max(high, 1.1 * low), _BINS + 1)
+    below = np.searchsorted(ordered, np.ceil(edges[1:-1]).astype(np.int64))
+    return {
+        "count": len(ordered),
+        "total": int(ordered.sum()),
+        "longest": int(ordered[-1]),
+        **{f"p{share}": int(ordered[-(-share * len(ordered) // 100) - 1]) for share in _PERCENTILES},  # nearest rank
+        "edges": edges.round(1).tolist(),
+        "counts": np.diff(below, prepend=0, append=len(ordered)).tolist(),
+    }
+
+
+def _timed_samples(capture: Capture) -> pl.DataFrame:
+    loader = pl.lit(capture.spans["loader"]).gather(pl.col("fetch"))
+    samples = capture.samples.lazy().with_row_index("row").filter(~pl.col("unfinished"))
+    return samples.select("row", _duration, loader=loader).drop_nulls().collect()
+
+
+def _slowest(capture: Capture, samples: pl.DataFrame) -> list[dict[str, Any]]:
+    slowest = capture.samples[samples.top_k(_SLOWEST, by="duration").sort("duration", descending=True)["row"]]
+    return (
+        slowest.hstack(capture.spans.select("lane", "worker_id", "epoch", "batch")[slowest["fetch"]])
+        .with_columns(_duration, index=pl.coalesce("key", pl.col("index").cast(pl.String)))
+        .select("index", "dataset_index", "lane", "worker_id", "epoch", "batch", "start", "duration")
+        .to_dicts()
+    )
+
+
+def _named_work(capture: Capture, spans: pl.DataFrame) -> pl.DataFrame:
+    """The user's spans belong to no loader. They are listed with the loaders that their thread works for."""
+    work = spans.filter(_kind.is_in(_NAMED_WORK))
+    served = pl.concat([spans.select("lane", "loader"), capture.lanes.select("lane", "loader")]).drop_nulls().unique()
+    unowned = work.filter(pl.col("loader").is_null()).drop("loader").join(served, on="lane")
+    owned = pl.concat([work.drop_nulls("loader"), unowned], how="diagonal")
+    return owned.group_by("loader", "kind", "name", "stage").agg(calls=pl.len(), total=pl.col("duration").sum())
