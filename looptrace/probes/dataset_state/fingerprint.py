@@ -1,0 +1,63 @@
+"""Hashes of a stream's first samples, to tell whether workers yield the same ones."""
+
+import itertools
+import time
+from typing import Any
+
+from looptrace.probes.dataset_state.peek import SCALARS, attributes, bounded, digest, is_a, lineage
+
+_MOST_SAMPLES = 256
+_ALLOWANCE_NS = 20_000_000
+_DEEPEST, _WIDEST, _MOST_ELEMENTS = 3, 16, 256
+
+
+class SampleHashes:
+    def __init__(self) -> None:
+        self._new: list[str] = []
+        self._count = self._spent = 0
+
+    def add(self, samples: list[Any]) -> None:
+        for sample in samples:
+            if self._count >= _MOST_SAMPLES or self._spent > _ALLOWANCE_NS:
+                return
+            began = time.thread_time_ns()
+            self._new.append(digest(_outline(sample, _DEEPEST)))
+            self._count += 1
+            self._spent += time.thread_time_ns() - began
+
+    def take(self) -> list[str]:
+        taken, self._new = self._new, []
+        return taken
+
+
+def _outline(value: Any, depth: int) -> object:
+    """A bounded part of a sample, as plain values."""
+    if type(value) in SCALARS:
+        return bounded(value)
+    kinds = lineage(value)
+    if type(value).__name__ in ("Tensor", "ndarray") and kinds & {("torch", "Tensor"), ("numpy", "ndarray")}:
+        return _elements(value)
+    if ("numpy", "generic") in kinds:
+        return value.tobytes()[:512]
+    if depth == 0:
+        return type(value).__name__
+    parts: Any
+    if is_a(value, dict):
+        parts = dict.values(value)
+    elif is_a(value, (list, tuple)):
+        parts = (list if is_a(value, list) else tuple).__iter__(value)
+    else:
+        parts = attributes(value).values()
+    return [_outline(part, depth - 1) for part in itertools.islice(parts, _WIDEST)]
+
+
+def _elements(array: Any) -> object:
+    """An even grid of elements, taken as a view so that nothing large is copied."""
+    if str(getattr(array, "device", "cpu")) != "cpu" or str(array.dtype) == "object":
+        return None
+    try:
+        per_axis = max(2, int(_MOST_ELEMENTS ** (1 / max(1, array.ndim))))
+        grid = tuple(slice(None, None, max(1, length // per_axis)) for length in array.shape)
+        return tuple(array.shape), array[grid].tolist()
+    except (RuntimeError, TypeError, NotImplementedError):  # sparse, nested or quantised
+        return None

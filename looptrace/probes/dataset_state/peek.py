@@ -1,0 +1,47 @@
+"""Reading the user's objects without running any of their code."""
+
+import hashlib
+import itertools
+from types import GetSetDescriptorType, MemberDescriptorType
+from typing import Any
+
+SCALARS = (bool, int, float, str, bytes, type(None))
+_MOST_ATTRIBUTES = 100
+
+
+def digest(value: object) -> str:
+    """A short hash of plain values. Unlike `hash`, it is the same in every process."""
+    return hashlib.blake2b(repr(value).encode(errors="replace"), digest_size=6).hexdigest()
+
+
+def bounded(scalar: Any) -> object:
+    if type(scalar) in (str, bytes) and len(scalar) > 512:
+        return len(scalar), scalar[:: len(scalar) // 256], scalar[:128]
+    return hash(scalar) if type(scalar) is int and scalar.bit_length() > 256 else scalar
+
+
+def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
+    """`isinstance` may read `__class__`, which a proxy can define."""
+    return issubclass(type(value), kinds)
+
+
+def lineage(value: object) -> set[tuple[str, str]]:
+    """The (top-level package, name) of each of an object's classes, to know libraries that we do not import."""
+    return {(str(kind.__module__).partition(".")[0], kind.__name__) for kind in type(value).__mro__}
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """What an instance stores, in its dict and its slots. No property or `__getattr__` runs."""
+    found: dict[str, Any] = {}
+    for kind in type(value).__mro__:
+        declared = vars(kind)
+        if type(declared.get("__dict__")) in (GetSetDescriptorType, MemberDescriptorType):
+            stored = declared["__dict__"].__get__(value)
+            found.update(itertools.islice(dict.items(stored), _MOST_ATTRIBUTES) if is_a(stored, dict) else ())
+        for name, slot in declared.items() if "__slots__" in declared else ():
+            if type(slot) is MemberDescriptorType:
+                try:
+                    found[name] = slot.__get__(value)
+                except AttributeError:  # an empty slot
+                    continue
+    return {name: item for name, item in found.items() if type(name) is str}

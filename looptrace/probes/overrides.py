@@ -1,0 +1,59 @@
+"""Imposes the settings given to `--set` on loaders as they are made. This alone changes the program."""
+
+import os
+from typing import Any
+
+from looptrace.capture.probe import Hook, Probe
+from looptrace.capture.recorder import Recorder
+from looptrace.probes.dataloader.state import title_of
+from looptrace.probes.loop import call_site
+
+probe = Probe("--set")
+
+_DATALOADER_SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", "in_order")
+_DEFAULT_PREFETCH = 2
+
+
+def _wanted(recorder: Recorder, title: str, site: tuple[str, int]) -> dict[str, Any]:
+    name = f"{title} ({os.path.basename(site[0])}:{site[1]})".lower()
+    overrides = recorder.control.options.get("overrides") or ()
+    return {item["name"]: item["value"] for item in overrides if (item["loader"] or "").lower() in name}
+
+
+@probe.around("torch.utils.data.dataloader", "DataLoader.__init__")
+def _dataloader(recorder: Recorder, loader: Any, *_: object, **__: object) -> Hook:
+    if not recorder.control.options.get("overrides"):
+        return
+    _result, error = yield None
+    if error is not None:
+        return
+    wanted = _wanted(recorder, title_of(loader.dataset), call_site()[0])
+    # Written directly, since a DataLoader refuses to have some of these assigned.
+    settings = vars(loader)
+    settings.update({name: wanted[name] for name in _DATALOADER_SETTINGS if name in wanted and name in settings})
+    if loader.num_workers:
+        settings.update(prefetch_factor=loader.prefetch_factor or _DEFAULT_PREFETCH)
+    elif "num_workers" in wanted or "prefetch_factor" in wanted or "persistent_workers" in wanted:
+        settings.update(prefetch_factor=None, persistent_workers=False, timeout=0)
+        loader.multiprocessing_context = None
+
+
+@probe.around("nvidia.dali", "Pipeline.__init__")
+def _pipeline(recorder: Recorder, pipeline: Any, *_: object, **__: object) -> Hook:
+    if wanted := _wanted(recorder, "DALI pipeline", call_site()[0]):
+        yield None
+        recorder.shared.setdefault("source_depths", {})[id(pipeline)] = wanted.get("source_queue_depth")
+        pipeline._num_threads = wanted.get("num_threads", pipeline._num_threads)
+        pipeline._py_num_workers = wanted.get("py_num_workers", pipeline._py_num_workers)
+        if depth := wanted.get("prefetch_queue_depth"):
+            pipeline._cpu_queue_size = pipeline._gpu_queue_size = depth
+            separated = {"cpu_size": depth, "gpu_size": depth}
+            pipeline._prefetch_queue_depth = separated if pipeline._exec_separated else depth
+
+
+@probe.around("nvidia.dali", "Pipeline._setup_input_callbacks")
+def _sources(recorder: Recorder, pipeline: Any) -> Hook:
+    if depth := recorder.shared.get("source_depths", {}).get(id(pipeline)):
+        yield None
+        for group in pipeline._parallel_input_callbacks:
+            group.prefetch_queue_depth = depth
