@@ -1,41 +1,184 @@
 """summary.json: the diagnosis for programs. Every other output is worded from it."""
 
+import math
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from looptrace.analysis.evidence import LENGTH
+from looptrace.analysis.findings import Case, Finding, diagnose
+from looptrace.analysis.intervals import Intervals
+from looptrace.analysis.measurements import Measurements, measure
 from looptrace.analysis.notes import dali_threads, run_notes
-from looptrace.model import Capture, Loader
+from looptrace.analysis.replay.advice import WORTHWHILE, Advisor, Suggestion
+from looptrace.analysis.replay.predictor import Prediction
+from looptrace.analysis.stages import describe_stages
+from looptrace.analysis.workings import how_it_works
+from looptrace.model import Capture
+
+SCHEMA_VERSION = 1
+_MOST_ADVISED = 6  # curves and suggestions take dozens of replays, so only the costliest loaders get them
+_MOST_EPOCHS_SPLIT = 50
+
+Json = dict[str, Any]
 
 
-def summarize(capture: Capture) -> dict[str, Any]:
-    used = set(capture.spans["loader"].unique())
-    loaders = [loader for loader in capture.loaders if loader.id in used]
-    return {
-        "schema_version": 1,
+def summarize(capture: Capture) -> Json:
+    cases = [Case(run) for run in sorted(measure(capture), key=lambda run: -run.waiting.seconds)]
+    loaders = [
+        _loader(case, findings, is_advised=place < _MOST_ADVISED)
+        for place, (case, findings) in enumerate(zip(cases, diagnose(cases), strict=True))
+    ]
+    summary = {
+        "schema_version": SCHEMA_VERSION,
         "command": capture.job.get("command"),
         "exit_status": capture.job.get("status"),
         "stopped": bool(capture.job.get("stopped")),
         "seconds": capture.end / 1e9,
         "machine": capture.job.get("machine"),
-        "notes": run_notes(capture, loaders),
-        "loaders": [_loader(capture, loader) for loader in loaders],
+        "notes": run_notes(capture, [case.run.loader for case in cases]),
+        "loaders": loaders,
     }
+    return dict(plain(summary))
 
 
-def _loader(capture: Capture, loader: Loader) -> dict[str, Any]:
-    own = pl.col("loader") == loader.id
-    delivered = capture.batches.filter(own, "delivered")
-    seconds = capture.epochs.filter(own).select((pl.col("end") - pl.col("start")).sum()).item() / 1e9
-    samples = int(delivered["size"].fill_null(loader.settings["batch_size"] or 1).sum())
+def _loader(case: Case, findings: list[Finding], is_advised: bool) -> Json:
+    run, cause = case.run, findings[0]
+    advisor = case.advisor if is_advised and cause.id != "waiting-for-peer" else None
     return {
-        "id": loader.id,
-        "name": loader.name,
-        "kind": loader.kind,
-        "rank": loader.rank,
-        "settings": loader.settings,
-        "samples": samples,
-        "batches": delivered.height,
-        "samples_per_second": samples / seconds if seconds else None,
-        **({"dali_threads": dali_threads(capture, loader)} if loader.kind == "dali" else {}),
+        "id": run.loader.id,
+        "name": run.loader.name,
+        "kind": run.loader.kind,
+        "rank": run.loader.rank,
+        "settings": run.settings,
+        "samples": run.samples,
+        "batches": run.delivered.height,
+        "seconds": run.seconds,
+        "samples_per_second": run.rate,
+        "steady_samples_per_second": run.steady_rate,
+        "wait_fraction": run.wait_fraction,
+        "cause": cause.id,
+        "verdict": verdict(case, cause),
+        "findings": [_finding(finding) for finding in findings],
+        "stages": describe_stages(run),
+        "suggestions": [suggestion_json(s) for s in _suggestions(advisor, cause)] if advisor else [],
+        "curves": curves_json(advisor) if advisor else [],
+        "self_check": self_check_json(case.advisor) if case.advisor else None,
+        "wait_seconds": run.wait_seconds,
+        "threads": [
+            {"name": life.name, "role": life.role, "seconds": life.during()}
+            for life in (*run.worker_lives, *run.pool_lives)
+        ],
+        "epochs": _epochs(run),
+        "before_the_loop": _before_the_loop(run),
+        "disk_bytes": sum(run.growth("disk_read", p.id, run.in_epochs) or 0 for p in (run.main, *run.workers)),
+        "how_it_works": how_it_works(run),
+        **({"dali_threads": dali_threads(run.capture, run.loader)} if run.is_dali else {}),
     }
+
+
+def verdict(case: Case, cause: Finding) -> str:
+    """Whether more workers help is the replay's answer. Why, or why not, is the cause's."""
+    more = f"More {case.run.worker_setting}"
+    if cause.id == "unknown" or case.advisor is None:
+        return cause.message if cause.id == "unknown" else f"{(cause.reason or '').capitalize()}."
+    gain = 1.0 if cause.id == "waiting-for-peer" else case.advisor.gain_from_more_workers
+    if gain < WORTHWHILE:
+        return f"{more}{' alone' * (cause.id == 'too-few-workers')} will not help: {cause.reason}."
+    if cause.id == "too-few-workers":
+        return f"{more} will help: {cause.reason}."
+    return f"{more} would help (up to x{gain:.1f}), but the cause is that {cause.reason}."
+
+
+def _suggestions(advisor: Advisor, cause: Finding) -> list[Suggestion]:
+    if cause.id == "unknown" and advisor.predictor.run.delivered.height < 8:
+        return []
+    in_code = advisor.if_faster(cause.stage) if cause.stage else None
+    found = [*advisor.suggestions, *filter(None, [in_code])]
+    # A setting beats a rewrite of equal gain.
+    return sorted(found, key=lambda suggestion: -round(suggestion.prediction.gain, 1) + 0.15 * bool(suggestion.faster))
+
+
+def _finding(finding: Finding) -> Json:
+    window = finding.window and {"start": finding.window[0] / 1e9, "end": finding.window[1] / 1e9}
+    return {
+        "id": finding.id,
+        "message": finding.message,
+        "evidence": finding.evidence,
+        "advice": finding.advice,
+        "cost_seconds": finding.cost_seconds,
+        "window": window,
+    }
+
+
+def prediction_json(prediction: Prediction) -> Json:
+    return {
+        "samples_per_second": prediction.samples_per_second,
+        "low": prediction.low,
+        "high": prediction.high,
+        "gain": prediction.gain,
+        "memory_bytes": round(prediction.footprint.bytes),
+        "fits": prediction.footprint.obstacle is None,
+        "assumptions": prediction.assumptions,
+    }
+
+
+def suggestion_json(suggestion: Suggestion) -> Json:
+    about = {"label": suggestion.label, "settings": suggestion.changes, "faster": suggestion.faster}
+    return {**about, **prediction_json(suggestion.prediction), "note": suggestion.note, "risk": suggestion.risk}
+
+
+def curves_json(advisor: Advisor) -> list[Json]:
+    return [
+        {
+            "setting": setting,
+            "current": advisor.predictor.run.settings[setting],
+            "points": [{"value": value, **prediction_json(point)} for value, point in advisor.curve(setting).items()],
+        }
+        for setting in advisor.scalable
+    ]
+
+
+def self_check_json(advisor: Advisor) -> Json:
+    predictor = advisor.predictor
+    return {"replayed_samples_per_second": predictor.replayed, "error": predictor.miss, "warning": predictor.warning}
+
+
+def _epochs(run: Measurements) -> list[Json]:
+    deliveries = run.delivered.group_by("epoch").agg(samples=pl.col("size").sum(), first=pl.col("wait_end").min())
+    epochs = run.epochs.join(deliveries, on="epoch", how="left").sort("epoch").filter(LENGTH > 0)
+    waited = run.waiting.covering(epochs["start"].to_numpy(), epochs["end"].to_numpy())
+    return [
+        {
+            "epoch": epoch["epoch"],
+            "start": epoch["start"] / 1e9,
+            "seconds": (length := epoch["end"] - epoch["start"]) / 1e9,
+            "samples": epoch["samples"] or 0,
+            "samples_per_second": (epoch["samples"] or 0) / length * 1e9,
+            "wait_fraction": wait / length,
+            "warm_up_seconds": ((epoch["first"] or epoch["end"]) - epoch["start"]) / 1e9,
+            "wait_seconds": (
+                run.account.during(Intervals.between([(epoch["start"], epoch["end"])]))
+                if place < _MOST_EPOCHS_SPLIT
+                else None
+            ),
+        }
+        for place, (epoch, wait) in enumerate(zip(epochs.iter_rows(named=True), waited, strict=True))
+    ]
+
+
+def _before_the_loop(run: Measurements) -> dict[str, float]:
+    """Seconds in DALI's build(), which includes starting its workers, and in an iterator's constructor."""
+    builds = run.of_kind("build").group_by(pl.col("name").fill_null("build")).agg(LENGTH.sum() / 1e9)
+    return dict(builds.sort("name").iter_rows())
+
+
+def plain(value: Any) -> Any:
+    """Nothing but JSON's own types: no NumPy scalars, and no NaN."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

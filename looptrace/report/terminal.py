@@ -1,10 +1,150 @@
-"""The summary as the terminal shows it."""
+"""The verdict, as the terminal shows it."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
 
-def print_summary(summary: dict[str, Any], report: Path, terminal: IO[str]) -> None:
-    for loader in summary["loaders"]:
-        print(loader["name"], loader["samples"], "samples", file=terminal)
-    print(*summary["notes"], f"Report: {report}", sep="\n", file=terminal)
+from looptrace.analysis import words
+
+Json = dict[str, Any]
+
+_WIDEST = 110
+_MOST_IN_FULL = 3
+_MOST_IN_BRIEF = 12
+_CAUSES_ELSEWHERE = ("consumer-bound", "waiting-for-peer")
+
+
+def text(value: object, style: str = "") -> Text:
+    """Names come from the user's program: show their control characters, and read no markup in them."""
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value)), style)
+
+
+def show(parts: Iterable[RenderableType], terminal: IO[str]) -> None:
+    console = Console(file=terminal, highlight=False, emoji=False)
+    console.width = min(console.width, _WIDEST)
+    with console.capture() as captured:
+        for part in parts:
+            console.print(part, soft_wrap=isinstance(part, Text) and bool(part.no_wrap))
+    lines = "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
+    encoding = getattr(terminal, "encoding", None) or "utf-8"
+    terminal.write(lines.encode(encoding, "backslashreplace").decode(encoding))
+    terminal.flush()
+
+
+def grid(rows: Iterable[Iterable[RenderableType]], indent: int = 2, right: tuple[int, ...] = ()) -> RenderableType:
+    """Aligned columns, of which only the last wraps."""
+    cells = [list(row) for row in rows]
+    table = Table.grid(padding=(0, 2))
+    columns = max(map(len, cells), default=0)
+    for column in range(columns):
+        table.add_column(no_wrap=column < columns - 1, overflow="fold", justify="right" if column in right else "left")
+    for row in cells:
+        table.add_row(*row)
+    return Padding(table, (0, 0, 0, indent))
+
+
+def paragraph(content: Text, indent: int = 2) -> RenderableType:
+    return Padding(content, (0, 0, 0, indent))
+
+
+def unbroken(line: Text) -> Text:
+    """For a path, which must survive being copied."""
+    line.no_wrap = True
+    return line
+
+
+def print_summary(summary: Json, report: Path, terminal: IO[str]) -> None:
+    show(_summary(summary, report), terminal)
+
+
+def _summary(summary: Json, report: Path) -> Iterator[RenderableType]:
+    loaders = summary["loaders"]
+    has_ranks = len({loader["rank"] for loader in loaders}) > 1
+    told: set[tuple[str, ...]] = set()
+    in_brief = []
+    for loader in loaders:
+        # Ranks that share a diagnosis need it only once.
+        story = (loader["name"], *(finding["id"] for finding in loader["findings"]))
+        if story in told or (len(told) >= _MOST_IN_FULL and len(loader["findings"]) == 1):
+            in_brief.append(loader)
+        else:
+            told.add(story)
+            yield from _loader(loader, has_ranks, is_first=len(told) == 1)
+    if in_brief:
+        yield ""
+        yield from (heading(x, has_ranks) + text(f"   {x['cause']}", "dim") for x in in_brief[:_MOST_IN_BRIEF])
+        if len(in_brief) > _MOST_IN_BRIEF:
+            yield text(f"and {len(in_brief) - _MOST_IN_BRIEF} more in the report", "dim")
+    for note in summary["notes"]:
+        yield from ("", grid([[text("Note", "yellow"), text(note)]]))
+    yield from ("", unbroken(text("  Report: ") + text(report, "cyan")))
+
+
+def name_of(loader: Json, has_ranks: bool) -> Text:
+    return text(loader["name"] + f", rank {loader['rank']}" * has_ranks, "bold")
+
+
+def heading(loader: Json, has_ranks: bool) -> Text:
+    if not loader["samples_per_second"]:
+        return name_of(loader, has_ranks) + text("   no batch reached the loop")
+    rate, steady = loader["samples_per_second"], loader["steady_samples_per_second"]
+    figures = f"   {words.number(rate)} samples/s"
+    if steady and abs(steady / rate - 1) > 0.05:
+        figures += f" ({words.number(steady)} steady)"
+    waited = f"   the loop waited {words.percent(loader['wait_fraction'])} of the time"
+    return name_of(loader, has_ranks) + text(figures + waited)
+
+
+def _loader(loader: Json, has_ranks: bool, is_first: bool) -> Iterator[RenderableType]:
+    cause, *others = loader["findings"]
+    is_fine = loader["cause"] in _CAUSES_ELSEWHERE
+    yield from ("", heading(loader, has_ranks), "")
+    failures = [finding for finding in others if finding["id"] in ("worker-died", "worker-stalled")]
+    for finding in failures:
+        yield from (_finding(finding, "bold red"), "")
+    yield paragraph(text(loader["verdict"], "bold green" if is_fine else "bold"))
+    if loader["stages"]:
+        yield grid(map(_stage, loader["stages"]), indent=4, right=(1,))
+    yield ""
+    why = [[text("Why", "bold"), text(cause["message"])]] * (cause["message"] != loader["verdict"])
+    yield grid([*why, [text("Fix", "bold"), text(cause["advice"])]])
+    yield from suggestions(loader["suggestions"])
+    if warning := (loader["self_check"] or {}).get("warning") if loader["suggestions"] else None:
+        yield paragraph(text(warning, "yellow"))
+    for finding in others:
+        if finding not in failures:
+            yield from ("", _finding(finding, "bold yellow"))
+    if is_first and loader["how_it_works"] and loader["samples"]:
+        yield from ("", paragraph(text("How this loader works", "bold")))
+        yield grid(([text(part["topic"], "dim"), text(part["text"])] for part in loader["how_it_works"]), indent=4)
+
+
+def _stage(stage: Json) -> list[RenderableType]:
+    busy = stage["busy"]
+    share = text("" if busy is None else f"{words.percent(busy)} busy", "red" if (busy or 0) >= 0.85 else "")
+    return [text(stage["name"]), share, text(stage["detail"] or "")]
+
+
+def _finding(finding: Json, style: str) -> RenderableType:
+    return paragraph(text(finding["id"], style) + text(f": {finding['message']} {finding['advice']}"))
+
+
+def suggestions(found: list[Json]) -> Iterator[RenderableType]:
+    rows: list[list[RenderableType]] = []
+    said: set[str] = set()
+    for suggestion in found:
+        outcome = f"about {words.number(suggestion['samples_per_second'])} samples/s (x{suggestion['gain']:.1f})"
+        parts = [outcome * (abs(suggestion["gain"] - 1) >= 0.05), suggestion["note"]]
+        line = text(suggestion["label"], "bold cyan") + text(": " + "; ".join(filter(None, parts)))
+        rows.append([text("" if rows else "Try", "bold"), line])
+        caveats = [f"Risk: {suggestion['risk']}"] * bool(suggestion["risk"])
+        caveats += [f"Assumes: {assumption}" for assumption in suggestion["assumptions"]]
+        rows += [["", paragraph(text(caveat, "dim"))] for caveat in caveats if caveat not in said]
+        said.update(caveats)
+    if rows:
+        yield grid(rows)

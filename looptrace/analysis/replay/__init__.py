@@ -1,0 +1,1 @@
+"""Replays a recorded run under other settings."""

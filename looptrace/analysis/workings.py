@@ -1,0 +1,157 @@
+"""How this loader works, from measurement: the answers that people otherwise look for in the source."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from looptrace.analysis import words
+from looptrace.analysis.evidence import LENGTH
+from looptrace.analysis.measurements import Measurements
+from looptrace.analysis.replay.stages import operator_shares
+
+Topics = Iterator[tuple[str, str]]
+
+
+def how_it_works(run: Measurements) -> list[dict[str, str]]:
+    parts = (_starting, _dataset_copies, *(_DALI if run.is_dali else _DATALOADER), _inner_threads, _gpu)
+    return [{"topic": topic, "text": text} for part in parts for topic, text in part(run)]
+
+
+def _starting(run: Measurements) -> Topics:
+    if not run.worker_count:
+        yield "Workers", "None. Samples are loaded in the loop's own thread, when it asks for them."
+    first = run.start_ups.filter(pl.col("epoch") == pl.col("epoch").min())
+    if first.is_empty():
+        return
+    text = f"By {run.loader.facts.get('start_method')}, in the order {_order(first, 'start')}. "
+    text += f"They were ready in the order {_order(first, 'end')}, " if first.height > 1 else "It was ready "
+    text += f"after {_range(first.select((pl.col('end') - pl.col('start').min()) / 1e9).to_series())}."
+    if (inits := run.of_kind("worker_init")).height:
+        text += f" worker_init_fn ran once in each, for {_range(inits.select(LENGTH / 1e9).to_series())}."
+    yield "Worker start", text
+
+
+def _order(start_ups: pl.DataFrame, by: str) -> str:
+    ids = start_ups.sort(by)["worker_id"].cast(pl.String).to_list()
+    return ", ".join(ids if len(ids) <= 16 else [*ids[:15], "..."])
+
+
+def _range(seconds: pl.Series) -> str:
+    low, high = (words.duration(float(bound)) for bound in np.percentile(seconds.to_numpy(), [0, 100]))
+    return low if low == high else f"{low} to {high}"
+
+
+def _dataset_copies(run: Measurements) -> Topics:
+    if run.start_ups.is_empty():
+        return
+    what = "source" if run.is_dali else "dataset"
+    peaks = [run.readings("private", worker.id)["value"].to_numpy().max(initial=0) for worker in run.workers]
+    memory = f" and came to hold up to {words.size(float(max(peaks)))} of private memory" * bool(max(peaks))
+    if pickled := run.start_ups.select(pl.col("pickled").mean()).item():
+        text = f"Each worker unpickles its own copy ({words.size(pickled)} with its other arguments){memory}."
+    else:
+        text = f"Each worker has its own copy, by fork: it shares the parent's pages until it writes to them{memory and ',' + memory}."
+    yield f"The {what}", f"{text} What a worker changes in its copy, no other process sees."
+
+
+def _lifetimes(run: Measurements) -> Topics:
+    if run.workers and len(run.generations) > 1:
+        yield (
+            "Epochs",
+            f"Workers do not survive an epoch: {run.epochs.height} epochs started {len(run.workers)} processes.",
+        )
+    elif run.workers and run.epochs.height > 1:
+        yield "Epochs", f"Workers survive: the same processes served all {run.epochs.height} epochs."
+    elif run.workers and not run.is_dali:
+        fate = "would keep these workers" if run.settings["persistent_workers"] else "would start new workers"
+        yield "Epochs", f"One epoch was traced. Another {fate}."
+
+
+def _lookahead(run: Measurements) -> Topics:
+    batches = run.delivered.drop_nulls("sampler_end")
+    if batches.is_empty() or run.loader.facts.get("stream"):
+        return
+    # The step on a batch is over when the loop asks for the next one.
+    steps_ended = np.sort(run.delivered["step_end"].drop_nulls().to_numpy())
+    drawn, delivered = (np.searchsorted(steps_ended, batches[name].to_numpy()) for name in ("sampler_end", "wait_end"))
+    stale = int(np.percentile(delivered - drawn, 75))
+    if not stale:
+        yield "Sampler", "It is drawn only when the loop asks for a batch, so it always sees the latest step."
+        return
+    formula = f" (num_workers x prefetch_factor is {run.worker_count * run.settings['prefetch_factor']})"
+    yield (
+        "Sampler",
+        f"It runs in the main process, {words.count(stale, 'batch')} ahead of the loop{formula}. A batch that it "
+        f"chooses with the current model is {words.count(stale, 'step')} stale when the loop gets it.",
+    )
+
+
+def _builders(run: Measurements) -> Topics:
+    batches = run.delivered.drop_nulls("worker_id")
+    if batches.is_empty():
+        return
+    turns = ", ".join(batches.head(min(12, 2 * run.worker_count + 1))["worker_id"].cast(pl.String))
+    counts = batches["worker_id"].value_counts()["count"].to_numpy()
+    each = f"{counts.min():,}" if counts.min() == counts.max() else f"{counts.min():,} to {counts.max():,}"
+    yield (
+        "Batches",
+        "One worker builds a whole batch, sample after sample; workers never share one. The first came from workers "
+        f"{turns}. In all, {words.count(len(counts), 'worker')} built {each} each.",
+    )
+
+
+def _inner_threads(run: Measurements) -> Topics:
+    lanes = run.capture.lanes.filter(pl.col("process").is_in([worker.id for worker in run.workers]))
+    helpers = lanes.filter(pl.col("role") == "thread", "has_spans")
+    if helpers.height:
+        per_worker = helpers.height / helpers["process"].n_unique()
+        yield (
+            "Threads",
+            f"Loading may use threads of its own: {words.count(per_worker, 'thread')} in each worker did, each with a lane.",
+        )
+
+
+def _python_workers(run: Measurements) -> Topics:
+    asked = run.settings["py_num_workers"]
+    for number, source in enumerate(run.loader.sources):
+        fetches = run.fetches.filter(pl.col("source") == number)
+        used = words.count(fetches["worker_id"].n_unique(), "worker")
+        if not source["parallel"]:
+            text = f"does nothing for {source['name']}, which is not parallel and runs in the training thread."
+        elif source["stateful"]:
+            text = f"gave {source['name']} one worker, since an iterator or generator has state."
+        elif source["per_batch"]:
+            depth = run.settings["source_queue_depth"]
+            text = f"gave each batch of {source['name']} to one worker, at most {depth} at a time (its prefetch_queue_depth); {used} took part."
+        else:
+            parts = words.count(min(asked, run.settings["batch_size"]), "part")
+            text = f"cut each batch of {source['name']} into {parts}, which any free worker takes; {used} took part. They run no operators."
+        yield "py_num_workers", f"py_num_workers={asked} {text}"
+    if not run.loader.sources:
+        yield "py_num_workers", f"py_num_workers={asked} does nothing here: the pipeline calls no Python source."
+
+
+def _operator_threads(run: Measurements) -> Topics:
+    pool = run.capture.lanes.filter(pl.col("loader") == run.loader.id, pl.col("role") == "dali-pool")
+    ids = words.listing([f"{index} (tid {tid})" for index, tid in pool.select("thread_index", "tid").iter_rows()], 8)
+    text = f"num_threads={run.settings['num_threads']} made the pool that runs CPU operators, in the main process (pid {run.main.pid})"
+    yield "num_threads", text + f": thread {ids}" * bool(ids) + "."
+    seconds = (run.of_kind("operator", "operator_setup").select(LENGTH.sum()).item() or 0) / 1e9
+    fed = max(1, run.of_kind("feed").filter(pl.col("outcome") == "done").height)
+    times = [f"{name} {words.duration(share * seconds / fed)}" for name, share in operator_shares(run).items()]
+    if times:
+        yield "Operators", f"Time a batch: {words.listing(times, 8)}."
+
+
+def _gpu(run: Measurements) -> Topics:
+    if run.uses_gpu:
+        yield (
+            "The GPU",
+            "Waits are measured on the host, which runs ahead of the GPU. A short wait proves that the loader keeps "
+            "up. A long one may overlap work that the GPU still has queued, so it is an upper bound on the time lost.",
+        )
+
+
+_DATALOADER = (_lifetimes, _lookahead, _builders)
+_DALI = (_python_workers, _operator_threads, _lifetimes)
