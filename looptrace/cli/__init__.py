@@ -5,7 +5,7 @@ import sys
 import click
 
 import looptrace
-from looptrace.cli import export, report, run
+from looptrace.cli import compare, export, predict, report, run, sweep
 from looptrace.cli.console import say
 from looptrace.cli.open import open_run
 from looptrace.errors import LooptraceError
@@ -17,7 +17,16 @@ def commands() -> None:
     """Find out what limits a PyTorch DataLoader or a DALI pipeline."""
 
 
-for _command in (run.run, run.watch, report.report, open_run, export.export):
+for _command in (
+    run.run,
+    run.watch,
+    report.report,
+    open_run,
+    export.export,
+    predict.predict,
+    sweep.sweep,
+    compare.compare,
+):
     commands.add_command(_command)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from looptrace.cli import values
+from looptrace.cli import settings, values
 from looptrace.cli.console import say
 from looptrace.cli.launching import JobCommand, job_command
 from looptrace.errors import LooptraceError
@@ -22,15 +22,27 @@ from looptrace.launch.watch import watch_block
     metavar="LIMIT",
     help="Interrupt the job this long after its first batch: 60s, 1.5m or 200batches.",
 )
+@click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Impose a setting, such as num_workers=8.")
+@settings.loader_option
 @click.option("--no-native", is_flag=True, help="Keep looptrace's C++ library out of DALI.")
-def run(output: Path | None, stop_after: job.StopAfter | None, no_native: bool, words: list[str]) -> None:
+def run(
+    output: Path | None,
+    stop_after: job.StopAfter | None,
+    changes: list[str],
+    loader: str | None,
+    no_native: bool,
+    words: list[str],
+) -> None:
     """Trace a script, a module or any command that starts Python."""
     command, label = job_command(words)
-    ending = job.run(job.Job(command, label, stop_after, native=not no_native), output, say)
+    imposed = settings.single(changes, settings.IMPOSABLE)
+    overrides = tuple({"name": name, "value": value, "loader": loader} for name, value in imposed.items())
+    ending = job.run(job.Job(command, label, stop_after, overrides=overrides, native=not no_native), output, say)
     try:
         from looptrace.report.outputs import publish
 
-        publish(ending.folder, sys.stderr)
+        for warning in settings.without_effect(imposed, loader, publish(ending.folder, sys.stderr)["loaders"]):
+            say(warning)
     except KeyboardInterrupt:
         say(f"interrupted; `looptrace report {ending.folder}` will finish the report")
     except Exception as error:  # the exit status is the job's, whatever becomes of the report

@@ -8,7 +8,7 @@ from looptrace.analysis.findings.causes import HARDLY_WAITS
 from looptrace.analysis.findings.finding import Case, Finding
 from looptrace.analysis.intervals import Intervals
 
-_LEAST_DISK_BYTES = 5e6
+_LEAST_DISK_BYTES = 20e6  # less may be only libraries being paged in
 
 
 def per_item_overhead(case: Case) -> Finding | None:
@@ -43,7 +43,7 @@ def cold_cache(case: Case) -> Finding | None:
     later = run.in_epochs - first
 
     def disk_bytes(time: Intervals) -> float:
-        return sum(run.growth("disk_read", process.id, time) or 0 for process in (run.main, *run.workers))
+        return sum(run.growth("disk_read", process.id, time) or 0 for process in run.workers or [run.main])
 
     def blocked_per_sample(fetches: pl.DataFrame) -> float:
         return float(fetches.select(BLOCKED.sum()).item() / 1e9 / max(float(fetches["count"].fill_null(1).sum()), 1))

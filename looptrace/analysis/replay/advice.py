@@ -14,13 +14,6 @@ _NEAR_THE_TOP = 0.96
 _STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _MEMORY_WORTH_SAVING = 100e6
 
-_RISKS = {
-    "persistent_workers": "Workers keep their first copy of the dataset: later changes to it, such as set_epoch, "
-    "no longer reach them.",
-    "in_order": "Batches arrive in a different order in each run.",
-    "prefetch_factor": "The sampler runs further ahead of the loop.",
-}
-
 
 @dataclass(frozen=True)
 class Suggestion:
@@ -91,7 +84,7 @@ class Advisor:
         combined = self.best_settings
         if len(combined) > 1 and self.predictor.gain(combined) >= WORTHWHILE * best:
             singles.append(combined)
-        gains = sorted(map(self._suggest, singles), key=lambda suggestion: -round(suggestion.prediction.gain, 1))
+        gains = sorted(map(self.suggest, singles), key=lambda suggestion: -round(suggestion.prediction.gain, 1))
         return gains[:4] + self._savings(gains)
 
     @cached_property
@@ -106,6 +99,11 @@ class Advisor:
                 break
             chosen = next(option for option in options if self.predictor.gain(option) >= _NEAR_THE_TOP * top)
         return {name: value for name, value in chosen.items() if value != self._run.settings[name]}
+
+    @property
+    def recommendation(self) -> Settings:
+        """The cheapest settings that reach the top."""
+        return self.best_settings or next((saving.changes for saving in self._savings([])), {})
 
     def _candidates(self, given: Settings) -> list[Settings]:
         run, now = self._run, self.predictor.settings_with(given)
@@ -153,9 +151,15 @@ class Advisor:
         note = f"the same speed, and {words.size(saved)} less memory" if saved >= 1e6 else "the same speed"
         return [Suggestion({setting: fewer[0]}, prediction, note)]
 
-    def _suggest(self, changes: Settings) -> Suggestion:
-        run, prediction = self._run, self.predictor.predict(changes)
-        notes, risks = [], [_RISKS[name] for name in changes if name in _RISKS]
+    def suggest(self, changes: Settings, faster: dict[str, float] | None = None) -> Suggestion:
+        run, prediction = self._run, self.predictor.predict(changes, faster)
+        notes, risks = [], []
+        if changes.get("persistent_workers") and not run.settings["persistent_workers"]:
+            risks.append("Later changes to the dataset, such as set_epoch, no longer reach the workers.")
+        if changes.get("in_order") is False:
+            risks.append("Batches arrive in a different order in each run.")
+        if changes.get("prefetch_factor", 0) > (run.settings.get("prefetch_factor") or 2):
+            risks.append("The sampler runs further ahead of the loop.")
         if changes.get("num_threads", 0) > run.settings.get("num_threads", 0) and run.cores.free >= 0.5:
             notes.append(f"{words.count(run.cores.free, 'core')} free")
         if prediction.footprint.extra >= 1e7:
@@ -166,10 +170,10 @@ class Advisor:
             risks.append("Unless the stream shards itself by get_worker_info(), every worker yields all of it.")
         if "persistent_workers" in changes and run.cache and is_reshuffled(run):
             notes.append("grows with more epochs, as each worker fills its own cache")
-        return Suggestion(changes, prediction, "; ".join(notes) or None, " ".join(risks) or None)
+        return Suggestion(changes, prediction, "; ".join(notes) or None, " ".join(risks) or None, faster or {})
 
     def if_faster(self, stage: str, factor: float = 2) -> Suggestion | None:
         """What speeding up the code itself would bring, for causes that no setting touches."""
         if stage not in self.predictor.stages or self.predictor.gain({}, {stage: factor}) < WORTHWHILE:
             return None
-        return Suggestion({}, self.predictor.predict({}, {stage: factor}), faster={stage: factor})
+        return self.suggest({}, {stage: factor})

@@ -183,11 +183,11 @@ class Predictor:
         ):
             seen = "one read at a time" if had == 1 else f"up to {had} at a time, with no queueing"
             found.append(
-                f"Whatever samples wait for can serve {workers} workers at once. This run saw {seen}; "
+                f"Whatever samples wait for can serve more workers at once. This run saw {seen}; "
                 f"if that is its limit, the rate stays near {words.number(self._measured)} samples/s."
             )
         if run.loader.facts.get("stream") and workers > had and dataloader.shards_with_data(run) is None:
-            found.append(f"The stream divides its data evenly among {workers} workers.")
+            found.append(f"The stream divides its data evenly among any number of workers.")
         if self._workload.assumed and workers:
             found.append("Workers are forked, and a batch is a few tensors: this run had no hand-off to measure.")
         if self._cache and run.cache and not self._cache.is_measured and survives(settings) != survives(run.settings):

@@ -1,0 +1,62 @@
+"""What changed between two runs."""
+
+import re
+from collections.abc import Callable, Hashable
+
+from looptrace.analysis.summary import SCHEMA_VERSION, Json
+
+# From strict to loose. Editing a script moves its lines, and a trial may rename the file or the dataset.
+_LIKENESSES: tuple[Callable[[Json], Hashable], ...] = (
+    lambda loader: (loader["rank"], loader["name"]),
+    lambda loader: (loader["rank"], re.sub(r":\d+\)( #\d+)?$", "", loader["name"])),
+    lambda loader: (loader["rank"], loader["name"].rpartition(" (")[0]),
+    lambda loader: loader["rank"],
+)
+_SIDE = ("name", "settings", "samples_per_second", "steady_samples_per_second", "wait_fraction", "cause", "stages")
+
+
+def compare_runs(before: Json, after: Json) -> Json:
+    """From two summaries. A loader that only one run has comes with null for the other."""
+    pairs = _pair_up(*(sorted(run["loaders"], key=lambda loader: loader["id"]) for run in (before, after)))
+    return {"schema_version": SCHEMA_VERSION, "loaders": [_compared(a, b) for a, b in pairs]}
+
+
+def _pair_up(before: list[Json], after: list[Json]) -> list[tuple[Json | None, Json | None]]:
+    pairs: list[tuple[Json | None, Json | None]] = []
+    for likeness in _LIKENESSES:
+        for key in dict.fromkeys(map(likeness, before)):
+            ours, theirs = ([loader for loader in side if likeness(loader) == key] for side in (before, after))
+            if len(ours) == len(theirs):
+                pairs += zip(ours, theirs, strict=True)
+                before, after = ([x for x in side if likeness(x) != key] for side in (before, after))
+    return [*pairs, *((loader, None) for loader in before), *((None, loader) for loader in after)]
+
+
+def _compared(before: Json | None, after: Json | None) -> Json:
+    def side(loader: Json | None) -> Json | None:
+        return loader and {**{key: loader[key] for key in _SIDE}, "findings": [f["id"] for f in loader["findings"][1:]]}
+
+    either = after or before or {}
+    old, new = ((loader or {}).get("samples_per_second") for loader in (before, after))
+    change = (new or 0) / old - 1 if old and after else None
+    return {
+        "name": either["name"],
+        "rank": either["rank"],
+        "change": change,
+        "before": side(before),
+        "after": side(after),
+    }
+
+
+def regressions(comparison: Json, tolerance: float) -> list[str]:
+    """A loader that has gone counts too: a check that compared nothing must not pass."""
+    found = [
+        f"{pair['name']} is missing from the second run"
+        if pair["after"] is None
+        else f"{pair['name']} is {-pair['change']:.1%} slower"
+        for pair in comparison["loaders"]
+        if pair["after"] is None or (pair["change"] or 0) < -tolerance
+    ]
+    return found or ["no loader has a rate in both runs"] * all(
+        pair["change"] is None for pair in comparison["loaders"]
+    )

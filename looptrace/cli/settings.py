@@ -1,0 +1,117 @@
+"""NAME=VALUE words: the settings that can be imposed or predicted, and what each accepts."""
+
+import difflib
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from looptrace.errors import LooptraceError
+
+_LARGEST = 1024
+_TRUTH = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise ValueError("true or false")
+    return _TRUTH[text.lower()]
+
+
+def _count(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isascii() and text.isdecimal() and len(text) < 9 and least <= int(text) <= _LARGEST):
+            raise ValueError(f"a whole number from {least} to {_LARGEST}")
+        return int(text)
+
+    return parse
+
+
+def _amount(least: float, most: float, unit: str = "") -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            amount = float(text.lower().strip(unit))
+        except ValueError:
+            amount = math.nan
+        if not least <= amount <= most:
+            raise ValueError(f"a number from {least:g} to {most:g}")
+        return int(amount) if amount.is_integer() else amount
+
+    return parse
+
+
+IMPOSABLE: dict[str, Callable[[str], Any]] = {
+    "num_workers": _count(0),
+    "prefetch_factor": _count(1),
+    "persistent_workers": _flag,
+    "in_order": _flag,
+    "py_num_workers": _count(1),
+    "num_threads": _count(1),
+    "prefetch_queue_depth": _count(1),
+    "source_queue_depth": _count(1),
+}
+PREDICTABLE = {**IMPOSABLE, "cores": _amount(0.1, 4096), "step_ms": _amount(0, 3_600_000, "ms")}
+
+
+def choices(words: Iterable[str], known: dict[str, Callable[[str], Any]]) -> dict[str, list[Any]]:
+    """Each name with its comma-separated values."""
+    found: dict[str, list[Any]] = {}
+    for word in words:
+        spelled, values = _split(word, "num_workers=4")
+        name = spelled.lower().replace("-", "_")
+        if name not in known:
+            raise LooptraceError(_unknown(name, known))
+        if name in found:
+            raise LooptraceError(f"{name} is set twice.")
+        found[name] = list(dict.fromkeys(_parse(name, value.strip(), known[name]) for value in values.split(",")))
+    return found
+
+
+def single(words: Iterable[str], known: dict[str, Callable[[str], Any]]) -> dict[str, Any]:
+    found = choices(words, known)
+    for name, values in found.items():
+        if len(values) > 1:
+            raise LooptraceError(f"{name} takes one value here. To try several, use `looptrace sweep`.")
+    return {name: values[0] for name, values in found.items()}
+
+
+def speed_ups(words: Iterable[str]) -> dict[str, float]:
+    pairs = (_split(word, "sample=2") for word in words)
+    return {stage: _parse(f"--faster {stage}", factor, _amount(0.01, 1_000_000, "x")) for stage, factor in pairs}
+
+
+def without_effect(imposed: dict[str, Any], only: str | None, loaders: list[dict[str, Any]]) -> list[str]:
+    """A warning for each setting that no loader ran with."""
+    named = [loader for loader in loaders if (only or "").lower() in loader["name"].lower()]
+    why = f"no loader's name contains {only!r}" if only and not named else "no loader ran with it"
+    return [
+        f"--set {name}={value} had no effect: {why}."
+        for name, value in imposed.items()
+        if not any(loader["settings"].get(name) == value for loader in named)
+    ]
+
+
+def _split(word: str, example: str) -> tuple[str, str]:
+    name, _, value = word.rpartition("=")
+    if not (name.strip() and value.strip()):
+        raise LooptraceError(f"{word!r} is not a name and a value, such as {example}.")
+    return name.strip(), value.strip()
+
+
+def _parse(name: str, text: str, parse: Callable[[str], Any]) -> Any:
+    try:
+        return parse(text)
+    except ValueError as wanted:
+        raise LooptraceError(f"{name} must be {wanted}, not {text!r}.") from None
+
+
+def _unknown(name: str, known: dict[str, Callable[[str], Any]]) -> str:
+    if name in PREDICTABLE:
+        return f"{name} cannot be imposed on a job. `looptrace predict --set {name}=...` can estimate it."
+    close = difflib.get_close_matches(name, known, 1, 0.5)
+    hint = f"Did you mean {close[0]}? " if close else ""
+    return f"there is no setting named {name!r}. {hint}The settings are: {', '.join(known)}."
+
+
+loader_option = click.option("--loader", metavar="TEXT", help="Only loaders whose name, as reported, contains this.")

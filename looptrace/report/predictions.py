@@ -1,0 +1,71 @@
+"""`looptrace predict`, as the terminal shows it."""
+
+from collections.abc import Iterator
+from typing import IO
+
+from rich.console import RenderableType
+
+from looptrace.analysis import words
+from looptrace.report.terminal import Json, grid, paragraph, show, text
+
+_BAR_WIDTH = 24
+
+
+def print_predictions(answer: Json, terminal: IO[str]) -> None:
+    entries = answer["predictions"]
+    has_ranks = len({entry["rank"] for entry in entries}) > 1
+    show((part for entry in entries for part in _entry(entry, has_ranks)), terminal)
+
+
+def span(prediction: Json) -> str:
+    return f"{words.number(prediction['low'])} to {words.number(prediction['high'])}"
+
+
+def _entry(entry: Json, has_ranks: bool) -> Iterator[RenderableType]:
+    name = text(entry["loader"] + f", rank {entry['rank']}" * has_ranks, "bold")
+    if entry["samples_per_second"] is None:
+        yield from (name + text(f"   no prediction: {entry['unavailable']}"), "")
+        return
+    yield name + text(f"   measured {words.number(entry['measured_samples_per_second'])} samples/s")
+    curves = entry.get("curves", ())
+    for curve in curves:
+        yield from ("", _curve(curve))
+    yield from ("", _outcome(entry))
+    points = [point for curve in curves for point in curve["points"]]
+    assumptions = dict.fromkeys(assumption for point in (entry, *points) for assumption in point["assumptions"])
+    caveats = [["Risk", entry["risk"]]] * bool(entry["risk"]) + [["Assumes", assumption] for assumption in assumptions]
+    if caveats:
+        yield grid(([text(cell, "dim") for cell in row] for row in caveats), indent=4)
+    check = entry["self_check"]
+    replayed = (
+        f"Self-check: the recorded settings replay at {words.number(check['replayed_samples_per_second'])} samples/s"
+    )
+    yield paragraph(
+        text(check["warning"], "yellow") if check["warning"] else text(f"{replayed} ({check['error']:+.0%}).", "dim")
+    )
+    yield ""
+
+
+def _curve(curve: Json) -> RenderableType:
+    top = max(point["samples_per_second"] for point in curve["points"])
+    rows: list[list[RenderableType]] = [
+        [text(name, "dim") for name in (curve["setting"], "samples/s", "range", "memory", "")]
+    ]
+    for point in curve["points"]:
+        mark = " now" * (point["value"] == curve["current"]) + " would not fit" * (not point["fits"])
+        figures = point["value"], words.number(point["samples_per_second"]), span(point)
+        memory = words.size(point["memory_bytes"]) if point["memory_bytes"] >= 1e6 else "-"
+        length = max(1, round(_BAR_WIDTH * point["samples_per_second"] / top))
+        rows.append([*map(text, figures), text(memory), text("#" * length, "cyan") + text(mark, "bold")])
+    return grid(rows, right=(0, 1, 2, 3))
+
+
+def _outcome(entry: Json) -> RenderableType:
+    is_advice = "curves" in entry
+    if not entry["label"]:
+        return paragraph(text("Keep the present settings: no other is faster." if is_advice else "Unchanged.", "bold"))
+    figures = f": about {words.number(entry['samples_per_second'])} samples/s ({span(entry)}), x{entry['gain']:.2f}"
+    extra = entry["extra_memory_bytes"]
+    figures += f"; {words.size(abs(extra))} {'more' if extra > 0 else 'less'} memory" * (abs(extra) >= 1e7)
+    warning = text(f". It would not fit in {entry['lacks']}." if entry["lacks"] else "", "bold red")
+    return paragraph(text("Recommended: " * is_advice + entry["label"], "bold") + text(figures) + warning)

@@ -1,0 +1,56 @@
+"""A sweep's results: a table for the terminal, and a page with the plot."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from rich.console import RenderableType
+
+from looptrace.analysis import words
+from looptrace.report.html.document import document
+from looptrace.report.outputs import replacing
+from looptrace.report.terminal import Json, grid, paragraph, show, text, unbroken
+
+_HEADINGS = ("samples/s", "spread", "predicted", "steady", "start-up", "disk", "cause")
+
+
+def publish_sweep(results: Json, folder: Path, terminal: IO[str]) -> None:
+    with replacing(folder / "sweep.json") as file:
+        file.write(json.dumps(results, indent=1).encode() + b"\n")
+    with replacing(folder / "sweep.html") as file:
+        file.write(document("looptrace sweep", "sweep.js", results))
+    tables = [part for table in results["loaders"] for part in _table(table)]
+    show([*tables, unbroken(text("  Plot: ") + text(folder / "sweep.html", "cyan"))], terminal)
+
+
+def _table(table: Json) -> Iterator[RenderableType]:
+    names = list(table["rows"][0]["settings"])
+    rows = [[text(heading, "dim") for heading in (*names, *_HEADINGS)]]
+    for row in table["rows"]:
+        style = "bold" if row["label"] == table["best"] else ""
+        rows.append([text(cell, style) for cell in (*row["settings"].values(), *_figures(row))])
+    yield from ("", text(table["name"] or "No loader took these settings", "bold"), "")
+    yield from (grid(rows, right=tuple(range(len(rows[0]) - 1))), "")
+    for row in table["rows"]:
+        if row["error"]:
+            yield paragraph(text(f"{row['label']}: {row['error']}", "red"))
+    if table["best"]:
+        yield paragraph(text(f"Best: {table['best']}", "bold") + text(", the cheapest within 5% of the fastest."))
+        yield paragraph(text(f"Predictions are from one run, with {table['predicted_from']}.", "dim"))
+
+
+def _figures(row: Json) -> list[str]:
+    predicted = words.number(row["predicted"]["samples_per_second"]) if "predicted" in row else "-"
+    if "samples_per_second" not in row:
+        return ["-", "-", predicted, "-", "-", "-", "failed" if row["runs"] else "not run"]
+    rate = row["samples_per_second"]
+    return [
+        words.number(rate),
+        words.percent((row["high"] - row["low"]) / rate) if len(row["runs"]) > 1 else "-",
+        predicted,
+        words.number(row["steady_samples_per_second"]),
+        words.duration(row["start_up_seconds"]),
+        words.size(row["disk_bytes"]) if row["disk_bytes"] else "0",
+        row["cause"],
+    ]
