@@ -76,26 +76,27 @@ def _how_far_off(extents: list[Stretch], capture: Capture) -> str:
     return f"it begins {(start - capture.end) / 1e9:,.1f} s after the run ends."
 
 
-def _arrow(event: Event) -> str | None:
-    return f"torch.{event.get('cat')}.{event.get('id')}" if event.get("ph") in _FLOW_PHASES else None
+def _arrow(event: Event) -> tuple[object, object] | None:
+    return (event.get("cat"), event.get("id")) if event.get("ph") in _FLOW_PHASES else None
 
 
 def _rehoused(events: list[Event], metadata: list[Event]) -> list[Event]:
-    """torch's pids are real ones, device numbers or words. Each gets a number that is not one of ours."""
+    """torch's pids are real ones, device numbers or words. They and its arrows get numbers that are not ours."""
     pids: dict[object, int] = {}
     tids: dict[tuple[object, object], int] = {}
+    arrows: dict[tuple[object, object], int] = {}
     for event in events:
         pid, tid = event.get("pid"), event.get("tid")
         event["pid"] = pids.setdefault(pid, _FIRST_ID + len(pids) + len(tids))
         event["tid"] = tids.setdefault((pid, tid), _FIRST_ID + len(pids) + len(tids))
         if arrow := _arrow(event):
-            event["id"] = arrow
+            event["id"] = arrows.setdefault(arrow, _FIRST_ID + len(arrows))
     known = {(note.get("name"), note.get("pid"), note.get("tid")): note.get("args", {}) for note in metadata}
     for pid, number in pids.items():
         label = known.get(("process_labels", pid, 0), {}).get("labels", pid)
         name = f"torch.profiler {label}".strip()
         events.append({"ph": "M", "name": "process_name", "pid": number, "tid": number, "args": {"name": name}})
     for (pid, tid), number in tids.items():
-        name = known.get(("thread_name", pid, tid), {}).get("name", str(tid))
+        name = known.get(("thread_name", pid, tid), {}).get("name") or str(tid) or "marks"
         events.append({"ph": "M", "name": "thread_name", "pid": pids[pid], "tid": number, "args": {"name": name}})
     return events

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from looptrace.model import Capture
+from looptrace.model.batches import ADDRESS
 from looptrace.report.html.packing import LARGEST_NUMBER, pack_numbers, pack_texts
 from looptrace.report.html.rows import NO_LOADER, arrange
 from looptrace.report.selection import Selection
@@ -18,9 +19,10 @@ _SAMPLE_LABEL = {"kind": "sample", "name": "sample", "operator": None, "stage": 
 def pack_bars(capture: Capture, selection: Selection) -> dict[str, Any]:
     # A delivery is drawn only for Perfetto's arrows, and a worker's life is the backdrop of its row.
     spans = span_bars(capture, selection).filter(~pl.col("kind").is_in(["deliver", "worker"]))
+    spans = _without_phantom_batches(capture, spans)
     labels = spans.select(*_SAMPLE_LABEL).unique(maintain_order=True).with_row_index("label", offset=1)
     spans = spans.join(labels, on=list(_SAMPLE_LABEL), nulls_equal=True, maintain_order="left")
-    bars = pl.concat([_of_spans(spans), _of_samples(sample_bars(capture, selection))], how="diagonal_relaxed")
+    bars = pl.concat([_of_spans(capture, spans), _of_samples(sample_bars(capture, selection))], how="diagonal_relaxed")
     lane_loader = pl.lit(capture.lanes["loader"]).gather(pl.col("lane"))
     bars = bars.with_columns(owner=pl.coalesce("loader", lane_loader, NO_LOADER).cast(pl.Int32))
     activity = bars.group_by("lane", "owner").agg(first=pl.col("start").min(), last=pl.col("end").max())
@@ -42,7 +44,19 @@ def pack_bars(capture: Capture, selection: Selection) -> dict[str, Any]:
     }
 
 
-def _of_spans(spans: pl.DataFrame) -> pl.DataFrame:
+def _without_phantom_batches(capture: Capture, spans: pl.DataFrame) -> pl.DataFrame:
+    """A request that found the data at an end has a batch's number, but there is no such batch to follow."""
+    found_none = pl.lit(capture.spans["outcome"] == "exhausted").gather(pl.col("span"))
+    ends_epoch = found_none & (pl.col("kind") == "wait")
+    name = pl.when(ends_epoch).then(pl.lit("end of epoch")).otherwise("name")
+    return spans.with_columns(batch=pl.when(~found_none).then("batch"), name=name)
+
+
+def _of_spans(capture: Capture, spans: pl.DataFrame) -> pl.DataFrame:
+    """A wait has samples if it delivered a batch: the batch's size, or zero if that is unknown."""
+    sizes = capture.batches.filter("delivered").select(*ADDRESS, end="wait_end", size=pl.col("size").fill_null(0))
+    spans = spans.join(sizes, on=[*ADDRESS, "end"], how="left", maintain_order="left")
+    spans = spans.with_columns(samples=pl.when(pl.col("kind") == "wait").then("size").otherwise("samples"))
     cpu_us, queued_us = pl.col("cpu") // 1000, pl.col("queued") // 1000
     details = "samples", "bytes", "index_in_batch"
     return spans.select(*_PLACE, "label", *details, cpu_us=cpu_us, queued_us=queued_us, key="indices")

@@ -11,11 +11,11 @@ from looptrace.report.counters import averaged, levels, queues, rates
 _STEPS = 300
 # chart, gauge, whose, and the name of the line. Resident memory would count shared pages once for every worker.
 _LINES = (
-    ("cpu", "cpu", "main", "training process"),
+    ("cpu", "cpu", "main", "trainer"),
     ("cpu", "cpu", "worker", "workers"),
     ("cpu", "machine_busy", "machine", "whole machine"),
-    ("memory", "resident", "main", "training process, resident"),
-    ("memory", "private", "worker", "workers, private"),
+    ("memory", "resident", "main", "trainer resident"),
+    ("memory", "private", "worker", "workers private"),
     ("memory", "shm_used", "machine", "/dev/shm"),
 )
 

@@ -24,10 +24,16 @@ export const prose = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2
 
 export const swatch = (colour) => h("span.swatch", { style: `background:var(--${colour})` });
 
+/** Entries are [name, colour]. */
+export const legend = (entries) => h(".legend", entries.map(([name, colour]) => h("span", swatch(colour), name)));
+
 export const meter = (share, colour) =>
   h(".meter", h("", { style: `width:${100 * Math.min(share, 1)}%;background:var(--${colour})` }));
 
 export const card = (title, caption, ...body) => h(".card", h("h3", title), caption && h("p.caption", caption), body);
+
+/** A card with tabs or a legend beside its title. */
+export const cardWith = (title, aside, ...body) => h(".card", h(".heading", h("h3", title), aside), body);
 
 export const section = (id, title, ...body) => h("section", { id }, h("h2", title), body);
 

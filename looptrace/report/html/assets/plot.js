@@ -59,7 +59,6 @@ function themed({ xaxis, yaxis, ...layout }) {
     plot_bgcolor: "rgba(0,0,0,0)",
     margin: { l: 8, r: 12, t: 8, b: 8 },
     showlegend: false,
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
     hoverlabel: { bgcolor: token("card"), bordercolor: token("line"), font: { ...font, color: token("text") }, namelength: -1 },
     xaxis: axis({ showgrid: false, showline: true, ...xaxis }),
     yaxis: axis({ rangemode: "tozero", ticklabelstandoff: 6, ...yaxis }),

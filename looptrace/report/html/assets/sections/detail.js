@@ -1,7 +1,7 @@
 // Distributions, outliers, named work, epochs and counters. All of it counts every span that was captured.
 
 import { data } from "../data.js";
-import { abridged, card, fill, h, meter, prose, section, table, tabs } from "../dom.js";
+import { abridged, card, cardWith, fill, h, legend, meter, prose, section, table, tabs } from "../dom.js";
 import { duration, moment, number, percent, seconds } from "../format.js";
 import { plain, plot, translucent } from "../plot.js";
 import { token } from "../theme.js";
@@ -45,7 +45,7 @@ function timings(distributions) {
     ["Mean", (row) => duration(row.total / row.count)],
     ...[time("Median", "p50"), time("p90", "p90"), time("p99", "p99"), time("Max", "longest")],
   ];
-  return h(".card", h(".heading", h("h3", "How long things took"), tabs(known, ({ name }) => name, show)), holder, table(columns, known));
+  return cardWith("How long things took", tabs(known, ({ name }) => name, show), holder, table(columns, known));
 }
 
 function histogram({ edges, counts, colour }) {
@@ -124,12 +124,19 @@ function epochs({ epochs = [] }) {
     layout: {
       barmode: "stack",
       bargap: epochs.length < 6 ? 0.55 : 0.2,
-      showlegend: true,
       xaxis: { title: "epoch", dtick: Math.ceil(epochs.length / 12) },
       yaxis: { title: "seconds" },
     },
   });
-  return card("Epoch against epoch", null, plot("Each epoch's time", 220, figure));
+  const columns = [
+    ["Epoch", (row) => row.epoch, "text"],
+    ["Samples", (row) => number(row.samples)],
+    ["Time", (row) => seconds(row.seconds)],
+    ["Samples/s", (row) => number(row.samples_per_second)],
+    ["Waiting", (row) => percent(row.wait_fraction)],
+  ];
+  const body = h(".beside", plot("Each epoch's time", 170, figure), abridged(epochs, 5, (rows) => table(columns, rows)));
+  return cardWith("Epoch against epoch", legend([["waiting", "wait"], ["stepping", "step"]]), body);
 }
 
 function counter(chart, lines) {
@@ -145,13 +152,11 @@ function counter(chart, lines) {
     traces: lines.map(trace),
     layout: {
       hovermode: "x unified",
-      showlegend: true,
-      margin: { l: 8, r: 12, t: 44, b: 8 },
       xaxis: { ticksuffix: " s", hoverformat: ".2f", spikethickness: -1, spikecolor: token("muted"), nticks: 6 },
       yaxis: { title: unit },
     },
   });
-  return card(title, null, plot(`${title} over time`, 210, figure));
+  return cardWith(title, legend(lines.map(({ name, whose }) => [name, LINE_COLOURS[whose]])), plot(`${title} over time`, 160, figure));
 }
 
 function howItWorks({ how_it_works: topics = [], dali_threads: seen }) {

@@ -1,7 +1,7 @@
 // Every process and thread, with the ids that the operating system knows them by.
 
 import { data } from "../data.js";
-import { abridged, fill, h, section, table, tabs } from "../dom.js";
+import { abridged, cardWith, fill, h, section, table, tabs } from "../dom.js";
 import { count, duration, moment } from "../format.js";
 import { hasRanks } from "./loaders.js";
 import { ending } from "./masthead.js";
@@ -16,8 +16,8 @@ export function threads() {
   const show = ([, lanes]) => fill(holder, abridged(lanes, 24, threadTable));
   show(choices[0]);
   const title = `${count(all.length, "thread")} in ${count(new Set(all.map((lane) => lane.process)).size, "process", "processes")}`;
-  const heading = h(".heading", h("h3", title), choices.length > 1 && tabs(choices, ([name, lanes]) => `${name} (${lanes.length})`, show));
-  return section("threads", "Processes and threads", h(".card", heading, holder));
+  const choice = choices.length > 1 && tabs(choices, ([name, lanes]) => `${name} (${lanes.length})`, show);
+  return section("threads", "Processes and threads", cardWith(title, choice, holder));
 }
 
 const order = (process) => (process.role === "main" ? 0 : process.role === "worker" ? 1 + process.start : 2 + data.end);
@@ -27,7 +27,7 @@ function threadTable(lanes) {
   const firsts = new Set(lanes.filter((lane, at) => lane.process !== lanes[at - 1]?.process));
   const once = (cell) => (lane) => (firsts.has(lane) ? cell(lane.owner) : null);
   const columns = [
-    ["Process", once((process) => h("b", process.label)), "text"],
+    ["Process", once((process) => [h("b", process.label), process.epoch > 0 && h("small", ` from epoch ${process.epoch}`)]), "text"],
     ["Host", once((process) => (hasHosts ? process.host : null)), "text"],
     ["Rank", once((process) => (hasRanks ? process.rank : null))],
     ["pid", (lane) => lane.owner.pid],

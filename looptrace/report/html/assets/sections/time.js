@@ -1,6 +1,6 @@
 // Where the time went: per stage, in the loop's wait, and per worker.
 
-import { card, h, meter, section } from "../dom.js";
+import { card, cardWith, h, legend, meter, section, table } from "../dom.js";
 import { capitalised, duration, percent, seconds } from "../format.js";
 import { plain, plot } from "../plot.js";
 import { token } from "../theme.js";
@@ -12,25 +12,25 @@ const STATES = {
   "hand-off": "handoff",
   "start-up": "setup",
   idle: "idle",
-  unexplained: "line",
+  unexplained: "muted",
 };
 
 export function whereTheTimeWent(loader) {
   const [totals, perThread] = [[stages(loader), wait(loader)].filter(Boolean), threads(loader)];
   if (!totals.length && !perThread) return null;
-  return section("time", "Where the time went", h(".grid", totals.length > 0 && h(".column", totals), perThread));
+  return section("time", "Where the time went", h(".grid", totals), perThread);
 }
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-const share = (name, figure, fraction, colour, aside) =>
-  h(".share", h("span", name), h("b", figure), fraction != null && meter(fraction, colour), aside && h("small", aside));
-
 function stages({ stages }) {
-  const stage = ({ name, busy, ms_per_sample: cost, detail }) => {
-    const aside = [cost != null && `${duration(cost * 1e6)} a sample`, detail].filter(Boolean).join(", ");
-    return share(capitalised(name), busy != null && `${percent(busy)} busy`, busy, "sample", aside);
-  };
+  const stage = ({ name, busy, ms_per_sample: cost, detail }) =>
+    h(
+      ".stage",
+      h("span", capitalised(name)),
+      busy != null && [h("b", `${percent(busy)} busy`), meter(busy, name.includes("step") ? "step" : name.includes("operator") ? "operator" : "sample")],
+      h("small", detail ?? (cost != null && `${duration(cost * 1e6)} a sample`)),
+    );
   return stages?.length > 0 && card("How busy each stage was", null, stages.map(stage));
 }
 
@@ -38,13 +38,20 @@ function wait({ wait_seconds: charges }) {
   const total = sum(Object.values(charges ?? {}));
   if (!total) return null;
   const parts = Object.entries(charges).filter(([, time]) => time >= 0.0005 * total).sort(([, a], [, b]) => b - a);
-  const part = ([name, time]) => share(capitalised(name), [h("small", seconds(time)), percent(time / total)], time / total, "wait");
-  return card(`What the loop's ${seconds(total)} of waiting went to`, null, parts.map(part));
+  const columns = [
+    ["Charged to", ([name]) => capitalised(name), "name"],
+    ["Time", ([, time]) => seconds(time)],
+    ["Share", ([, time]) => percent(time / total)],
+    ["", ([, time]) => meter(time / total, "wait"), "bar"],
+  ];
+  return card(`The loop waited ${seconds(total)}`, null, table(columns, parts));
 }
 
 function threads({ threads }) {
   if (!threads?.length) return null;
-  const states = [...new Set([...Object.keys(STATES), ...threads.flatMap((thread) => Object.keys(thread.seconds))])];
+  const named = new Set([...Object.keys(STATES), ...threads.flatMap((thread) => Object.keys(thread.seconds))]);
+  const states = [...named].filter((state) => threads.some((thread) => thread.seconds[state] > 0));
+  const colourOf = (state) => STATES[state] ?? "custom";
   const totals = threads.map((thread) => sum(Object.values(thread.seconds)) || 1);
   const trace = (state) => {
     const times = threads.map((thread) => thread.seconds[state] ?? 0);
@@ -55,19 +62,19 @@ function threads({ threads }) {
       x: times.map((time, at) => time / totals[at]),
       hovertext: times.map((time, at) => plain(`${threads[at].name}, ${state}: ${seconds(time)}, ${percent(time / totals[at])}`)),
       hoverinfo: "text",
-      marker: { color: token(STATES[state] ?? "custom"), line: { width: 0 }, pattern: { shape: state === "unexplained" ? "/" : "", size: 5 } },
+      marker: { color: token(colourOf(state)), line: { width: 0 } },
     };
   };
   const figure = () => ({
-    traces: states.map(trace).filter(({ x }) => x.some((fraction) => fraction > 0)),
+    traces: states.map(trace),
     layout: {
+      margin: { l: 8, r: 20, t: 0, b: 8 },
       barmode: "stack",
       bargap: 0.3,
-      showlegend: true,
-      xaxis: { tickformat: ".0%", range: [0, 1], showline: false },
+      xaxis: { tickformat: ".0%", range: [0, 1.001], dtick: 0.25, showline: false },
       yaxis: { autorange: "reversed", showgrid: false, tickvals: [...threads.keys()], ticktext: threads.map(({ name }) => plain(name)) },
     },
   });
-  const height = 80 + threads.length * (threads.length > 8 ? 19 : 32);
-  return card("What each worker did", null, plot("Each worker's time by state", height, figure));
+  const height = 26 + threads.length * (threads.length > 8 ? 17 : 26);
+  return cardWith("What each worker did", legend(states.map((state) => [state, colourOf(state)])), plot("Each worker's time by state", height, figure));
 }

@@ -29,7 +29,7 @@ export function describeBar(bars, id) {
       ["operator", operator === name ? null : operator],
       ["backend", stage && stage !== "cpu" ? `${stage}, timed on the host` : null],
       ["batch", columns.batch(id) == null ? null : `${columns.batch(id)} of epoch ${columns.epoch(id)}`],
-      ["samples", columns.samples(id)],
+      ["samples", columns.samples(id) || null],
       ["size", bytes(columns.bytes(id))],
       ["on a core", microseconds(columns.cpu_us(id))],
       ["waiting for a core", microseconds(columns.queued_us(id))],
@@ -56,15 +56,22 @@ export function describeJourney(bars, journey, onPick) {
     [`${moment(start, 1e5)} to ${moment(end, 1e5)}`, (stage) => h(".waterfall", pieces(stage)), "wide"],
     ["Time", ({ ids }) => duration(ids.reduce((total, id) => total + lengthOf(bars, id), 0))],
   ];
-  const wait = stages.find(({ kind }) => kind === "wait")?.ids.at(-1);
-  const isDelivered = wait != null && bars.columns.samples(wait) != null;
-  const outcome = isDelivered && `The loop had it ${duration(bars.end[wait] - start)} after it began, and waited ${duration(lengthOf(bars, wait))} for it.`;
   return h(
     ".journey",
-    h("h4", `Batch ${batch} of epoch ${epoch}`, outcome && h("small", outcome)),
+    h("h4", `Batch ${batch} of epoch ${epoch}`, h("small", outcomeOf(bars, journey))),
     table(columns, stages, (stage) => onPick(stage.ids[0])),
     isThinned(journey) && h("p.caption", "The timeline is thinned here, so some stages may be missing."),
   );
+}
+
+function outcomeOf(bars, { ids }) {
+  const ofKinds = (...kinds) => ids.filter((id) => kinds.includes(bars.label(id).kind));
+  const wait = ofKinds("wait").find((id) => bars.columns.samples(id) != null);
+  if (wait == null) return null;
+  const made = ofKinds("fetch", "serialize", "operator").map((id) => bars.end[id]);
+  const lead = made.length ? bars.start[wait] - Math.max(...made) : 0;
+  const waited = `The loop waited ${duration(lengthOf(bars, wait))} for it`;
+  return lead > 0 ? `${waited}; it was made ${duration(lead)} before the loop asked.` : `${waited}.`;
 }
 
 export function describeRange(bars, range) {
@@ -78,8 +85,8 @@ export function describeRange(bars, range) {
   const owner = ({ row }) => loaderTitle(data.loaders[row.loader] ?? "none", row.rank);
   const rates = (wait) => [
     ["loader", hasLoaders ? owner(wait) : null],
-    ["delivered", `${count(wait.deliveries, "batch", "batches")}, ${count(wait.samples, "sample")}`],
-    ["rate", `${number(wait.samples / (length / 1e9))} samples/s`],
+    ["delivered", [count(wait.deliveries, "batch", "batches"), wait.samples > 0 && `, ${count(wait.samples, "sample")}`]],
+    ["rate", wait.samples > 0 ? `${number(wait.samples / (length / 1e9))} samples/s` : null],
     ["the loop waited", `${percent(wait.time / length)} of the range`],
   ];
   const columns = [
@@ -115,8 +122,10 @@ function totalsIn(bars, { start, end }) {
         const total = (byLabel[bars.columns.label(id)] ??= { ...bars.label(id), row, count: 0, time: 0, deliveries: 0, samples: 0 });
         total.count++;
         total.time += Math.min(bars.end[id], end) - Math.max(bars.start[id], start);
-        const samples = total.kind === "wait" && bars.end[id] <= end && bars.columns.samples(id);
-        if (samples) [total.deliveries, total.samples] = [total.deliveries + 1, total.samples + samples];
+        const size = total.kind === "wait" && bars.end[id] <= end ? bars.columns.samples(id) : null;
+        if (size == null) continue;
+        total.deliveries++;
+        total.samples += size || NaN; // one batch of unknown size leaves the total unknown
       }
     }
   }

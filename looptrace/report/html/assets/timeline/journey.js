@@ -13,7 +13,7 @@ export function journeyOf(bars, id) {
   return { ...address, ids, start: bars.start[ids[0]], end, stages: stagesOf(bars, ids) };
 }
 
-/** Bars of one name together, in the order in which they began, but ending with the loop's wait and step. */
+/** Bars of one name together, in the order in which they began, but from the sampler to the loop's wait and step. */
 function stagesOf(bars, ids) {
   const stages = new Map();
   for (const id of ids) {
@@ -21,7 +21,7 @@ function stagesOf(bars, ids) {
     if (!stages.has(label)) stages.set(label, { ...label, ids: [] });
     stages.get(label).ids.push(id);
   }
-  const lateness = ({ kind }) => ["wait", "step"].indexOf(kind);
+  const lateness = ({ kind }) => ({ sampler: -1, wait: 1, step: 2 })[kind] ?? 0;
   return [...stages.values()].sort((a, b) => lateness(a) - lateness(b));
 }
 

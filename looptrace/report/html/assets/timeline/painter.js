@@ -62,10 +62,12 @@ export class Painter {
     }
   }
 
-  /** A title too long for its bar loses its batch, then the word before its index, and only then letters. */
+  /** A title too long for its bar loses words before it loses letters. */
   #fitted(context, title, room) {
-    for (const text of [title, title.replace(/ · batch |^sample /, " ").trim()]) if (this.#lettersIn(context, text, room) === text.length) return text;
-    return `${title.slice(0, this.#lettersIn(context, title, room - 9))}…`;
+    const [name] = title.split(" · batch ");
+    const forms = [title, title.replace(" · batch ", " ").replace(/^sample (?=\d)/, "#"), name];
+    const whole = forms.find((text) => this.#lettersIn(context, text, room) === text.length);
+    return whole ?? `${name.slice(0, this.#lettersIn(context, name, room - 9))}…`;
   }
 
   #lettersIn(context, text, room) {
@@ -78,11 +80,8 @@ export class Painter {
 }
 
 function drawBackdrop(context, { view, style, scroll, height }, lines) {
-  for (const { row, top, height } of lines) {
-    context.fillStyle = style.grid;
-    context.fillRect(0, top + height - scroll - 1, view.width, 1);
-    if (row?.section !== "Workers") continue;
-    context.fillStyle = style.alive;
+  context.fillStyle = style.alive;
+  for (const { row, top, height } of lines.filter(({ row }) => row?.section === "Workers")) {
     for (const lane of row.lanes) {
       const { start, end } = data.processes[data.lanes[lane].process];
       const [left, right] = [Math.max(view.x(start), 0), Math.min(view.x(end), view.width)];
@@ -91,6 +90,10 @@ function drawBackdrop(context, { view, style, scroll, height }, lines) {
   }
   context.fillStyle = style.grid;
   for (const time of ticks(view).times) context.fillRect(Math.round(view.x(time)), 0, 1, height);
+  for (const { heading, top, height } of lines) {
+    context.fillStyle = heading?.rows ? style.page : style.grid;
+    context.fillRect(0, top - scroll, view.width, heading ? height : 1);
+  }
 }
 
 /** Where a bar is on the canvas, or null while its row is folded. Far edges are pulled in to keep numbers small. */

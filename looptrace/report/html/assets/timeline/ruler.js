@@ -39,7 +39,8 @@ export function drawRuler(canvas, { view, range, epochs, style }) {
     context.fillStyle = style.line;
     context.fillRect(x, HEIGHT - 16, 1, 16);
     context.fillStyle = style.muted;
-    context.fillText(moment(time, step), x + 5, HEIGHT - 10);
+    const text = moment(time, step);
+    if (x + 5 + context.measureText(text).width < view.width) context.fillText(text, x + 5, HEIGHT - 10);
   }
   let free = 0;
   context.fillStyle = style.text;

@@ -1,7 +1,7 @@
 // The timeline: its parts, and what is selected in it.
 
 import { data } from "../data.js";
-import { fill, h, prose, swatch } from "../dom.js";
+import { fill, h, legend, prose } from "../dom.js";
 import { onThemeChange } from "../theme.js";
 import { loadBars } from "./bars.js";
 import { listen } from "./input.js";
@@ -52,7 +52,7 @@ export class Timeline {
     );
     fill(
       this.element,
-      h(".toolbar", this.search.element, legend(bars), zoom),
+      h(".toolbar", this.search.element, legendOf(bars), zoom),
       h(".axis", this.overview.element, this.#ruler),
       fill(this.#scroller, h(".plane", this.#canvas), this.outline.element),
       this.#inspector,
@@ -229,11 +229,11 @@ function marked(bars, ids) {
   };
 }
 
-function legend(bars) {
+function legendOf(bars) {
   // The first label, the samples', is there whether or not any bar has it.
   const labels = bars.category.includes(categoryOf("sample")) ? bars.labels : bars.labels.slice(1);
   const present = CATEGORIES.filter((_, category) => labels.some(({ kind }) => categoryOf(kind) === category));
-  return h(".legend", present.map(({ colour, name }) => h("span", swatch(colour), name)));
+  return legend(present.map(({ name, colour }) => [name, colour]));
 }
 
 function placeBeside(element, { clientX, clientY }) {
