@@ -3,8 +3,10 @@
 probes/native/capture_file.h repeats the layouts that the C++ writes.
 """
 
+import os
 from enum import IntEnum, IntFlag
 from struct import Struct
+from typing import Any
 
 VERSION = 1
 MAGIC = b"LOOPTRC\0"
@@ -13,6 +15,7 @@ SEGMENT_MAGIC = b"LTSG"
 CAPTURE_FOLDER = "capture"
 CAPTURE_SUFFIX = ".ltc"
 CONTROL_FILE = "control"
+STACKS_FILE = "stacks"
 SUMMARY_FILE, TRACE_FILE, REPORT_FILE = OUTPUTS = "summary.json", "trace.json", "report.html"
 
 # magic, version, pid, monotonic ns, Unix ns at the same moment, host
@@ -47,6 +50,12 @@ READING = Struct("<" + "".join(READING_FIELDS.values()))
 NOTE_LENGTH = Struct("<q")
 
 UNKNOWN = -1
+
+
+def loader_name(note: dict[str, Any]) -> str:
+    """What people see a loader called, from its note."""
+    purpose = f", {note['purpose']}" if note.get("purpose") else ""
+    return f"{note['title']} ({os.path.basename(note['file'])}:{note['line']}{purpose})"
 
 
 class Stream(IntEnum):
@@ -88,6 +97,10 @@ class Kind(IntEnum):
     READER_WAIT = 25
     SPAN = 26
     RESET = 27
+    TRANSFORM = 28
+    THREAD = 29
+    THREAD_TASK = 30
+    CALL = 31
 
 
 class Outcome(IntEnum):
@@ -113,6 +126,7 @@ class Layout(IntFlag):
     INDICES = 1
     DATASET_INDICES = 2
     TEXT_KEYS = 4  # a length in bytes, then a JSON list
+    DETAILED = 8  # nothing follows: the fetch was slowed by --detail
 
 
 class Gauge(IntEnum):
@@ -136,3 +150,4 @@ class Gauge(IntEnum):
     THROTTLED = 16
     SHARED_DIRTY = 17
     BLOCKED_IN = 18  # the id of a subject that names the kernel function, or zero while running
+    GPU_BUSY = 19  # per cent; the reading's thread id is the GPU's index plus one

@@ -45,6 +45,7 @@ def run_notes(capture: Capture, loaders: list[Loader]) -> list[str]:
         notes.append("The end of this run was not recorded: it is still going, or its launcher was killed.")
     if not loaders:
         notes.append(_why_empty(capture))
+    notes += filter(None, (_clocks(capture), _detail(capture), _thinning(capture)))
     for loader in loaders:
         if loader.unreached_workers:
             estimate = " Its sample count assumes full batches." if loader.facts.get("stream") else ""
@@ -59,6 +60,29 @@ def run_notes(capture: Capture, loaders: list[Loader]) -> list[str]:
                 f"{threads['how_to_get_more'] or ''}".rstrip()
             )
     return notes
+
+
+def _clocks(capture: Capture) -> str | None:
+    clocks = capture.clocks
+    if len(clocks.offsets) == 1:
+        return None
+    start = f"Times from {len(clocks.offsets)} hosts are lined up"
+    if clocks.uncertainty is None:
+        return f"{start} by their wall clocks, whose error is unknown: NTP is not steering them all."
+    evidence = {"ntp": "what their kernels know from NTP", "meeting": "when their ranks met to start DDP"}[clocks.basis]
+    return f"{start} to within {clocks.uncertainty / 1e6:,.1f} ms, going by {evidence}."
+
+
+def _detail(capture: Capture) -> str | None:
+    if count := capture.batches["detailed"].sum():
+        return f"--detail slowed {count} {'batch' if count == 1 else 'batches'} by tracing the function calls in them."
+    return None
+
+
+def _thinning(capture: Capture) -> str | None:
+    if any(note["topic"] == "thinned" for process in capture.processes for note in process.notes):
+        return "To keep the cost down, transforms and threads inside samples were timed in only some batches."
+    return None
 
 
 def _why_empty(capture: Capture) -> str:

@@ -4,10 +4,20 @@ import os
 from _thread import get_native_id
 from time import monotonic_ns, thread_time_ns
 
+from looptrace.capture.interruptions import pass_on_if_the_programs
+
 # The kernel's counters cost microseconds to read, so shorter gaps than this are taken as spent running.
 _RESOLUTION_NS = 30_000
 
 Moment = tuple[int, int, int]
+
+
+class WallClock:
+    """For spans too many to be worth reading the CPU counters."""
+
+    @staticmethod
+    def read() -> Moment:
+        return monotonic_ns(), 0, 0
 
 
 class ThreadClock:
@@ -37,7 +47,8 @@ class ThreadClock:
             if self._schedstat < 0:
                 self._schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
             self._queued = int(os.pread(self._schedstat, 96, 0).split()[1])
-        except (OSError, ValueError, IndexError):
+        except (OSError, ValueError, IndexError) as error:
+            pass_on_if_the_programs(error)
             self._schedstat = -1  # the program may have closed it; the number is no longer ours
 
     def __del__(self, close: object = os.close) -> None:

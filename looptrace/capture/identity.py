@@ -6,6 +6,8 @@ import threading
 from typing import NamedTuple
 
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
+# Not SLURM_NTASKS, which a batch script has too, before it starts any task.
+_SIZE_VARIABLES = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 
 
 class Identity(NamedTuple):
@@ -24,11 +26,19 @@ def whoami() -> Identity:
 
 
 def rank() -> int:
+    return _ask_torch_or_launcher("get_rank", _RANK_VARIABLES) or 0
+
+
+def world_size() -> int:
+    return _ask_torch_or_launcher("get_world_size", _SIZE_VARIABLES) or 1
+
+
+def _ask_torch_or_launcher(function: str, variables: tuple[str, ...]) -> int | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized():
-        return int(distributed.get_rank())
-    values = (os.environ.get(name, "") for name in _RANK_VARIABLES)
-    return next((int(value) for value in values if value.isdecimal()), 0)
+        return int(getattr(distributed, function)())
+    values = (os.environ.get(name, "") for name in variables)
+    return next((int(value) for value in values if value.isdecimal()), None)
 
 
 def thread_name(tid: int) -> str:

@@ -19,12 +19,30 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from looptrace.capture import session
+from looptrace.capture.interruptions import pass_on_if_the_programs
 
 Hook = Generator[tuple[Any, ...] | None, tuple[Any, BaseException | None], None]
 HookFunction = TypeVar("HookFunction", bound=Callable[..., Hook])
 Setup = Callable[[ModuleType], Callable[[], None] | None]
 
 _ABSENT = object()
+
+
+def replace(owner: Any, name: str, replacement: object) -> Callable[[], None]:
+    """Set an attribute of a class, module or instance. Returns a function that undoes it."""
+    declared = vars(owner).get(name, _ABSENT)
+    setattr(owner, name, replacement)
+
+    def undo() -> None:
+        # If someone has wrapped our wrapper it must stay; without a recorder it only passes calls on.
+        if vars(owner).get(name) is not replacement:
+            return
+        if declared is _ABSENT:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, declared)
+
+    return undo
 
 
 class Probe:
@@ -63,9 +81,13 @@ class Probe:
         try:
             for setup in self._setups.get(module.__name__, ()):
                 if undo := setup(module):
-                    self._undo.append(undo)
+                    self.keep(undo)
         except Exception as error:
             self.fail(error)
+
+    def keep(self, undo: Callable[[], None]) -> None:
+        """Have `undo` called when tracing ends."""
+        self._undo.append(undo)
 
     def uninstall(self) -> None:
         while self._undo:
@@ -73,12 +95,13 @@ class Probe:
         self._failed = False
 
     def fail(self, error: Exception) -> None:
+        pass_on_if_the_programs(error)
         already_failed, self._failed = self._failed, True
         if not already_failed and (recorder := session.recorder()):
             recorder.note("probe-failed", observes=self.observes, error=f"{type(error).__name__}: {error}"[:300])
 
     def patch(self, owner: Any, name: str, hook: Callable[..., Hook]) -> Callable[[], None]:
-        """Wrap an attribute of a class, module or instance. Returns a function that undoes it."""
+        """Put a hook around an attribute. Returns a function that undoes it."""
         declared = vars(owner).get(name, _ABSENT)
         replacement: Any
         if isinstance(declared, staticmethod | classmethod):
@@ -87,18 +110,7 @@ class Probe:
             replacement = staticmethod(self.wrap(declared, hook))
         else:
             replacement = self.wrap(getattr(owner, name), hook)
-        setattr(owner, name, replacement)
-
-        def undo() -> None:
-            # If someone has wrapped our wrapper it must stay; without a recorder it only passes calls on.
-            if vars(owner).get(name) is not replacement:
-                return
-            if declared is _ABSENT:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, declared)
-
-        return undo
+        return replace(owner, name, replacement)
 
     def wrap(self, original: Callable[..., Any], hook: Callable[..., Hook]) -> Callable[..., Any]:
         # Bound here because finalisers call wrappers while modules are being torn down.
@@ -116,7 +128,7 @@ class Probe:
                     watching = None
                 except Exception as error:
                     watching = None
-                    self._blame(error)
+                    self.fail(error)
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
@@ -140,20 +152,4 @@ class Probe:
         except StopIteration:
             pass
         except Exception as failure:
-            self._blame(failure)
-
-    def _blame(self, error: Exception) -> None:
-        """Turn the probe off, unless the error is the program's: a signal handler can raise anywhere."""
-        if _raised_by_signal_handler(error):
-            raise error
-        self.fail(error)
-
-
-def _raised_by_signal_handler(error: Exception) -> bool:
-    signal = sys.modules["_signal"]
-    handlers = (signal.getsignal(number) for number in range(1, signal.NSIG))
-    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
-    traceback = error.__traceback__
-    while traceback and traceback.tb_frame.f_code not in codes:
-        traceback = traceback.tb_next
-    return traceback is not None
+            self.fail(failure)

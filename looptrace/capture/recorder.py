@@ -1,5 +1,6 @@
 """Events and notes: what probes write."""
 
+import functools
 import os
 import sys
 import threading
@@ -8,7 +9,7 @@ from struct import Struct
 from typing import Any
 
 from looptrace import format as fmt
-from looptrace.capture.clock import Moment, ThreadClock
+from looptrace.capture.clock import Moment, ThreadClock, WallClock
 from looptrace.capture.control import Control
 from looptrace.capture.writer import Buffer, Writer
 from looptrace.format import UNKNOWN, Kind, Outcome, Stream
@@ -16,6 +17,7 @@ from looptrace.format import UNKNOWN, Kind, Outcome, Stream
 _EVENTS, _EVENT_SIZE, _DONE = Stream.EVENTS, fmt.EVENT.size, Outcome.DONE
 _write_event, _write_end = fmt.EVENT.pack_into, fmt.EVENT_END.pack_into
 _write_int32, _write_int64 = Struct("<i").pack_into, Struct("<q").pack_into
+_WALL = WallClock()
 
 
 def outcome_of(error: BaseException | None) -> Outcome:
@@ -29,7 +31,7 @@ class Event:
 
     __slots__ = ("_buffer", "_offset", "clock", "started")
 
-    def __init__(self, buffer: Buffer, offset: int, clock: ThreadClock, started: Moment) -> None:
+    def __init__(self, buffer: Buffer, offset: int, clock: ThreadClock | WallClock, started: Moment) -> None:
         self._buffer = buffer
         self._offset = offset
         self.clock = clock
@@ -60,8 +62,8 @@ class Attachments:
         return entry and entry[0]
 
     def set(self, owner: object, state: object) -> None:
-        key, forget = id(owner), self._by_id.pop
-        self._by_id[key] = state, weakref.ref(owner, lambda _: forget(key, None))
+        # The callback runs no Python, in which a signal handler's exception would be lost.
+        self._by_id[id(owner)] = state, weakref.ref(owner, functools.partial(self._by_id.pop, id(owner)))
 
 
 class Recorder:
@@ -104,11 +106,20 @@ class Recorder:
             self._name_thread(clock.tid)
         return clock
 
-    def begin(self, kind: Kind, subject: int, epoch: int = UNKNOWN, batch: int = UNKNOWN, value: int = 0) -> Event:
-        clock = self.clock()
+    def begin(
+        self,
+        kind: Kind,
+        subject: int,
+        epoch: int = UNKNOWN,
+        batch: int = UNKNOWN,
+        value: int = 0,
+        wall_only: bool = False,
+    ) -> Event:
+        own = self.clock()
+        clock = _WALL if wall_only else own
         buffer, offset, _ = self.writer.reserve(_EVENTS, _EVENT_SIZE)
         now = clock.read()
-        _write_event(buffer, offset, 0, 0, 0, 0, 0, kind, now[0], value, subject, epoch, batch, clock.tid)
+        _write_event(buffer, offset, 0, 0, 0, 0, 0, kind, now[0], value, subject, epoch, batch, own.tid)
         return Event(buffer, offset, clock, now)
 
     def add(
@@ -128,6 +139,12 @@ class Recorder:
         buffer, offset, _ = self.writer.reserve(_EVENTS, _EVENT_SIZE)
         closing = cpu - since[1], queued - since[2], end, count, _DONE
         _write_event(buffer, offset, *closing, kind, since[0], value, subject, epoch, batch, clock.tid)
+
+    def add_between(self, kind: Kind, subject: int, start: int, end: int, value: int) -> None:
+        """Write a finished event of this thread, of which only the wall times are known."""
+        buffer, offset, _ = self.writer.reserve(_EVENTS, _EVENT_SIZE)
+        tid = self.clock().tid
+        _write_event(buffer, offset, 0, 0, end, 0, _DONE, kind, start, value, subject, UNKNOWN, UNKNOWN, tid)
 
     def _name_thread(self, tid: int) -> None:
         if tid not in self._named_threads:

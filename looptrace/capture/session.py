@@ -26,10 +26,11 @@ def recorder() -> "Recorder | None":
         from looptrace.capture.recorder import Recorder
 
         try:
-            _recorder = Recorder(folder)
+            made = Recorder(folder)
         except (OSError, ValueError):  # the run's folder has gone
             folder = None
             return None
+        _recorder = _recorder or made  # another thread may have been quicker
     return None if _recorder.control.closed else _recorder
 
 

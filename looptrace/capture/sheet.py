@@ -2,7 +2,7 @@
 
 import json
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from time import monotonic_ns
 from typing import Any
 
@@ -38,7 +38,7 @@ class SampleSheet:
         words[_SIZE] = self._size = size
         words[_LAYOUT] = layout
         self._next_stamp = _STAMPS
-        self._items: Iterable[Any] = ()
+        self._items: Iterable[Any] | None = None
 
     def stamp(self) -> None:
         """Mark the boundary between one sample and the next."""
@@ -57,15 +57,33 @@ class SampleSheet:
         self._items = items
         return self
 
+    def mark_detailed(self) -> None:
+        self._words[_LAYOUT] |= Layout.DETAILED
+
+    def surround_last(self, hand_over: Callable[[Any], Iterator[Any]]) -> bool:
+        """Have the last item yielded by `hand_over`. False if the sheet is not standing in for the items."""
+        if self._items is not None:
+            self._items = _with_last_from(hand_over, self._items, self._size)
+        return self._items is not None
+
+    def boundaries(self) -> list[int]:
+        """When samples and collation began and ended, so far."""
+        return sorted(filter(None, self._words[_COLLATE_START:]))
+
     def __len__(self) -> int:
         return self._size
 
     def __iter__(self) -> Iterator[Any]:
         words, now = self._words, monotonic_ns
         words[_STAMPS] = now()
-        for position, item in zip(range(_STAMPS + 1, len(words)), self._items, strict=False):
+        for item, position in zip(self._items or (), range(_STAMPS + 1, len(words)), strict=False):
             yield item
             words[position] = now()
+
+
+def _with_last_from(hand_over: Callable[[Any], Iterator[Any]], items: Iterable[Any], count: int) -> Iterator[Any]:
+    for number, item in enumerate(items, 1):
+        yield from hand_over(item) if number == count else (item,)
 
 
 def _encode(keys: Sequence[Any], dataset_keys: Sequence[Any] | None) -> tuple[int, bytes]:

@@ -35,7 +35,7 @@ class span:
     def __enter__(self) -> None:
         if recorder := session.recorder():
             event = recorder.begin(Kind.SPAN, recorder.subject(name=str(self._name)[:_LONGEST_NAME]))
-            self._open.setdefault(event.clock.tid, []).append((recorder, event))
+            self._open.setdefault(recorder.clock().tid, []).append((recorder, event))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

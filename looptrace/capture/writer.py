@@ -9,6 +9,7 @@ from _thread import RLock
 from collections.abc import Callable
 
 from looptrace import format as fmt
+from looptrace.capture.interruptions import pass_on_if_the_programs
 from looptrace.format import Stream
 
 _FIRST_SEGMENT = 4096
@@ -17,10 +18,13 @@ _LARGEST_SEGMENT = 1 << 20
 Buffer = mmap.mmap | bytearray
 
 
+def host_label() -> str:
+    return "".join(c if c.isalnum() else "-" for c in os.uname().nodename)[:40]
+
+
 def unique_stem() -> str:
     """A file name that no other process will choose, without drawing a random number."""
-    host = "".join(c if c.isalnum() else "-" for c in os.uname().nodename)[:40]
-    return f"{host}-{os.getpid()}-{time.monotonic_ns():x}"
+    return f"{host_label()}-{os.getpid()}-{time.monotonic_ns():x}"
 
 
 class _Segment:
@@ -71,6 +75,7 @@ class Writer:
             try:
                 return self._map(stream, size)
             except OSError as error:
+                pass_on_if_the_programs(error)
                 self._failed = True
                 self._on_failure(error)
         return _Segment(bytearray(size), 0, 0, size)

@@ -5,7 +5,7 @@ import sys
 import click
 
 import looptrace
-from looptrace.cli import compare, export, predict, report, run, sweep
+from looptrace.cli import compare, export, predict, report, run, sweep, top
 from looptrace.cli.console import say
 from looptrace.cli.open import open_run
 from looptrace.errors import LooptraceError
@@ -26,6 +26,7 @@ for _command in (
     predict.predict,
     sweep.sweep,
     compare.compare,
+    top.top,
 ):
     commands.add_command(_command)
 

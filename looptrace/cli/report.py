@@ -3,13 +3,19 @@ from pathlib import Path
 
 import click
 
-from looptrace.cli.values import run_argument
+from looptrace.launch.folder import latest_run
 
 
 @click.command()
-@run_argument
-def report(run: Path) -> None:
-    """Rebuild a run's outputs, also of a killed or live run. RUN defaults to the latest."""
+@click.argument("runs", metavar="[RUN]...", nargs=-1, type=click.Path(path_type=Path))
+@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", help="Where to put a merged run.")
+def report(runs: tuple[Path, ...], output: Path | None) -> None:
+    """Rebuild a run's outputs, also of a killed or live run. RUN defaults to the latest.
+
+    Given the runs that one job's nodes wrote, merge them into a new run.
+    """
+    from looptrace.launch.merge import merge
     from looptrace.report.outputs import publish
 
-    publish(run, sys.stdout)
+    chosen = list(runs) or [latest_run()]
+    publish(merge(chosen, output) if len(chosen) > 1 or output else chosen[0], sys.stdout)

@@ -8,7 +8,6 @@ from looptrace.cli import settings, values
 from looptrace.cli.console import say
 from looptrace.cli.launching import JobCommand, job_command
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_FOLDER
 from looptrace.launch import job
 from looptrace.launch.signals import exit_as
 from looptrace.launch.watch import watch_block
@@ -25,19 +24,33 @@ from looptrace.launch.watch import watch_block
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Impose a setting, such as num_workers=8.")
 @settings.loader_option
 @click.option("--no-native", is_flag=True, help="Keep looptrace's C++ library out of DALI.")
+@click.option("--detail", is_flag=True, help="Record every function call in a few samples of each worker.")
+@click.option(
+    "--stall-after",
+    type=values.moment,
+    default="30s",
+    metavar="TIME",
+    help="Warn when one sample takes this long (default 30s; 0 for never).",
+)
 def run(
     output: Path | None,
     stop_after: job.StopAfter | None,
     changes: list[str],
     loader: str | None,
     no_native: bool,
+    detail: bool,
+    stall_after: float,
     words: list[str],
 ) -> None:
     """Trace a script, a module or any command that starts Python."""
     command, label = job_command(words)
     imposed = settings.single(changes, settings.IMPOSABLE)
     overrides = tuple({"name": name, "value": value, "loader": loader} for name, value in imposed.items())
-    ending = job.run(job.Job(command, label, stop_after, overrides=overrides, native=not no_native), output, say)
+    plan = job.Job(command, label, stop_after, not no_native, detail, stall_after or None, overrides)
+    ending = job.run(plan, output, say)
+    if not ending.is_ours_to_report:
+        say(f"this part of the job has ended; the last to end writes the report, or `looptrace report {ending.folder}`")
+        exit_as(0 if ending.stopped else ending.status)
     try:
         from looptrace.report.outputs import publish
 
@@ -57,7 +70,7 @@ def run(
 def watch(folder: Path, pid: int | None) -> None:
     """The child behind `looptrace.trace()`. Its parent prints our stdout, if it is still there to."""
     if pid is not None:
-        watch_block(str(folder.resolve() / CAPTURE_FOLDER), pid)
+        watch_block(folder.resolve(), pid)
     from looptrace.report.outputs import publish
 
     publish(folder, sys.stdout if pid in (None, os.getppid()) else sys.stderr)

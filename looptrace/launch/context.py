@@ -13,11 +13,11 @@ from typing import Any
 
 from looptrace.capture import session
 from looptrace.capture.control import Control
-from looptrace.capture.identity import rank
 from looptrace.capture.writer import Writer
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE
-from looptrace.launch.folder import RunFolder
+from looptrace.launch.folder import RunFolder, is_last_to_end
+from looptrace.launch.siblings import part_name
 from looptrace.notebook import inline_frame
 
 
@@ -25,11 +25,14 @@ class trace:
     """Trace the loaders used inside the block, and write the run's outputs on leaving it.
 
     `folder` defaults to a new one under looptrace-runs/. `native=False` keeps the C++ probe out of DALI.
+    `detail=True` records every function call in a few samples of each worker.
     """
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None, *, native: bool = True) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str] | None = None, *, native: bool = True, detail: bool = False
+    ) -> None:
         self._requested = folder
-        self._native = native
+        self._options = {"native": native, "detail": detail}
         self._folder: Path | None = None
         self._exits: list[contextlib.ExitStack] = []
 
@@ -60,10 +63,10 @@ class trace:
             return None
 
     def __enter__(self) -> "trace":
-        options = {"began": time.monotonic_ns(), "python": sys.executable, "native": self._native}
+        options = {"began": time.monotonic_ns(), "python": sys.executable, **self._options}
         options["command"] = [os.path.basename(sys.executable), *sys.argv]
-        folder = RunFolder(self._own_folder(), Path(sys.argv[0]).stem, options)
-        self._folder = folder.capture.parent
+        folder = RunFolder(self._requested, Path(sys.argv[0]).stem, options, part_name())
+        self._folder = folder.resolved
         with contextlib.ExitStack() as stack:
             outer = session.recorder()
             stack.enter_context(_excerpt(folder, outer.folder) if outer else _recording(folder))
@@ -72,13 +75,6 @@ class trace:
 
     def __exit__(self, *_: object) -> None:
         self._exits.pop().close()
-
-    def _own_folder(self) -> str | os.PathLike[str] | None:
-        """Every rank runs the same `with` line, and they cannot share a folder."""
-        if self._requested is None or rank() == 0:
-            return self._requested
-        path = Path(self._requested)
-        return path.with_name(f"{path.name}-rank{rank()}")
 
 
 @contextlib.contextmanager
@@ -95,14 +91,13 @@ def _recording(folder: RunFolder) -> Iterator[None]:
         session.stop()
         if os.getpid() == pid:  # a forked child may leave the block too
             folder.control.close()
-            _relay_report(watcher)
-            folder.release()
+            _finish(folder, watcher, sys.executable)
 
 
 @contextlib.contextmanager
 def _excerpt(folder: RunFolder, outer_capture: str) -> Iterator[None]:
     """Inside another trace, this one is a copy of that one's records, limited to the block."""
-    pid, began = os.getpid(), time.monotonic_ns()
+    pid, began, python = os.getpid(), time.monotonic_ns(), Control(outer_capture).options["python"]
     try:
         yield
     finally:
@@ -112,9 +107,19 @@ def _excerpt(folder: RunFolder, outer_capture: str) -> Iterator[None]:
                 for file in Path(outer_capture).glob("*" + CAPTURE_SUFFIX):
                     shutil.copy(file, folder.capture)
                 Writer(str(folder.capture), folder.control.mark_write_failure).note("window", start=began, end=ended)
-                python = Control(outer_capture).options["python"]
-                _relay_report(_start_looptrace(python, "_watch", str(folder.capture.parent)))
-            folder.release()
+            _finish(folder, _start_looptrace(python, "_watch", str(folder.resolved)), python)
+
+
+def _finish(folder: RunFolder, reporter: "subprocess.Popen[bytes]", python: str) -> None:
+    """Each rank gets its own part's outputs, and the last to finish also reports on the whole job."""
+    text = reporter.communicate()[0]
+    folder.release()
+    if folder.whole:
+        whole = folder.resolved.parent
+        text = _start_looptrace(python, "_watch", str(whole)).communicate()[0] if is_last_to_end(whole) else b""
+    # Through our own sys.stderr, which in a notebook is not the descriptor that the child has.
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stderr.write(text.decode(errors="replace"))
 
 
 def _start_looptrace(python: str, *arguments: str) -> "subprocess.Popen[bytes]":
@@ -131,10 +136,3 @@ def _start_looptrace(python: str, *arguments: str) -> "subprocess.Popen[bytes]":
         stdout=subprocess.PIPE,
         start_new_session=True,
     )
-
-
-def _relay_report(child: "subprocess.Popen[bytes]") -> None:
-    """Print through our own sys.stderr, which in a notebook is not the descriptor that the child has."""
-    text = child.communicate()[0].decode(errors="replace")
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(text)

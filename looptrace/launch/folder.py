@@ -9,31 +9,48 @@ import re
 from pathlib import Path
 from typing import Any
 
+from looptrace import layout
 from looptrace.capture.control import Control
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, MAGIC, OUTPUTS
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, MAGIC, OUTPUTS, STACKS_FILE
+from looptrace.launch.siblings import job_id
+from looptrace.launch.staging import LOCAL_VARIABLE, gather, stage
 
 RUNS = Path("looptrace-runs")
+_REPORTER_MARK = ".reported"
 
 
 class RunFolder:
-    """A folder made ready for a new run, and locked against a second one until `release`."""
+    """A folder made ready for a new run, and locked against a second one until `release`.
 
-    def __init__(self, path: str | os.PathLike[str] | None, label: str, options: dict[str, Any]) -> None:
+    Given a `part`, it is that folder inside the job's, which other launchers share.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None, label: str, options: dict[str, Any], part: str | None = None
+    ) -> None:
+        if path is None and part and (job := job_id()):
+            path = RUNS / f"{_plain(label)}-{job}"
         try:
-            self.path = _numbered(label) if path is None else _emptied(Path(path).expanduser())
-            self.capture = self.path.resolve() / CAPTURE_FOLDER
-            self.capture.mkdir(exist_ok=True)
-            self._lock = open(self.capture / CONTROL_FILE, "xb", buffering=0)  # noqa: SIM115
+            self.whole = _joined(Path(path).expanduser()) if path is not None and part else None
+            self.path = choose_empty(self.whole / part if self.whole and part else path, label)
+            home = self.path.resolve() / CAPTURE_FOLDER
+            home.mkdir(exist_ok=True)
+            self._lock = open(home / CONTROL_FILE, "xb", buffering=0)  # noqa: SIM115
             _try_lock(self._lock.fileno())
-            self._lock.write(Control.initial_content(options))
+            self._lock.write(content := Control.initial_content(options))
+            self.capture = stage(home)
+            if self.capture != home:
+                (self.capture / CONTROL_FILE).write_bytes(content)
             self.control = Control(str(self.capture))
         except OSError as error:
-            where = RUNS if path is None else path
+            where = error.filename if os.environ.get(LOCAL_VARIABLE) else path or RUNS
             raise LooptraceError(f"cannot write a run to {where}: {error.strerror}. Choose another folder.") from None
-        _remember(self.path)
+        self.resolved = home.parent
+        remember(self.whole or self.path)
 
     def release(self) -> None:
+        gather(self.resolved)
         with contextlib.suppress(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_UN)  # closing is not enough: forked workers share the lock
         self._lock.close()
@@ -43,12 +60,32 @@ class RunFolder:
         self.release()
         with contextlib.suppress(OSError):
             _remove_run(self.path)
-            self.capture.rmdir()
             self.path.rmdir()
 
 
+def is_last_to_end(whole: Path) -> bool:
+    """Call after releasing a part. Of launchers that end together, the first to ask gets True."""
+    if any(map(_is_recording, layout.launcher_folders(whole))):
+        return False
+    try:
+        (whole / _REPORTER_MARK).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    except OSError:  # writing the report will say what is wrong
+        pass
+    return True
+
+
+def choose_empty(path: str | os.PathLike[str] | None, label: str) -> Path:
+    return _numbered(label) if path is None else _emptied(Path(path).expanduser())
+
+
+def _plain(label: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", label).strip("-.")[:60] or "run"
+
+
 def _numbered(label: str) -> Path:
-    label = re.sub(r"[^\w.-]+", "-", label).strip("-.")[:60] or "run"
+    label = _plain(label)
     RUNS.mkdir(exist_ok=True)
     taken = (re.fullmatch(rf"{re.escape(label)}-(\d+)", name) for name in os.listdir(RUNS))
     for number in itertools.count(max((int(match[1]) for match in taken if match), default=0) + 1):
@@ -61,23 +98,59 @@ def _numbered(label: str) -> Path:
 
 def _emptied(path: Path) -> Path:
     """Make `path` an empty folder, or clear an earlier run's own files out of it."""
-    if path.exists() and not path.is_dir():
-        raise LooptraceError(f"{path} is a file, not a folder. Choose a new or empty folder.")
-    path.mkdir(parents=True, exist_ok=True)
-    if _holds_run(path):
-        with open(path / CAPTURE_FOLDER / CONTROL_FILE, "r+b") as control:
-            if not _try_lock(control.fileno()):
-                raise LooptraceError(f"another job is still recording into {path}. Choose another folder.")
-        _remove_run(path)
-    elif stranger := next(path.iterdir(), None):
-        raise LooptraceError(
-            f"{path} is not empty and is not a looptrace run (it holds {stranger.name}). Choose a new or empty folder."
-        )
+    _make_or_check(path)
+    if any(map(_is_recording, layout.launcher_folders(path))):
+        raise LooptraceError(f"another job is still recording into {path}. Choose another folder.")
+    for part in layout.parts(path):
+        _remove_run(part)
+        with contextlib.suppress(OSError):
+            part.rmdir()
+    _remove_run(path)
     return path
 
 
+def _joined(path: Path) -> Path:
+    """Make `path` ready to hold parts, as other launchers may be doing too."""
+    _make_or_check(path)
+    if not _is_recording(path):  # it is under Lightning, whose first process starts the other ranks later
+        _remove_run(path)
+    return path
+
+
+def _make_or_check(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise LooptraceError(f"{path} is a file, not a folder. Choose a new or empty folder.")
+    path.mkdir(parents=True, exist_ok=True)
+    was_ours = _holds_run(path)
+    strangers = [entry for entry in path.iterdir() if not _is_a_part(entry)]
+    if strangers and not (was_ours or _holds_run(path)):
+        raise LooptraceError(
+            f"{path} is not empty and is not a looptrace run (it holds {strangers[0].name}). "
+            "Choose a new or empty folder."
+        )
+
+
+def _is_a_part(path: Path) -> bool:
+    """One that another launcher is still making may be empty."""
+    is_named_so = path.name.startswith(layout.PART_PREFIX) and path.is_dir()
+    return is_named_so and (not any(path.iterdir()) or (path / CAPTURE_FOLDER).is_dir())
+
+
+def _is_recording(run: Path) -> bool:
+    try:
+        with open(run / CAPTURE_FOLDER / CONTROL_FILE, "rb") as control:
+            return not _try_lock(control.fileno(), fcntl.LOCK_SH)
+    except OSError:
+        return False
+
+
+def _control_files(path: Path) -> list[Path]:
+    controls = (run / CAPTURE_FOLDER / CONTROL_FILE for run in layout.launcher_folders(path))
+    return list(filter(_starts_with_magic, controls))
+
+
 def _holds_run(path: Path) -> bool:
-    return _starts_with_magic(path / CAPTURE_FOLDER / CONTROL_FILE)
+    return bool(_control_files(path))
 
 
 def _starts_with_magic(path: Path) -> bool:
@@ -89,15 +162,23 @@ def _starts_with_magic(path: Path) -> bool:
 
 
 def _remove_run(path: Path) -> None:
+    """Remove what looptrace wrote, and nothing else."""
+    if not _holds_run(path):
+        return
     capture = path / CAPTURE_FOLDER
-    recorded = filter(_starts_with_magic, capture.glob("*" + CAPTURE_SUFFIX))
-    for file in (*recorded, *(path / name for name in OUTPUTS), capture / CONTROL_FILE):
+    written = [path / name for name in (*OUTPUTS, _REPORTER_MARK)]
+    if _starts_with_magic(capture / CONTROL_FILE):
+        written += filter(_starts_with_magic, capture.glob("*" + CAPTURE_SUFFIX))
+        written += (capture / name for name in (STACKS_FILE, layout.STAGING_POINTER, CONTROL_FILE))
+    for file in written:
         file.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        capture.rmdir()
 
 
-def _try_lock(descriptor: int) -> bool:
+def _try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError:  # a file system without locks
@@ -111,7 +192,7 @@ def _pointer() -> Path:
     return Path(cache, "looptrace", "latest", hashlib.sha256(os.getcwdb()).hexdigest()[:32])
 
 
-def _remember(path: Path) -> None:
+def remember(path: Path) -> None:
     with contextlib.suppress(OSError):
         _pointer().parent.mkdir(parents=True, exist_ok=True)
         _pointer().write_bytes(os.fsencode(path))
@@ -124,4 +205,4 @@ def latest_run() -> Path:
     runs = list(filter(_holds_run, candidates))
     if not runs:
         raise LooptraceError("no run has been recorded from this folder. Name one, or try `looptrace run train.py`.")
-    return max(runs, key=lambda run: (run / CAPTURE_FOLDER / CONTROL_FILE).stat().st_mtime_ns)
+    return max(runs, key=lambda run: max(control.stat().st_mtime_ns for control in _control_files(run)))

@@ -17,10 +17,12 @@ from looptrace.capture import boot
 from looptrace.capture.control import Control
 from looptrace.capture.session import CAPTURE_VARIABLE
 from looptrace.errors import LooptraceError
-from looptrace.launch.folder import RunFolder
+from looptrace.launch.folder import RunFolder, is_last_to_end
 from looptrace.launch.sampler import Sampler
+from looptrace.launch.siblings import part_name
 from looptrace.launch.signals import Relay
 from looptrace.launch.watch import Watch, let_orphans_finish
+from looptrace.live.stalls import StallWatch
 
 # Each signal, and how long the job then has to leave.
 _ESCALATION = ((signal.SIGINT, 10.0), (signal.SIGTERM, 5.0), (signal.SIGKILL, float("inf")))
@@ -39,6 +41,9 @@ class Job:
     label: str
     stop_after: StopAfter | None = None
     native: bool = True
+    detail: bool = False
+    stall_after: float | None = 30.0
+    """Seconds without progress in one sample, after which to warn."""
     overrides: tuple[dict[str, Any], ...] = ()
     """Settings to impose, each with a name, a value, and the loader that it is for or None."""
 
@@ -49,6 +54,8 @@ class Ending:
     status: int
     """The job's own: negative for a signal."""
     stopped: bool
+    is_ours_to_report: bool = True
+    """False when the folder is shared, and another of the job's launchers will write the report."""
 
 
 def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
@@ -56,10 +63,12 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         "began": time.monotonic_ns(),
         "python": sys.executable,
         "native": job.native,
+        "detail": job.detail,
+        "stacks": job.stall_after is not None,
         "overrides": job.overrides,
         "batch_limit": job.stop_after and job.stop_after.batches,
     }
-    folder = RunFolder(output, job.label, options)
+    folder = RunFolder(output, job.label, options, part_name(job.command))
     watch = Watch(str(folder.capture), folder.control, job.command, "run")
     with Relay() as relay:
         try:
@@ -70,8 +79,11 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         relay.follow(process.pid)
         sampler = watch.follow(process.pid, leave_out=relay.witness)
         stopper = _Stopper(job.stop_after, folder.control, sampler, say)
+        chores = [sampler.sample_if_due]
+        if job.stall_after is not None:
+            chores.append(StallWatch(folder.capture, job.stall_after, watch.writer, say).check_if_due)
         while process.poll() is None:
-            relay.sleep(min(_sample(sampler), stopper.act()))
+            relay.sleep(min(*map(_attempt, chores), stopper.act()))
     watch.writer.note("gone", pid=process.pid, time=time.monotonic_ns())
     with contextlib.suppress(KeyboardInterrupt):
         let_orphans_finish(sampler, str(folder.capture))
@@ -79,7 +91,8 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         stopper.clear_away()
     watch.finish(process.returncode, stopper.has_begun)
     folder.release()
-    return Ending(folder.path, process.returncode, stopper.has_begun)
+    is_last = folder.whole is None or is_last_to_end(folder.whole)
+    return Ending(folder.whole or folder.path, process.returncode, stopper.has_begun, is_last)
 
 
 def _environment(capture: Path) -> dict[str, str]:
@@ -88,10 +101,11 @@ def _environment(capture: Path) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(search_path), CAPTURE_VARIABLE: str(capture)}
 
 
-def _sample(sampler: Sampler) -> float:
+def _attempt(chore: Callable[[], float]) -> float:
+    """Returns the seconds until the chore is next due."""
     try:
-        return sampler.sample_if_due()
-    except Exception:  # whatever goes wrong with sampling, the job keeps its supervisor
+        return chore()
+    except Exception:  # whatever goes wrong with it, the job keeps its supervisor
         return 1.0
 
 

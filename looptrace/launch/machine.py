@@ -1,6 +1,8 @@
 """What the machine and the job's container allow."""
 
 import contextlib
+import ctypes
+import hashlib
 import os
 import platform
 import resource
@@ -12,6 +14,7 @@ import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
 SHM = "/dev/shm"
+_UNSYNCHRONISED, _MAX_ERROR_US = 5, 3  # TIME_ERROR, and the place of `maxerror` in struct timex
 
 
 def describe() -> dict[str, Any]:
@@ -24,7 +27,18 @@ def describe() -> dict[str, Any]:
         "memory": min(memory),
         "shm_size": shutil.disk_usage(SHM).total if os.path.isdir(SHM) else None,
         "descriptor_limit": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        "boot": hashlib.sha256("".join(_words(Path("/proc/sys/kernel/random/boot_id"))).encode()).hexdigest()[:12],
+        "clock_error": clock_error(),
     }
+
+
+def clock_error() -> int | None:
+    """The most that the kernel believes its wall clock to be wrong, in ns. None if NTP is not steering it."""
+    if platform.system() != "Linux":
+        return None
+    timex = (ctypes.c_long * 64)()  # all zero, which only asks
+    state = ctypes.CDLL(None).adjtimex(timex)
+    return None if state in (-1, _UNSYNCHRONISED) else int(timex[_MAX_ERROR_US]) * 1000
 
 
 def cpu_quota() -> float | None:

@@ -13,6 +13,7 @@ from looptrace import format as fmt
 from looptrace.capture.writer import Writer
 from looptrace.format import Gauge, Stream
 from looptrace.launch import machine
+from looptrace.launch.gpus import Gpus
 
 _SHARE_OF_A_CORE = 0.006
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 5.0
@@ -49,6 +50,7 @@ class Sampler:
         self._kernel_functions = {"0": 0}
         self._cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
         self._cgroups = machine.cgroup_folders("cpu") if machine.cpu_quota() else []
+        self._gpus = Gpus()
         self._watch(root)
 
     def processes(self) -> list[psutil.Process]:
@@ -191,6 +193,8 @@ class Sampler:
         yield 0, Gauge.MACHINE_STOLEN, round(1e9 * sum(getattr(times, "steal", 0) for times in cores))
         if os.path.isdir(machine.SHM):
             yield 0, Gauge.SHM_USED, shutil.disk_usage(machine.SHM).used
+        for index, percent in self._gpus.utilisation():
+            yield index + 1, Gauge.GPU_BUSY, percent
         if self._cgroups:
             yield 0, Gauge.THROTTLED, machine.throttled_ns(self._cgroups)
         if self._machine.visits % _SLOW_GAUGE_EVERY == 1:

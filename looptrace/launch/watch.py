@@ -6,11 +6,13 @@ import time
 from pathlib import Path
 
 import looptrace
+from looptrace import layout
 from looptrace.capture.control import Control
 from looptrace.capture.writer import Writer
-from looptrace.format import CAPTURE_SUFFIX
 from looptrace.launch import machine
 from looptrace.launch.sampler import Sampler
+from looptrace.launch.staging import gather
+from looptrace.live.job import LiveJob
 
 _SECRET_OPTION = re.compile(r"(?i)(token|secret|password|passwd|api[-_]?key|access[-_]?key)$")
 _POLL_S = 0.02
@@ -41,8 +43,9 @@ class Watch:
         self.writer.note("end", status=status, stopped=stopped, write_failure=failure, time=time.monotonic_ns())
 
 
-def watch_block(capture: str, pid: int) -> None:
+def watch_block(run: Path, pid: int) -> None:
     """Sample the process that entered `trace()` until it leaves the block or dies."""
+    capture = str(layout.records(run))
     control = Control(capture)
     watch = Watch(capture, control, control.options["command"], "trace")
     sampler = watch.follow(pid, leave_out=os.getpid())
@@ -53,14 +56,15 @@ def watch_block(capture: str, pid: int) -> None:
         let_orphans_finish(sampler, capture)
     sampler.sample()
     watch.finish(None)
+    gather(run)
 
 
 def let_orphans_finish(sampler: Sampler, capture: str) -> None:
     """Workers outlive a killed main process for a while, and go on with the batches that they were given."""
     deadline = time.monotonic() + _ORPHAN_PATIENCE_S
     sampler.sample()
-    recorders = {path.stem.split("-")[-2] for path in Path(capture).glob(f"*-*-*{CAPTURE_SUFFIX}")}
-    while time.monotonic() < deadline and any(str(process.pid) in recorders for process in sampler.processes()):
+    job = LiveJob([Path(capture)])
+    while time.monotonic() < deadline and any("worker" in tail.latest for tail in job.tails()):
         time.sleep(5 * _POLL_S)
         sampler.sample()
 

@@ -12,9 +12,13 @@ _PROMPTLY_NS = 10_000_000
 _kind, _outcome = pl.col("kind"), pl.col("outcome")
 
 
+def _is_of(loaders: list[Loader], fact: str) -> pl.Expr:
+    return pl.col("loader").is_in([loader.id for loader in loaders if loader.facts.get(fact)])
+
+
 def number_streams(spans: pl.DataFrame, loaders: list[Loader]) -> pl.DataFrame:
     """torch also numbers the tasks that found a worker's stream empty. Count only real batches."""
-    is_stream = pl.col("loader").is_in([loader.id for loader in loaders if loader.facts.get("stream")])
+    is_stream = _is_of(loaders, "stream")
     is_real = ((_kind == "fetch") & (_outcome != "exhausted")) | ((_kind == "wait") & (_outcome == "done"))
     numbers = (
         spans.filter(is_stream, is_real)
@@ -29,7 +33,7 @@ def number_streams(spans: pl.DataFrame, loaders: list[Loader]) -> pl.DataFrame:
 
 def find_batches(spans: pl.DataFrame, loaders: list[Loader]) -> pl.DataFrame:
     """loader, epoch, batch, size, delivered, worker_id, producer (a lane), bytes, fetch_cpu, fetch_queued,
-    collate_start, and a start and an end for each stage, such as fetch_start and fetch_end.
+    collate_start, detailed, and a start and an end for each stage, such as fetch_start and fetch_end.
 
     DALI cuts a batch among workers: its fetch runs from the first part's start to the last one's end.
     """
@@ -58,17 +62,28 @@ def find_batches(spans: pl.DataFrame, loaders: list[Loader]) -> pl.DataFrame:
         fetch_cpu=of(is_fetch, "cpu").sum(),
         fetch_queued=of(is_fetch, "queued").sum(),
         collate_start=pl.col("collate_start").max(),
+        detailed=pl.col("detailed").any(),
     )
     last_fetches = own.filter(is_fetch).sort("end").unique(ADDRESS, keep="last")
     batches = batches.join(last_fetches.select(*ADDRESS, "worker_id", producer="lane"), on=ADDRESS, how="left")
     is_torch = pl.col("loader").is_in([loader.id for loader in loaders if loader.kind == "torch"])
     fetched = pl.when(pl.col("fetched_size") > 0).then("fetched_size")
+    # Given a BatchSampler as its sampler, a dataset makes a batch of what looks like one item.
+    indexed = pl.when(~_is_of(loaders, "stream")).then("sampled_size")
+    # A framework that reads ahead is still holding its last batch when the loop leaves early.
+    exhausted = spans.filter(_kind == "wait", _outcome == "exhausted").select("loader", "epoch", ran_out=True).unique()
+    last_delivery = pl.when("delivered").then("wait_end").max().over("loader", "epoch")
+    is_held = (
+        _is_of(loaders, "reads_ahead") & pl.col("ran_out").is_null() & pl.col("wait_end").eq_missing(last_delivery)
+    )
     return (
-        batches.with_columns(
-            size=pl.coalesce("delivered_size", fetched, "sampled_size").cast(pl.Int64),
+        batches.join(exhausted, on=["loader", "epoch"], how="left")
+        .with_columns(
+            delivered=pl.col("delivered") & ~is_held,
+            size=pl.coalesce("delivered_size", indexed, fetched, "sampled_size").cast(pl.Int64),
             worker_id=pl.coalesce("worker_id", pl.when(is_torch).then("dispatched_to")).cast(pl.Int32),
         )
-        .drop("delivered_size", "fetched_size", "sampled_size", "dispatched_to")
+        .drop("delivered_size", "fetched_size", "sampled_size", "dispatched_to", "ran_out")
         .sort(ADDRESS)
     )
 

@@ -1,34 +1,36 @@
 """Gives DALI's spans their pipeline, the names that users write, and the loop's epoch and batch."""
 
-import re
-
 import polars as pl
 
+from looptrace.model.operators import OPERATOR_KINDS, join_setups_to_runs, name_operators
 from looptrace.model.tables import Loader
 
-OPERATOR_KINDS = ("operator", "operator_setup", "operator_task", "decode", "reader_wait")
+__all__ = ["OPERATOR_KINDS", "resolve"]
+
 _PART_OF_A_RUN = ("operator", "operator_task", "decode")
 _IN_FEED_ORDER = ("dispatch", "fetch", "serialize", "collect", "feed", "output", *_PART_OF_A_RUN)
-_SPECIAL_NAMES = {"DLTensorPythonFunctionImpl": "python_function", "ArithmeticGenericOp": "arithmetic"}
 
 
 def resolve(spans: pl.DataFrame, lanes: pl.DataFrame, loaders: list[Loader]) -> pl.DataFrame:
     pipelines = [loader for loader in loaders if loader.kind == "dali"]
-    on_its_threads = pl.col("kind").is_in([*OPERATOR_KINDS, "read", "python_function"])
-    lane_loader = lanes["loader"].gather(spans["lane"])
-    spans = spans.with_columns(loader=pl.when(on_its_threads).then(lane_loader).otherwise("loader"))
     if not pipelines:
         return spans
-    if len(pipelines) == 1:  # a synchronous executor runs operators on the loop's own thread
-        spans = spans.with_columns(loader=pl.when(on_its_threads).then(pipelines[0].id).otherwise("loader"))
+    spans = spans.sort("start")
+    on_its_threads = pl.col("kind").is_in([*OPERATOR_KINDS, "read", "python_function"])
+    # A synchronous executor runs operators on the loop's own thread, just after it feeds them.
+    last_fed = pl.when(pl.col("kind") == "feed").then("loader").forward_fill().over("lane")
+    only_one = pl.lit(pipelines[0].id if len(pipelines) == 1 else None, pl.Int32)
+    owner = pl.coalesce(last_fed, lanes["loader"].gather(spans["lane"]), only_one)
+    spans = spans.with_columns(loader=pl.when(on_its_threads).then(owner).otherwise("loader"))
     is_theirs = pl.col("loader").is_in([pipeline.id for pipeline in pipelines]).fill_null(False)
-    parts = [_of_pipeline(spans.filter(pl.col("loader") == pipeline.id), pipeline) for pipeline in pipelines]
-    return pl.concat([_name_operators(spans.filter(~is_theirs), {}), *parts])
+    by_pipeline = spans.filter(is_theirs).partition_by("loader")
+    parts = [_of_pipeline(part, loaders[part["loader"][0]]) for part in by_pipeline]
+    return pl.concat([name_operators(spans.filter(~is_theirs), {}), *parts])
 
 
 def _of_pipeline(spans: pl.DataFrame, pipeline: Loader) -> pl.DataFrame:
-    spans = _number_operator_runs(_address_worker_tasks(spans.sort("start")), pipeline)
-    spans = _name_operators(_readdress_for_the_loop(spans), pipeline.facts["operators"])
+    spans = _number_operator_runs(_address_worker_tasks(join_setups_to_runs(spans)), pipeline)
+    spans = name_operators(_readdress_for_the_loop(spans), pipeline.facts)
     sources = {number: source["name"] for number, source in enumerate(pipeline.sources)}
     source_name = pl.col("source").replace_strict(sources, default=None, return_dtype=pl.String)
     return spans.with_columns(name=pl.when(pl.col("kind") == "fetch").then(source_name).otherwise("name"))
@@ -52,22 +54,21 @@ def _address_worker_tasks(spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def _number_operator_runs(spans: pl.DataFrame, pipeline: Loader) -> pl.DataFrame:
-    """An operator's nth run is on the nth batch fed, provided that no other operator has its name."""
+    """An operator's nth run is on the nth batch fed, provided that it is told apart from others of its type."""
     if pipeline.facts.get("already_built"):
         return spans
     feeds = spans.filter(pl.col("kind") == "feed", pl.col("outcome") == "done")
     feeds = feeds.select(new_epoch="epoch", new_batch="batch").with_row_index("run")
     runs = spans.filter(pl.col("kind") == "operator").select(
-        "name",
-        "stage",
+        "instance",
         "start",
-        run=pl.int_range(pl.len(), dtype=pl.UInt32).over("name", "stage"),
-        is_alone=pl.len().over("name", "stage") <= feeds.height,
+        run=pl.int_range(pl.len(), dtype=pl.UInt32).over("instance"),
+        is_alone=pl.len().over("instance") <= feeds.height,
     )
     addresses = runs.filter("is_alone").join(feeds, on="run", maintain_order="left")
-    addresses = addresses.select("name", "stage", "start", "new_epoch", "new_batch")
+    addresses = addresses.select("instance", "start", "new_epoch", "new_batch")
     # Work items belong to the run of their operator that began last before them.
-    spans = spans.join_asof(addresses, on="start", by=["name", "stage"], check_sortedness=False)
+    spans = spans.join_asof(addresses, on="start", by="instance", check_sortedness=False)
     return _readdress(spans, pl.col("kind").is_in(_PART_OF_A_RUN))
 
 
@@ -100,19 +101,3 @@ def _readdress(spans: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
         pl.when(where).then("new_" + name).otherwise(name).cast(pl.Int32).alias(name) for name in ("epoch", "batch")
     )
     return spans.with_columns(moved).drop("new_epoch", "new_batch")
-
-
-def _name_operators(spans: pl.DataFrame, schemas: dict[str, str]) -> pl.DataFrame:
-    is_operator = pl.col("kind").is_in(OPERATOR_KINDS)
-    raw = spans.filter(is_operator)["name"].drop_nulls().unique()
-    names = {name: operator_name(schemas.get(name, name)) for name in raw}
-    return spans.with_columns(name=pl.when(is_operator).then(pl.col("name").replace(names)).otherwise("name"))
-
-
-def operator_name(schema: str) -> str:
-    """As in `fn`: decoders__ImageRandomCrop is decoders.image_random_crop."""
-    schema = schema.lstrip("_")
-    if schema.startswith(("MakeContiguous", "Copy_")):  # DALI's own additions, named after their inputs
-        schema = schema.partition("_")[0]
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", schema.replace("__", "."))
-    return _SPECIAL_NAMES.get(schema, words.lower())

@@ -53,9 +53,12 @@ def _thread_notes(files: list[CaptureFile], roster: Roster) -> dict[Thread, dict
     for file in sorted(files, key=lambda file: file.name in roster.by_file):  # a process knows its own best
         for note in file.about("thread"):
             seen_at = note.get("time", file.monotonic) + roster.shifts[file.host]
-            process = roster.by_file.get(file.name) or roster.find(file.host, note.get("pid", 0), seen_at)
+            process = roster.by_file.get(file.name) or roster.find(file, note.get("pid", 0), seen_at)
             if process:
-                facts[process.id, note["tid"]].update((key, value) for key, value in note.items() if value)
+                known = facts[process.id, note["tid"]]
+                known.update((key, value) for key, value in note.items() if value)
+                if "loader" in note:
+                    known.setdefault("claimed_by", set()).add(note["loader"])
     return facts
 
 
@@ -74,7 +77,8 @@ def _lane(roster: Roster, process: Process, tid: int, known: dict[str, Any]) -> 
     loaders = known.get("loaders", ())
     loader = loaders[0] if len(loaders) == 1 else process.loader
     if role.startswith("dali"):
-        loader = roster.loader_ids.get(known.get("loader", ""), _only_candidate(roster, process, role))
+        claim = known["loader"] if len(known.get("claimed_by", ())) == 1 else ""
+        loader = roster.loader_ids.get(claim, _only_candidate(roster, process, role))
     return (
         process.id,
         process.pid,

@@ -1,10 +1,10 @@
 """Who took part in a run: processes and loaders, from the notes in every file."""
 
-import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from looptrace.format import loader_name
 from looptrace.model.reader import CaptureFile
 from looptrace.model.tables import Loader, Process
 
@@ -16,18 +16,18 @@ class Roster:
     processes: list[Process] = field(default_factory=list)
     loaders: list[Loader] = field(default_factory=list)
     loader_ids: dict[str, int] = field(default_factory=dict)
-    by_pid: dict[tuple[str, int], list[Process]] = field(default_factory=lambda: defaultdict(list))
+    by_pid: dict[tuple[int, str, int], list[Process]] = field(default_factory=lambda: defaultdict(list))
     by_file: dict[str, Process] = field(default_factory=dict)
 
-    def add(self, host: str, pid: int, start: int, end: int) -> Process:
-        process = Process(len(self.processes), host, pid, start, end)
+    def add(self, file: CaptureFile, pid: int, start: int, end: int) -> Process:
+        process = Process(len(self.processes), file.host, pid, start, end, file.launch, self.shifts[file.host])
         self.processes.append(process)
-        self.by_pid[host, pid].append(process)
+        self.by_pid[file.launch, file.host, pid].append(process)
         return process
 
-    def find(self, host: str, pid: int, time: int) -> Process | None:
-        """Pids are reused in a long run, so take the holder that was alive nearest to `time`."""
-        holders = self.by_pid.get((host, pid), ())
+    def find(self, file: CaptureFile, pid: int, time: int) -> Process | None:
+        """The process that `file` means by a pid. Pids are reused, so take the holder alive nearest to `time`."""
+        holders = self.by_pid.get((file.launch, file.host, pid), ())
         return min(holders, key=lambda process: max(process.start - time, time - process.end), default=None)
 
 
@@ -37,14 +37,14 @@ def call_roll(files: list[CaptureFile], shifts: dict[str, int]) -> Roster:
         for note in file.about("process"):
             start = file.monotonic + shifts[file.host]
             last = max(file.events["start"].max(initial=0), file.events["end"].max(initial=0), file.monotonic)
-            process = roster.add(file.host, file.pid, start, int(last) + shifts[file.host])
+            process = roster.add(file, file.pid, start, int(last) + shifts[file.host])
             process.parent, process.notes = note["parent"], file.notes
             roster.by_file[file.name] = process
             _add_loaders(roster, file, process)
     for file in files:
         if file.name not in roster.by_file and len(file.events):  # the C++ probe's file
             start = file.monotonic + shifts[file.host]
-            owner = roster.find(file.host, file.pid, start) or roster.add(file.host, file.pid, start, start)
+            owner = roster.find(file, file.pid, start) or roster.add(file, file.pid, start, start)
             owner.end = max(
                 owner.end, int(max(file.events["end"].max(), file.events["start"].max())) + shifts[file.host]
             )
@@ -60,7 +60,7 @@ def _add_loaders(roster: Roster, file: CaptureFile, process: Process) -> None:
         facts = {
             name: value for name, value in note.items() if name not in ("topic", "key", "kind", "rank", "settings")
         }
-        name = f"{note['title']} ({os.path.basename(note['file'])}:{note['line']})"
+        name = loader_name(note)
         loader = Loader(len(roster.loaders), name, note["kind"], note["rank"], process.id, note["settings"], facts)
         roster.loaders.append(loader)
         roster.loader_ids[note["key"]] = loader.id
@@ -85,12 +85,14 @@ def _apply_notes(roster: Roster, file: CaptureFile) -> None:
             loader.unreached_workers += note["pids"]
         elif topic == "dali-threads" and loader:
             loader.facts.update(obstacles=note["obstacles"], already_built=note["already_built"])
+        elif topic == "stall" and (stalled := roster.find(file, note["pid"], note["time"] + shift)):
+            stalled.stalls.append({**note, "since": note["since"] + shift, "time": note["time"] + shift})
         elif topic in ("seen", "gone", "worker-exit"):
-            _apply_sighting(roster, file.host, note, note["time"] + shift)
+            _apply_sighting(roster, file, note, note["time"] + shift)
 
 
-def _apply_sighting(roster: Roster, host: str, note: dict[str, Any], time: int) -> None:
-    process = roster.find(host, note["pid"], time) or roster.add(host, note["pid"], time, time)
+def _apply_sighting(roster: Roster, file: CaptureFile, note: dict[str, Any], time: int) -> None:
+    process = roster.find(file, note["pid"], time) or roster.add(file, note["pid"], time, time)
     if note["topic"] == "seen":
         process.start, process.parent = min(process.start, time), note["parent"]
         process.name = note["name"]

@@ -32,6 +32,7 @@ class CaptureFile:
     """The whole file, since a fetch points at its sheet by file offset."""
     notes: list[Note] = field(default_factory=list)
     damage: str | None = None
+    launch: int = 0
 
     def about(self, topic: str) -> list[Note]:
         return [note for note in self.notes if note["topic"] == topic]
@@ -77,8 +78,9 @@ def _split(data: memoryview, bodies: dict[int, list[memoryview]]) -> str | None:
         if offset + header > len(data):
             return f"it is cut short at byte {len(data)}"
         magic, stream, size = fmt.SEGMENT_HEADER.unpack_from(data, offset)
-        if magic == bytes(4) and not np.frombuffer(data[offset:], np.uint8).any():
-            return None  # the process was stopped while it made room
+        if not any(data[offset : offset + header]):  # the process was interrupted while it made room
+            offset += header
+            continue
         if magic != fmt.SEGMENT_MAGIC or size < header or size % 8 or stream not in bodies:
             return f"the segment at byte {offset} is unreadable"
         bodies[stream].append(data[offset + header : offset + size])

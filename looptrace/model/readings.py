@@ -10,6 +10,7 @@ from looptrace.model.tables import GAUGE
 
 _SCHEMA = {
     "time": pl.Int64,
+    "launch": pl.Int32,
     "process": pl.Int32,
     "tid": pl.Int64,
     "gauge": GAUGE,
@@ -29,15 +30,21 @@ def _of_file(file: CaptureFile, roster: Roster) -> pl.DataFrame:
     frame = pl.DataFrame({name: readings[name].astype(np.int64) for name in READING_FIELDS})
     frame = frame.with_columns(pl.col("time") + roster.shifts[file.host])
     visits = frame.select("pid", "time").unique()
-    owners = [roster.find(file.host, pid, time) for pid, time in visits.iter_rows()]
+    owners = [roster.find(file, pid, time) for pid, time in visits.iter_rows()]
     visits = visits.with_columns(process=pl.Series([owner and owner.id for owner in owners], dtype=pl.Int32))
     functions = {note["id"]: note["name"] for note in file.about("subject")}
     function = pl.col("value").replace_strict(functions, default=None, return_dtype=pl.String)
+    is_gpu = pl.col("gauge") == Gauge.GPU_BUSY.value
     return frame.join(visits, on=["pid", "time"], maintain_order="left").select(
         "time",
+        pl.lit(file.launch, pl.Int32).alias("launch"),
         "process",
-        pl.when(pl.col("tid") != 0).then("tid"),
+        pl.when((pl.col("tid") != 0) & ~is_gpu).then("tid"),
         pl.col("gauge").replace_strict({gauge.value: gauge.name.lower() for gauge in Gauge}, return_dtype=GAUGE),
         "value",
-        pl.when(pl.col("gauge") == Gauge.BLOCKED_IN.value).then(function).alias("name"),
+        pl.when(pl.col("gauge") == Gauge.BLOCKED_IN.value)
+        .then(function)
+        .when(is_gpu)
+        .then(pl.format("GPU {}", pl.col("tid") - 1))
+        .alias("name"),
     )

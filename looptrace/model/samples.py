@@ -39,7 +39,8 @@ class Sheets:
         self._outcome = file.events["outcome"][self.rows]
 
     def header(self, field: Sheet) -> Integers:
-        return self._words.take(self._at + field)
+        values: Integers = self._words[self._at + field]
+        return values
 
     def samples(self, first_row: int, shift: int) -> pl.DataFrame:
         """A sample that never returned has a null end."""
@@ -62,7 +63,9 @@ class Sheets:
         )
         # A fetch that ended normally in the middle of a sample had only found the end of its stream.
         was_cut_off = np.isin(self._outcome, (Outcome.OPEN, Outcome.RAISED))[sheet]
-        is_batched = ((self.header(Sheet.STAMPS) == 0) & (self._layout != 0))[sheet]
+        is_batched = ((self.header(Sheet.STAMPS) == 0) & (self._layout & (Layout.INDICES | Layout.TEXT_KEYS) != 0))[
+            sheet
+        ]
         return frame.filter((end != 0) | ((start != 0) & was_cut_off) | is_batched)
 
     def _column(self, flag: Layout, sheet: NDArray[np.uint32], at: Integers) -> pl.Series:

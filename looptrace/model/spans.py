@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from looptrace.format import UNKNOWN, Kind, Outcome, Sheet
+from looptrace.format import UNKNOWN, Kind, Layout, Outcome, Sheet
 from looptrace.model.processes import Roster
 from looptrace.model.reader import EVENT, CaptureFile
 from looptrace.model.samples import SCHEMA, Sheets
@@ -16,6 +16,7 @@ _SUBJECTS = {
     "source": pl.Int32,
     "name": pl.String,
     "stage": pl.String,
+    "site": pl.String,
     "hired": pl.Int32,
 }
 
@@ -25,13 +26,14 @@ def read_spans(files: list[CaptureFile], roster: Roster) -> tuple[pl.DataFrame, 
     files = [file for file in files if file.name in roster.by_file]
     events = np.concatenate([np.empty(0, EVENT), *(file.events for file in files)])
     sizes = [len(file.events) for file in files]
-    collate_start, process_cpu = np.zeros((2, len(events)), np.int64)
+    collate_start, process_cpu, layout = np.zeros((3, len(events)), np.int64)
     samples = [pl.DataFrame(schema=SCHEMA)]
     for file, first_row in zip(files, np.cumsum([0, *sizes]).tolist(), strict=False):
         sheets = Sheets(file)
         if len(sheets.rows):
             collate_start[first_row + sheets.rows] = sheets.header(Sheet.COLLATE_START)
             process_cpu[first_row + sheets.rows] = sheets.header(Sheet.PROCESS_CPU)
+            layout[first_row + sheets.rows] = sheets.header(Sheet.LAYOUT)
             samples.append(sheets.samples(first_row, roster.shifts[file.host]))
     spans = (
         pl.DataFrame({name: np.ascontiguousarray(events[name]) for name in EVENT.names or ()})
@@ -39,6 +41,7 @@ def read_spans(files: list[CaptureFile], roster: Roster) -> tuple[pl.DataFrame, 
             file=np.repeat(np.arange(len(files), dtype=np.int32), sizes),
             collate_start=collate_start,
             process_cpu=process_cpu,
+            detailed=layout & Layout.DETAILED.value != 0,
         )
         .with_row_index("span")
         .filter(
@@ -62,11 +65,14 @@ def _tidy(spans: pl.DataFrame) -> pl.DataFrame:
     # The clock's counters are read a moment apart, so their parts can slightly exceed the whole.
     cpu = pl.col("cpu").clip(0, end - start)
     is_native = pl.col("kind").is_between(Kind.OPERATOR.value, Kind.READER_WAIT.value)
+    has_counters = ~is_open & ~pl.col("kind").is_in([Kind.TRANSFORM.value, Kind.CALL.value])
     return spans.select(
         "span",
         pl.col("kind").replace_strict({kind.value: kind.name.lower() for kind in Kind}, return_dtype=KIND),
         "name",
         "stage",
+        "site",
+        (pl.col("file").cast(pl.Int64) * 2**32 + pl.col("subject")).alias("instance"),
         "process",
         "pid",
         pl.col("tid").cast(pl.Int64),
@@ -78,13 +84,14 @@ def _tidy(spans: pl.DataFrame) -> pl.DataFrame:
         known("batch").alias("task"),
         start,
         end.alias("end"),
-        pl.when(~is_open).then(cpu).alias("cpu"),
-        pl.when(~is_open & ~is_native).then(pl.col("queued").clip(0, end - start - cpu)).alias("queued"),
+        pl.when(has_counters).then(cpu).alias("cpu"),
+        pl.when(has_counters & ~is_native).then(pl.col("queued").clip(0, end - start - cpu)).alias("queued"),
         known("count"),
         known("value"),
         pl.col("outcome").replace_strict({o.value: o.name.lower() for o in Outcome}, return_dtype=OUTCOME),
         pl.when(pl.col("collate_start") != 0).then(pl.col("collate_start") + pl.col("shift")).alias("collate_start"),
         pl.when(pl.col("process_cpu") > 0).then("process_cpu").alias("process_cpu"),
+        "detailed",
     )
 
 
@@ -114,6 +121,7 @@ def _subjects(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
             note.get("source"),
             note.get("name", note.get("operator")),
             note.get("stage"),
+            note.get("site"),
             note.get("worker_id"),
         )
         for number, file in enumerate(files)

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from looptrace.format import Gauge, Kind, Outcome
+from looptrace.model.clocks import Alignment
 
 KIND = pl.Enum([kind.name.lower() for kind in Kind] + ["collate"])
 OUTCOME = pl.Enum([outcome.name.lower() for outcome in Outcome])
@@ -20,6 +21,10 @@ class Process:
     pid: int
     start: int
     end: int
+    launch: int = 0
+    """Its launcher's place in `Capture.launches`."""
+    shift: int = 0
+    """What to add to a time in its `notes` to get run time."""
     parent: int | None = None
     name: str = "python"
     role: str = "other"
@@ -36,6 +41,8 @@ class Process:
     exit_status: int | None = None
     has_ended: bool = False
     notes: list[dict[str, Any]] = field(default_factory=list)
+    stalls: list[dict[str, Any]] = field(default_factory=list)
+    """Warnings given while it ran: since, time, doing, blocked (words, or None) and stack (lines, innermost first)."""
 
     @property
     def label(self) -> str:
@@ -66,11 +73,14 @@ class Loader:
 class Capture:
     folder: Path
     origin: int
-    """The monotonic clock's reading at time zero."""
+    """The first host's monotonic clock at time zero."""
     unix_origin: int
     end: int
     job: dict[str, Any]
     """command, way_in, machine, pid and, once it has ended, status, stopped and write_failure."""
+    launches: list[dict[str, Any]]
+    """The same for each launcher, with its host. A job has several when each node or rank has its own."""
+    clocks: Alignment
     processes: list[Process]
     loaders: list[Loader]
     problems: list[str]
@@ -81,7 +91,8 @@ class Capture:
 
     spans: pl.DataFrame
     """One row an event, by start: span, kind, name, lane, process, pid, tid, loader, worker_id, source, epoch,
-    batch, task, start, end, cpu, queued, count, value, outcome, and for fetches collate_start and process_cpu."""
+    batch, task, start, end, cpu, queued, count, value, outcome, stage, site; for fetches collate_start, process_cpu
+    and detailed (slowed by --detail); for spans inside a sample, fetch (its span)."""
 
     samples: pl.DataFrame
     """fetch (its span), start, end, index, dataset_index, key, unfinished. Times are null in a batched fetch."""
@@ -93,7 +104,8 @@ class Capture:
     """loader, epoch, start, end, exhausted."""
 
     readings: pl.DataFrame
-    """time, process (null for the machine), tid (null for a process), gauge, value, and name for blocked_in."""
+    """time, launch, process (null for that launch's machine), tid (null for a process), gauge, value, and a name:
+    the kernel function for blocked_in, or "GPU 0" and so on for gpu_busy."""
 
     def located_samples(self) -> pl.DataFrame:
         """Samples with their fetch's lane, ids and batch. The stored table leaves these out to stay small."""

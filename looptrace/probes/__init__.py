@@ -10,6 +10,7 @@ PROBES = {
     "torchdata.stateful_dataloader.stateful_dataloader": ["dataloader"],
     "nvidia.dali": ["dali", "dali.graph", "inside.threads", "dataset_state", "overrides"],
     "nvidia.dali.plugin.pytorch": ["dali"],
+    "torch.nn.parallel.distributed": ["meetings"],
     "concurrent.futures.thread": ["inside.threads"],
     "torchvision.transforms.transforms": ["inside.transforms"],
     "torchvision.transforms.autoaugment": ["inside.transforms"],

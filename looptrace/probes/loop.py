@@ -7,12 +7,13 @@ import time
 from types import FrameType
 
 import looptrace
-from looptrace.capture.clock import Moment, ThreadClock
-from looptrace.capture.identity import rank
+from looptrace.capture.clock import Moment
+from looptrace.capture.identity import rank, world_size
 from looptrace.capture.recorder import Event, Recorder
 from looptrace.format import UNKNOWN, Kind
+from looptrace.probes.failures import note_failure
 
-_OWN_CODE = os.path.dirname(looptrace.__file__) + os.sep
+OWN_CODE = os.path.dirname(looptrace.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _LOADER_LIBRARIES = ("torch", "nvidia")
 _INTERRUPT_PATIENCE_S = 1.0
@@ -31,7 +32,7 @@ def call_site() -> CallSite:
         if "-packages" + os.sep in path:
             if package not in (*_LOADER_LIBRARIES, "looptrace"):
                 libraries.append((path, frame.f_lineno))
-        elif not path.startswith((_OWN_CODE, _STANDARD_LIBRARY, "<frozen")):
+        elif not path.startswith((OWN_CODE, _STANDARD_LIBRARY, "<frozen")):
             users.append((path, frame.f_lineno))
         frame = frame.f_back
     return tuple(users or libraries[:4]) or (("unknown", 0),)
@@ -52,7 +53,16 @@ class Loader:
         self.delivered = 0
         self.batch_limit = recorder.control.options.get("batch_limit")
         file, line = site[0]
-        recorder.note("loader", key=self.key, file=file, line=line, rank=rank(), cores=allowed_cores(), **description)
+        recorder.note(
+            "loader",
+            key=self.key,
+            file=file,
+            line=line,
+            rank=rank(),
+            world_size=world_size(),
+            cores=allowed_cores(),
+            **description,
+        )
 
 
 class Loop:
@@ -64,7 +74,7 @@ class Loop:
         self.recorder = recorder
         self.loader = loader
         self._returned: Moment | None = None
-        self._clock: ThreadClock | None = None
+        self._clock: object = None  # of the thread that made the last call
         self._step_epoch = self._step_batch = UNKNOWN
 
     def enter(self, kind: Kind, epoch: int, batch: int = UNKNOWN) -> Event:
@@ -78,6 +88,7 @@ class Loop:
     def leave(self, event: Event, error: BaseException | None) -> None:
         """End a call that delivered nothing. A step that it interrupted goes on."""
         returned = event.end(error)
+        note_failure(self.recorder, error)
         self._returned = returned if self._returned and error is None else None
         self._clock = event.clock
 

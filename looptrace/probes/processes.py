@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from looptrace.capture import boot
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
+from looptrace.capture.stacks import offer_stack
 from looptrace.format import Kind
 
 probe = Probe("worker processes")
@@ -17,8 +18,8 @@ class Hiring(NamedTuple):
 
     loader: str
     epoch: int
-    entry: Callable[..., Any]
-    """The function that the library runs in a worker."""
+    is_entry: Callable[[Any], bool]
+    """Recognises the function that the library runs in a worker."""
     worker_id: Callable[[Any], int]
     """Finds the worker's id in its Process."""
 
@@ -45,7 +46,7 @@ class _Passport:
 def _start(recorder: Recorder, process: Any) -> Hook:
     hiring: Hiring | None = getattr(recorder.local, "hiring", None)
     process._looptrace_passport = _Passport(recorder.folder)
-    if hiring is None or getattr(process, "_target", None) is not hiring.entry:
+    if hiring is None or not hiring.is_entry(getattr(process, "_target", None)):
         yield None
         del process._looptrace_passport
         return
@@ -75,6 +76,8 @@ def _run(recorder: Recorder, process: Any) -> Hook:
     if job is None or process._target.__module__ not in WORKER_SETUPS:
         return
     recorder.note("worker", **job)
+    recorder.shared["hired_in_epoch"] = job["epoch"]
+    offer_stack(recorder)
     subject = recorder.subject(loader=job["loader"])
     event = recorder.begin(Kind.WORKER, subject, job["epoch"], value=time.process_time_ns())
     WORKER_SETUPS[process._target.__module__](recorder, process, job["loader"], job["epoch"])

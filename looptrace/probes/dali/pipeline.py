@@ -32,7 +32,9 @@ def _start_workers(recorder: Recorder, pipeline: Any) -> Hook:
     if pipeline._parallel_input_callbacks:
         feed = feed_for(recorder, pipeline)
         entry = sys.modules["nvidia.dali._multiproc.pool"].worker
-        recorder.local.hiring = Hiring(feed.loader.key, 0, entry, lambda process: process._args[0].worker_id)
+        recorder.local.hiring = Hiring(
+            feed.loader.key, 0, lambda target: target is entry, lambda process: process._args[0].worker_id
+        )
         event = recorder.begin(Kind.BUILD, recorder.subject(loader=feed.loader.key, name="start workers"))
         _, error = yield None
         event.end(error)
@@ -109,6 +111,8 @@ def _schedule(recorder: Recorder, pipeline: Any) -> Hook:
 @probe.around(MODULE, "Pipeline._iter_setup")
 def _feed(recorder: Recorder, pipeline: Any) -> Hook:
     feed = running_feed(recorder, pipeline)
+    if feed.threads_before_running is None:
+        feed.threads_before_running = threads.thread_ids()  # readers start theirs in the first run
     event = recorder.begin(Kind.FEED, feed.loader.subject, feed.feed_epoch, feed.feed_batch)
     _, error = yield None
     event.end(error)

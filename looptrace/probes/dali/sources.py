@@ -11,6 +11,7 @@ from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.dali.state import MODULE, Feed, probe
+from looptrace.probes.inside.look import open_look
 from looptrace.probes.loop import allowed_cores
 from looptrace.probes.processes import WORKER_SETUPS
 
@@ -45,7 +46,9 @@ def _call_in_worker(recorder: Recorder, source: Any, scheduled: Any) -> Hook:
         task.sample_range = sheet.standing_in_for(infos)
     process_cpu = process_time_ns()
     event = recorder.begin(Kind.FETCH, subject, UNKNOWN, scheduled.scheduled_i, sheet.position)
+    look = open_look(recorder, subject, sheet)
     _, error = yield None
+    look.close()
     task.sample_range = infos
     event.end(error, 0 if error else len(sheet) or UNKNOWN)
     sheet.set_process_cpu(process_time_ns() - process_cpu)
@@ -99,11 +102,13 @@ def _call_in_loop(recorder: Recorder, group: Any, pipeline: Any, batch_size: int
         group.callback_args = stamp_and_make_arguments
     subject = feed.serial_sources[id(group)]
     event = recorder.begin(Kind.FETCH, subject, feed.feed_epoch, feed.feed_batch, sheet.position)
+    look = open_look(recorder, subject, sheet)
     _result, error = yield None
     if not group.batch:
         del group.callback_args
         if error is None:
             sheet.stamp()
+    look.close()
     event.end(error, 0 if error else len(sheet) or UNKNOWN)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from looptrace.capture.probe import Probe
 from looptrace.capture.recorder import Attachments, Event, Recorder
 from looptrace.format import UNKNOWN, Kind
+from looptrace.probes.dali import graph
 from looptrace.probes.loop import Loader, Loop, call_site
 
 MODULE = "nvidia.dali"
@@ -35,6 +36,7 @@ class Feed:
         self.epoch = self.batch = 0
         self.is_busy = False  # inside a call that the loop made; DALI's calls to itself are not waits
         self.unnamed_threads: set[int] = set()
+        self.threads_before_running: set[int] | None = None
         if pipeline._py_pool is not None:
             recorder.note("unreached-workers", loader=self.loader.key, pids=pipeline._py_pool.pids())
             recorder.attached.set(pipeline._py_pool, self)
@@ -89,7 +91,7 @@ def _description(pipeline: Any, groups: list[Any]) -> dict[str, Any]:
             "source_queue_depth": int(min(depths)) if depths else None,
         },
         "sources": [_describe_source(group) for group in groups],
-        "operators": {op.name: getattr(op._op, "schema_name", type(op._op).__name__) for op in pipeline._ops or ()},
+        **graph.describe(pipeline._ops or []),
     }
 
 

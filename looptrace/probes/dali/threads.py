@@ -68,8 +68,10 @@ def thread_ids() -> set[int]:
 
 
 def claim(recorder: Recorder, feed: Feed) -> None:
-    """Note the threads that build() made. They name themselves, so this waits for the first output."""
-    for tid in feed.unnamed_threads:
-        if (name := thread_name(tid)).startswith("[DALI]"):
-            recorder.note("thread", tid=tid, os_name=name, loader=feed.loader.key)
+    """Note the threads that the pipeline made. They name themselves, so this waits for the first output."""
+    since_running = thread_ids() - (feed.threads_before_running or set())
+    for tids, prefix in ((feed.unnamed_threads, "[DALI]"), (since_running, "PrefetchWorker")):
+        for tid in tids:
+            if (name := thread_name(tid)).startswith(prefix):
+                recorder.note("thread", tid=tid, os_name=name, loader=feed.loader.key)
     feed.unnamed_threads = set()

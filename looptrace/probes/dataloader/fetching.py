@@ -14,7 +14,10 @@ from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
 from looptrace.format import UNKNOWN, Kind
+from looptrace.probes.dataloader.frameworks import is_array
 from looptrace.probes.dataloader.state import MODULE, Producer, probe
+from looptrace.probes.failures import note_failure
+from looptrace.probes.inside.look import open_look
 
 _FETCH = Kind.FETCH
 _PLAIN_SEQUENCES = (list, tuple, range)
@@ -58,11 +61,15 @@ def _fetch(recorder: Recorder, fetcher: Any, keys: Any) -> Hook:
     collate.sheet, collate.size = sheet, len(sheet) or UNKNOWN
     process_cpu = producer.in_worker and process_time_ns()
     event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, sheet.position)
+    look = open_look(recorder, producer.subject, sheet)
     if not fetcher.auto_collation:
         sheet.stamp()
     _, error = yield arguments
+    look.close()
     collate.sheet = None
     event.end(error, 0 if error else collate.size)
+    if error is not None:
+        note_failure(recorder, error)
     if process_cpu:
         sheet.set_process_cpu(process_time_ns() - process_cpu)
 
@@ -78,7 +85,7 @@ def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleSheet, tup
     if not fetcher.auto_collation:
         return SampleSheet(writer, 1, [keys], _through_subsets(fetcher.dataset, [keys])[1]), None
     if type(keys) not in _PLAIN_SEQUENCES:
-        if not _is_array(keys):  # it may be lazy, and drawing it early could reorder random numbers
+        if not is_array(keys):  # it may be lazy, and drawing it early could reorder random numbers
             return SampleSheet(writer, 0), None
         keys = list(keys)
     dataset, dataset_keys = _through_subsets(fetcher.dataset, keys)
@@ -96,11 +103,11 @@ def _through_subsets(dataset: Any, keys: Sequence[Any]) -> tuple[Any, list[Any] 
     """The dataset beneath any plain Subsets, and the keys that they would pass it; None if there are none."""
     subset = sys.modules["torch.utils.data.dataset"].Subset
     inner, mapped = dataset, None
-    while _acts_as(inner, subset) and (type(inner.indices) in _PLAIN_SEQUENCES or _is_array(inner.indices)):
+    while _acts_as(inner, subset) and (type(inner.indices) in _PLAIN_SEQUENCES or is_array(inner.indices)):
         indices = inner.indices
         try:
             mapped = [indices[key] for key in (keys if mapped is None else mapped)]
-        except Exception:  # a bad key: let torch raise it in its own way
+        except (IndexError, TypeError, ValueError):  # a bad key: let torch raise it in its own way
             return dataset, None
         inner = inner.dataset
     return inner, mapped
@@ -111,8 +118,3 @@ def _acts_as(dataset: Any, subset: Any) -> bool:
     return issubclass(kind, subset) and all(
         getattr(kind, name, None) is getattr(subset, name, None) for name in ("__getitem__", "__getitems__")
     )
-
-
-def _is_array(keys: Any) -> bool:
-    kind = type(keys)
-    return (kind.__module__, kind.__name__) in (("numpy", "ndarray"), ("torch", "Tensor")) and keys.ndim > 0

@@ -8,7 +8,8 @@ from typing import Any
 from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
-from looptrace.probes.dataloader.state import MODULE, Iteration, probe
+from looptrace.probes.dataloader.state import MODULE, Iteration, is_new_epoch, probe
+from looptrace.probes.failures import note_failure
 
 _PIPE_CAPACITY = 65536  # a smaller message is written without waiting for the reader
 
@@ -27,8 +28,8 @@ def watch_sending(recorder: Recorder, queue: Any, subject: int, epoch: int) -> N
         nonlocal batch, epoch
         if not is_feeder():
             return
-        if not isinstance(message[0], int):  # a persistent worker acknowledges a new epoch
-            epoch += 1
+        if not isinstance(message[0], int):  # an acknowledgement
+            epoch += is_new_epoch(message[0])
             return
         batch = message[0]
         storages.clear()
@@ -36,6 +37,7 @@ def watch_sending(recorder: Recorder, queue: Any, subject: int, epoch: int) -> N
         pickled, error = yield None
         event.set_value(sum(storages) + (0 if error else len(pickled)))
         event.end(error, len(storages))
+        note_failure(recorder, error)
 
     def share(recorder: Recorder, storage: Any) -> Hook:
         if is_feeder():
@@ -82,6 +84,7 @@ def _unpickle(recorder: Recorder, *_: object, **__: object) -> Hook:
         batch = message[0] if error is None and isinstance(message[0], int) else UNKNOWN
         event.set_batch(batch)
         event.end(error)
+        note_failure(recorder, error)
         local.received = iteration.loader.subject, iteration.receiving_epoch, batch
 
 

@@ -1,61 +1,91 @@
 """The loop's side of a DataLoader: epochs, waits, the sampler and dispatch."""
 
 import inspect
-import sys
+from collections.abc import Callable
 from typing import Any
 
 from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
+from looptrace.probes.dataloader.frameworks import remember_origin, rows_in, yields_batches
 from looptrace.probes.dataloader.handoff import watch_receipts
 from looptrace.probes.dataloader.state import (
     MODULE,
+    STATEFUL,
     Iteration,
-    built_at,
     loader_for,
     loader_of_running,
     probe,
 )
-from looptrace.probes.loop import Loader, call_site
+from looptrace.probes.failures import note_failure
+from looptrace.probes.loop import Loader
 from looptrace.probes.processes import Hiring
 
 _SAMPLER, _WAIT = Kind.SAMPLER, Kind.WAIT
 
 
-@probe.around(MODULE, "DataLoader.__init__")
-def _construct(recorder: Recorder, dataloader: Any, *_: object, **__: object) -> Hook:
-    built_at.set(dataloader, call_site())
+_Register = Callable[[Callable[..., Hook]], Callable[..., Hook]]
+
+
+def _around_loader(method: str) -> _Register:
+    return _around_both(f"DataLoader.{method}", f"StatefulDataLoader.{method}")
+
+
+def _around_iterator(method: str, kind: str = "MultiProcessing") -> _Register:
+    return _around_both(f"_{kind}DataLoaderIter.{method}", f"_Stateful{kind}DataLoaderIter.{method}")
+
+
+def _around_both(torchs: str, torchdatas: str) -> _Register:
+    return lambda hook: probe.around(STATEFUL, torchdatas)(probe.around(MODULE, torchs)(hook))
+
+
+@_around_loader("__init__")
+def _construct(recorder: Recorder, dataloader: Any, /, *_: object, **__: object) -> Hook:
+    remember_origin(dataloader)
     yield None
 
 
-@probe.around(MODULE, "DataLoader.__iter__")
-def _begin_epoch(recorder: Recorder, dataloader: Any) -> Hook:
+@_around_loader("__iter__")
+def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
     loader = loader_for(recorder, dataloader)
-    epoch = loader.epochs_begun
-    loader.epochs_begun += 1
-    if dataloader._iterator is not None:  # persistent workers
-        iteration = recorder.attached.get(dataloader._iterator) or _adopt(recorder, dataloader._iterator, loader)
-        iteration.epoch = epoch
-        iteration.loop.forget_step()
-    event = recorder.begin(Kind.PREPARE, loader.subject, epoch)
-    outer = getattr(recorder.local, "hiring", None)
-    recorder.local.hiring = Hiring(loader.key, epoch, sys.modules[MODULE]._utils.worker._worker_loop, _worker_id)
+    # Asking a StatefulDataLoader for its state begins the epoch early.
+    has_begun = getattr(dataloader, "_initial_iter_for_state_dict", False) and loader.epochs_begun
+    event = recorder.begin(Kind.PREPARE, loader.subject, loader.epochs_begun - bool(has_begun))
     _, error = yield None
-    recorder.local.hiring = outer
     event.end(error)
+    note_failure(recorder, error)
+
+
+@_around_iterator("__init__", "SingleProcess")
+@_around_iterator("__init__")
+def _new_iterator(recorder: Recorder, iterator: Any, loader: Any, *_: object, **__: object) -> Hook:
+    owner = loader_for(recorder, loader)
+    owner.epochs_begun += 1
+    iteration = Iteration(recorder, owner)
+    iteration.gets_whole_batches = loader.batch_sampler is None and yields_batches(loader.dataset)
+    recorder.attached.set(iterator, iteration)
+    outer = getattr(recorder.local, "hiring", None)
+    recorder.local.hiring = Hiring(owner.key, iteration.epoch, _is_worker_loop, _worker_id)
+    yield None
+    recorder.local.hiring = outer
+
+
+def _is_worker_loop(target: Any) -> bool:
+    return getattr(target, "__name__", None) == "_worker_loop"
 
 
 def _worker_id(process: Any) -> int:
     return int(inspect.signature(process._target).bind(*process._args).arguments["worker_id"])
 
 
-@probe.around(MODULE, "_SingleProcessDataLoaderIter.__init__")
-@probe.around(MODULE, "_MultiProcessingDataLoaderIter.__init__")
-def _new_iterator(recorder: Recorder, iterator: Any, loader: Any) -> Hook:
-    owner = loader_for(recorder, loader)
-    owner.epochs_begun = owner.epochs_begun or 1  # a subclass may bypass DataLoader.__iter__
-    recorder.attached.set(iterator, Iteration(recorder, owner))
-    yield None
+@probe.around(MODULE, "_BaseDataLoaderIter.__init__")
+@probe.around(MODULE, "_BaseDataLoaderIter._reset")
+def _start_sampler(recorder: Recorder, iterator: Any, *_: object, **__: object) -> Hook:
+    """These call the sampler's __iter__, which may do a whole epoch's work."""
+    if iteration := recorder.attached.get(iterator):
+        event = recorder.begin(_SAMPLER, iteration.loader.subject, iteration.epoch)
+        _result, error = yield None
+        event.end(error, UNKNOWN)
 
 
 def _adopt(recorder: Recorder, iterator: Any, loader: Loader) -> Iteration:
@@ -77,17 +107,18 @@ def _wait(recorder: Recorder, iterator: Any) -> Hook:
     if iterator._num_workers:
         in_order = getattr(iterator, "_in_order", True)
         event = loop.enter(_WAIT, epoch, iterator._rcvd_idx if in_order else UNKNOWN)
-        _, error = yield None
+        data, error = yield None
         batch = iterator._rcvd_idx - 1 if in_order else iteration.last_taken
     else:
         local = recorder.local
-        batch = iteration.producer.batch = iterator._num_yielded
+        # torch does not count a batch that raised, and the loop may go on after one.
+        batch = iteration.producer.batch = max(iteration.producer.batch + 1, iterator._num_yielded)
         event = loop.enter(_WAIT, epoch, batch)
         outer, local.producer = getattr(local, "producer", None), iteration.producer
-        _, error = yield None
+        data, error = yield None
         local.producer = outer
     if error is None:
-        loop.deliver(event, epoch, batch, UNKNOWN)  # the fetch knows the size
+        loop.deliver(event, epoch, batch, rows_in(data) if iteration.gets_whole_batches else UNKNOWN)
     else:
         loop.leave(event, error)
 
@@ -95,21 +126,27 @@ def _wait(recorder: Recorder, iterator: Any) -> Hook:
 @probe.around(MODULE, "_BaseDataLoaderIter._next_index")
 def _sample(recorder: Recorder, iterator: Any) -> Hook:
     if iteration := recorder.attached.get(iterator):
-        batch = iterator._send_idx if iterator._num_workers else iterator._num_yielded
+        batch = iterator._send_idx if iterator._num_workers else iteration.producer.batch
         event = recorder.begin(_SAMPLER, iteration.loader.subject, iteration.epoch, batch)
         keys, error = yield None
-        is_batch = iterator._auto_collation
+        is_batch = iterator._auto_collation or type(iterator._index_sampler).__name__ == "BatchSampler"
         event.end(error, (len(keys) if type(keys) in (list, tuple) else UNKNOWN) if is_batch else 1)
 
 
-@probe.around(MODULE, "_MultiProcessingDataLoaderIter._reset")
-def _reset(recorder: Recorder, iterator: Any, loader: Any, first_iter: bool = False) -> Hook:
-    if first_iter and (iteration := recorder.attached.get(iterator)):
+@_around_iterator("_reset")
+def _reset(recorder: Recorder, iterator: Any, loader: Any, first_iter: bool = False, **_: object) -> Hook:
+    iteration = recorder.attached.get(iterator)
+    if not first_iter:  # persistent workers
+        iteration = iteration or _adopt(recorder, iterator, loader_for(recorder, loader))
+        iteration.epoch = iteration.loader.epochs_begun
+        iteration.loader.epochs_begun += 1
+        iteration.loop.forget_step()
+    elif iteration:
         watch_receipts(recorder, iterator, iteration)
     yield None
 
 
-@probe.around(MODULE, "_MultiProcessingDataLoaderIter._try_put_index")
+@_around_iterator("_try_put_index")
 def _dispatch(recorder: Recorder, iterator: Any) -> Hook:
     if iteration := recorder.attached.get(iterator):
         # Persistent workers' leftovers from the last epoch have all been drained by now.
@@ -121,7 +158,7 @@ def _dispatch(recorder: Recorder, iterator: Any) -> Hook:
             recorder.add(Kind.DISPATCH, iteration.loader.subject, iteration.epoch, batch, since, value=worker_id)
 
 
-@probe.around(MODULE, "_MultiProcessingDataLoaderIter._get_data")
+@_around_iterator("_get_data")
 def _take(recorder: Recorder, iterator: Any) -> Hook:
     if not getattr(iterator, "_in_order", True) and (iteration := recorder.attached.get(iterator)):
         message, error = yield None
@@ -129,7 +166,7 @@ def _take(recorder: Recorder, iterator: Any) -> Hook:
             iteration.last_taken = message[0]
 
 
-@probe.around(MODULE, "_MultiProcessingDataLoaderIter._shutdown_workers")
+@_around_iterator("_shutdown_workers")
 def _shut_down(recorder: Recorder, iterator: Any) -> Hook:
     iteration = recorder.attached.get(iterator)
     if iteration and not getattr(iterator, "_shutdown", True):

@@ -3,17 +3,19 @@
 import sys
 import weakref
 from collections.abc import Callable
+from time import monotonic_ns
 from typing import Any
 
 from looptrace.capture.probe import Probe
-from looptrace.capture.recorder import Attachments, Recorder
+from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN
-from looptrace.probes.loop import CallSite, Loader, Loop, call_site
+from looptrace.probes.dataloader.frameworks import Origin, origin_of, reads_ahead
+from looptrace.probes.loop import Loader, Loop, call_site
 
 MODULE = "torch.utils.data.dataloader"
+STATEFUL = "torchdata.stateful_dataloader.stateful_dataloader"  # the same design, in classes of its own
 
 probe = Probe("PyTorch's DataLoader")
-built_at = Attachments()  # a loader's CallSite; unlike a recorder's state, it holds across forks and runs
 
 _SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", "in_order", "pin_memory", "drop_last")
 
@@ -39,6 +41,12 @@ class Iteration:
         self.epoch = self.receiving_epoch = loader.epochs_begun - 1
         self.producer = Producer(loader.subject, self.epoch, in_worker=False)
         self.last_taken = UNKNOWN
+        self.gets_whole_batches = False  # from a dataset that collates them itself
+
+
+def is_new_epoch(message: object) -> bool:
+    """Whether this is the message that starts a persistent worker on its next epoch."""
+    return type(message).__name__ == "_ResumeIteration"
 
 
 def loader_for(recorder: Recorder, dataloader: Any) -> Loader:
@@ -58,31 +66,49 @@ def loader_of_running(recorder: Recorder, iterator: Any) -> Loader:
     return loader
 
 
+class _Lineage:
+    """The DataLoader that last stood for a loader. One that is rebuilt for each epoch counts as one."""
+
+    def __init__(self, loader: Loader, dataloader: Any) -> None:
+        self.loader = loader
+        self._dataloader, self._dataset = _weakly(dataloader), _weakly(dataloader.dataset)
+        self._since = monotonic_ns()
+
+    def is_continued_by(self, dataloader: Any, origin: Origin) -> bool:
+        has_same_data = self._dataset() is dataloader.dataset
+        if self._dataloader() is None and (has_same_data or self._dataset() is None):
+            return True
+        # A framework keeps the old one alive, but builds all of an epoch's loaders before it starts any.
+        return self._since < origin.time and (origin.purpose is not None or (origin.is_copy and has_same_data))
+
+
 def _identify(recorder: Recorder, dataloader: Any) -> Loader:
-    """A loader that is rebuilt for each epoch counts as one."""
-    site: CallSite = built_at.get(dataloader) or call_site()
-    dataset = dataloader.dataset
+    origin, dataset = origin_of(dataloader), dataloader.dataset
     settings = {name: getattr(dataloader, name, None) for name in _SETTINGS}
-    settings["batch_size"] = _batch_size(dataloader.batch_sampler)
-    description = _description(dataset, settings)
-    family = recorder.shared.setdefault("dataloaders", {}).setdefault((site, repr(description)), [])
-    for member in family:
-        loader, last_dataloader, last_dataset = member
-        if last_dataloader() is None and (last_dataset() is None or last_dataset() is dataset):
-            family.remove(member)
-            break
+    settings["batch_size"] = _batch_size(dataloader._index_sampler)
+    description = {**_description(dataset, settings), "purpose": origin.purpose}
+    families = recorder.shared.setdefault("dataloaders", {})
+    family: list[_Lineage] = families.setdefault((origin.site, repr(description)), [])
+    if earlier := next((member for member in family if member.is_continued_by(dataloader, origin)), None):
+        family.remove(earlier)
+        loader = earlier.loader
     else:
-        sampler = type(getattr(dataloader.batch_sampler, "sampler", dataloader._index_sampler)).__name__
-        loader = Loader(recorder, site, **description, sampler=sampler, start_method=_start_method(dataloader))
-    family.append((loader, _weakly(dataloader), _weakly(dataset)))
-    assert isinstance(loader, Loader)
+        loader = Loader(
+            recorder,
+            origin.site,
+            **description,
+            sampler=type(getattr(dataloader.batch_sampler, "sampler", dataloader._index_sampler)).__name__,
+            start_method=_start_method(dataloader),
+            reads_ahead=reads_ahead(dataset),
+        )
+    family.append(_Lineage(loader, dataloader))
     return loader
 
 
 def _description(dataset: Any, settings: dict[str, Any]) -> dict[str, Any]:
     return {
         "kind": "torch",
-        "title": _title(dataset),
+        "title": title_of(dataset),
         "stream": isinstance(dataset, sys.modules[MODULE].IterableDataset),
         "settings": {name: _plain(value) for name, value in settings.items()},
         "version": str(sys.modules["torch"].__version__),
@@ -99,10 +125,12 @@ def _batch_size(batch_sampler: Any) -> int | None:
     return size if hasattr(size, "__index__") else None
 
 
-def _title(dataset: Any) -> str:
+def title_of(dataset: Any) -> str:
     name = type(dataset).__name__
     if name == "Subset" and "dataset" in vars(dataset):
-        return f"Subset of {_title(dataset.dataset)}"
+        return f"Subset of {title_of(dataset.dataset)}"
+    if name == "IterableDatasetShard" and "dataset" in vars(dataset):  # Accelerate's wrapper
+        return title_of(dataset.dataset)
     return name
 
 

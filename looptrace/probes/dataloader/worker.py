@@ -8,7 +8,7 @@ from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.format import Kind
 from looptrace.probes.dataloader.handoff import watch_sending
-from looptrace.probes.dataloader.state import Producer, probe
+from looptrace.probes.dataloader.state import Producer, is_new_epoch, probe
 from looptrace.probes.loop import allowed_cores
 from looptrace.probes.processes import WORKER_SETUPS
 
@@ -33,7 +33,7 @@ def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
         task, _error = yield None
         if isinstance(task, tuple):
             producer.batch = task[0]
-        elif task is not None:  # a persistent worker is told of a new epoch
+        elif is_new_epoch(task):
             producer.epoch += 1
 
     if (init_fn := call.arguments["init_fn"]) is not None:
@@ -44,3 +44,4 @@ def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
 
 
 WORKER_SETUPS["torch.utils.data._utils.worker"] = _set_up
+WORKER_SETUPS["torchdata.stateful_dataloader.worker"] = _set_up

@@ -41,6 +41,7 @@ namespace {
 constexpr uint32_t kFormatVersion = 1;
 constexpr uint32_t kEventStream = 1, kNoteStream = 3;
 constexpr size_t kFirstSegment = 4096, kLargestSegment = 1 << 20;
+constexpr size_t kMostInstances = 10'000;
 
 struct FileHeader {
   char magic[8];
@@ -102,8 +103,9 @@ class File {
     }
   }
 
-  uint32_t Intern(std::string_view name, std::string_view stage) {
-    auto [entry, is_new] = subjects_.try_emplace(std::string(stage).append(name), subjects_.size() + 1);
+  uint32_t Intern(std::string_view name, std::string_view stage, const void* instance) {
+    if (subjects_.size() > kMostInstances) instance = nullptr;  // a DALI whose addresses mean nothing
+    auto [entry, is_new] = subjects_.try_emplace({instance, std::string(stage).append(name)}, subjects_.size() + 1);
     if (is_new) {
       Note(R"({"topic":"subject","id":)" + std::to_string(entry->second) + R"(,"operator":)" +
            Quoted(name) + R"(,"stage":)" + Quoted(stage) + "}");
@@ -147,7 +149,7 @@ class File {
   size_t length_ = sizeof(FileHeader);
   bool has_failed_ = false;
   Stream events_{kEventStream}, notes_{kNoteStream};
-  std::map<std::string, uint32_t> subjects_;
+  std::map<std::pair<const void*, std::string>, uint32_t> subjects_;
 };
 
 std::mutex lock;
@@ -190,10 +192,10 @@ bool IsRecording() noexcept { return file.load(std::memory_order_relaxed) != nul
 
 Subject& CurrentOperator() noexcept { return current_operator; }
 
-Subject Intern(std::string_view name, std::string_view stage) noexcept try {
+Subject Intern(std::string_view name, std::string_view stage, const void* instance) noexcept try {
   std::lock_guard guard(lock);
   File* to = file.load();
-  return to ? Subject{to->Intern(name, stage), to->serial} : Subject{};
+  return to ? Subject{to->Intern(name, stage, instance), to->serial} : Subject{};
 } catch (...) {
   return {};
 }

@@ -41,7 +41,8 @@ struct Event {
 };
 
 bool IsRecording() noexcept;
-Subject Intern(std::string_view name, std::string_view stage) noexcept;
+// `instance` tells operators of one name apart. It is compared, never read.
+Subject Intern(std::string_view name, std::string_view stage, const void* instance) noexcept;
 Event Begin(Kind kind, Subject subject, int64_t value) noexcept;
 void End(const Event& event, Outcome outcome = Outcome::kDone) noexcept;
 

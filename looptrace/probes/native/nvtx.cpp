@@ -51,10 +51,11 @@ bool Consume(std::string_view& text, std::string_view prefix) {
 }
 
 // "[DALI][CPU op] Run Resize" from the dynamic executor, "[DALI][CPU op] __Resize_1" from the other.
+// The dynamic one keeps this text with each operator, so its address tells two of one type apart.
 Event BeginOperator(std::string_view name, std::string_view stage) {
   const bool is_setup = Consume(name, "Setup ");
-  if (!is_setup) Consume(name, "Run ");
-  CurrentOperator() = Intern(name, stage);
+  const bool names_only_a_type = is_setup || Consume(name, "Run ");
+  CurrentOperator() = Intern(name, stage, names_only_a_type ? name.data() : nullptr);
   return Begin(is_setup ? Kind::kOperatorSetup : Kind::kOperator, CurrentOperator(), kUnknown);
 }
 

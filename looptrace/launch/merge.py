@@ -1,0 +1,49 @@
+"""Brings the runs that a job's nodes wrote separately into one folder, as its parts."""
+
+import os
+import shutil
+from pathlib import Path
+
+from looptrace import layout
+from looptrace.errors import LooptraceError
+from looptrace.format import CAPTURE_FOLDER, CONTROL_FILE, MAGIC
+from looptrace.launch.folder import choose_empty, remember
+from looptrace.model import sources
+from looptrace.model.reader import read_file
+
+
+def merge(runs: list[Path], output: Path | None) -> Path:
+    folders = [folder for run in runs for folder in layout.launcher_folders(sources.run_folder(run))]
+    folders = list({folder.resolve(): folder for folder in folders}.values())
+    if output is not None and any(folder.resolve().is_relative_to(output.resolve()) for folder in folders):
+        raise LooptraceError(f"{output} holds one of the runs to merge. Choose a new folder.")
+    _check_one_job(folders)
+    try:
+        merged = choose_empty(output, "merged")
+        for number, folder in enumerate(folders):
+            capture = merged / f"{layout.PART_PREFIX}{number}" / CAPTURE_FOLDER
+            capture.mkdir(parents=True, exist_ok=True)
+            (capture / CONTROL_FILE).write_bytes(MAGIC)  # marks the folder as ours
+            for file in sources.capture_files(folder):
+                _link_or_copy(file, capture / file.name)
+    except OSError as error:
+        raise LooptraceError(f"cannot write the merged run: {error.strerror}. Choose another folder with -o.") from None
+    remember(merged)
+    return merged
+
+
+def _check_one_job(folders: list[Path]) -> None:
+    groups = {str(folder): list(filter(None, map(read_file, sources.capture_files(folder)))) for folder in folders}
+    groups = {name: sorted(files, key=lambda file: file.monotonic) for name, files in groups.items() if files}
+    if groups and (earlier := sources.earlier_jobs(groups)):
+        raise LooptraceError(
+            f"{earlier[0]} had ended before another of these runs began, so they are not one job. "
+            "To set two jobs side by side, use `looptrace compare`."
+        )
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)

@@ -1,0 +1,98 @@
+"""What one process is doing, and how its loaders have fared lately."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+from looptrace.format import Kind, Layout, Outcome, Sheet
+from looptrace.live.tail import Tail
+
+_MOST_EVENTS = 30_000  # how far back to look
+
+
+class Activity(NamedTuple):
+    what: str
+    since: int
+    """When it last made progress, on the monotonic clock."""
+    is_working: bool
+    loader: str | None
+    """The loader's key."""
+
+
+def activity(tail: Tail) -> Activity | None:
+    """None for a process that has had no part in loading."""
+    for event in islice(tail.newest_events(), _MOST_EVENTS):
+        is_open, loader = event.outcome == Outcome.OPEN, tail.subjects.get(event.subject, {}).get("loader")
+        if event.kind == Kind.FETCH and is_open:
+            return Activity(*_place_in_fetch(tail, event), True, loader)
+        if event.kind == Kind.WORKER_INIT and is_open:
+            return Activity("in worker_init_fn", event.start, True, loader)
+        if event.kind in (Kind.FETCH, Kind.WORKER_INIT, Kind.WORKER) and "worker" in tail.latest:
+            if ready := tail.latest.get("ready"):
+                return Activity("waiting for work", max(event.end, ready["time"]), False, loader)
+            return Activity("starting", max(event.start, event.end), True, loader)
+        if event.kind in (Kind.WAIT, Kind.PREPARE):
+            waiting = "waiting for a batch" if event.kind == Kind.WAIT else "starting an epoch"
+            return Activity(waiting if is_open else "in its own code", max(event.start, event.end), False, loader)
+    return None
+
+
+def _place_in_fetch(tail: Tail, fetch: Any) -> tuple[str, int]:
+    def words(start: int, count: int) -> list[int]:
+        return memoryview(tail.read(fetch.value + 8 * start, 8 * count)).cast("q").tolist()
+
+    head = words(0, Sheet.STAMPS)
+    size, layout = head[Sheet.SIZE], head[Sheet.LAYOUT]
+    if head[Sheet.COLLATE_START]:
+        return "collating", head[Sheet.COLLATE_START]
+    stamps = list(filter(None, words(Sheet.STAMPS, size + 1)))
+    position, keys_at = len(stamps) - 1, Sheet.STAMPS + size + 1
+    if not 0 <= position < size:
+        return "loading a batch", max([fetch.start, *stamps])
+    if layout & Layout.INDICES:
+        return f"in sample {words(keys_at + position, 1)[0]}", stamps[-1]
+    if layout & Layout.TEXT_KEYS:
+        keys = json.loads(tail.read(fetch.value + 8 * (keys_at + 1), words(keys_at, 1)[0]))
+        return f"in sample {keys[position]}", stamps[-1]
+    return f"in item {position + 1} of its batch", stamps[-1]
+
+
+@dataclass
+class Pace:
+    """One loader's loop over the last few seconds."""
+
+    epoch: int = 0
+    batch: int | None = None
+    samples_per_second: float | None = None
+    wait_fraction: float | None = None
+
+
+def paces(tail: Tail, now: int, window: int) -> dict[str, Pace]:
+    """By the key of each loader that the loop has asked for a batch lately."""
+    waits: dict[str, list[Any]] = defaultdict(list)
+    sizes: dict[str, list[int]] = defaultdict(list)
+    for event in islice(tail.newest_events(), _MOST_EVENTS):
+        loader = tail.subjects.get(event.subject, {}).get("loader", "")
+        if event.kind in (Kind.WAIT, Kind.PREPARE):
+            waits[loader].append(event)
+            if event.start < now - window:
+                break
+        elif event.kind == Kind.SAMPLER and event.outcome == Outcome.DONE and event.count > 0:
+            sizes[loader].append(event.count)
+    return {loader: _pace(events, sizes[loader], now) for loader, events in waits.items()}
+
+
+def _pace(waits: list[Any], sampled_sizes: list[int], now: int) -> Pace:
+    """`waits` is newest first. Only DALI's say how many samples came; for torch, the sampler's batches do."""
+    deliveries = [wait for wait in waits if wait.kind == Kind.WAIT and wait.outcome == Outcome.DONE]
+    elapsed = max(1, now - waits[-1].start)
+    usual = sum(sampled_sizes) / len(sampled_sizes) if sampled_sizes else None
+    sizes = [wait.count if wait.count >= 0 else usual for wait in deliveries]
+    return Pace(
+        epoch=waits[0].epoch,
+        batch=deliveries[0].batch if deliveries and deliveries[0].epoch == waits[0].epoch else None,
+        samples_per_second=None if None in sizes else 1e9 * sum(filter(None, sizes)) / elapsed,
+        wait_fraction=min(1, sum((wait.end or now) - wait.start for wait in waits) / elapsed),
+    )

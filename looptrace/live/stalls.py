@@ -1,0 +1,76 @@
+"""Says so, while the job runs, when loading makes no progress for a long time."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from looptrace.capture.writer import Writer
+from looptrace.format import STACKS_FILE
+from looptrace.live.activity import Activity, activity
+from looptrace.live.blocking import blocked_on, catches
+from looptrace.live.job import LiveJob
+from looptrace.live.tail import Tail
+
+_LOOKS_PER_PATIENCE = 4
+_MOST_WARNINGS = 8  # a dataset whose every sample is slow must not bury the job's own output
+_STACK_WAIT_S, _STACK_POLLS = 0.02, 25
+_OWN_CODE = str(Path(__file__).parents[1]) + os.sep
+
+
+class StallWatch:
+    def __init__(self, capture: Path, patience_s: float, writer: Writer, say: Callable[[str], None]) -> None:
+        self._job = LiveJob([capture])
+        self._stacks = capture / STACKS_FILE
+        self._patience_s = patience_s
+        self._writer = writer
+        self._say = say
+        self._due = time.monotonic() + patience_s
+        self._warned: set[tuple[int, int]] = set()
+        self._shown_stacks: dict[tuple[str, ...], int] = {}
+
+    def check_if_due(self) -> float:
+        """Returns the seconds until the next check."""
+        if len(self._warned) >= _MOST_WARNINGS:
+            return float("inf")
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + self._patience_s / _LOOKS_PER_PATIENCE
+            for tail, doing in [(tail, activity(tail)) for tail in self._job.tails()]:
+                if doing and doing.is_working and time.monotonic_ns() - doing.since > self._patience_s * 1e9:
+                    self._warn_once(tail, doing)
+        return max(0.0, self._due - time.monotonic())
+
+    def _warn_once(self, tail: Tail, doing: Activity) -> None:
+        if (tail.pid, doing.since) in self._warned or len(self._warned) >= _MOST_WARNINGS:
+            return
+        self._warned.add((tail.pid, doing.since))
+        now, blocked, stack = time.monotonic_ns(), blocked_on(tail.pid), self._stack(tail)
+        self._writer.note(
+            "stall", pid=tail.pid, time=now, since=doing.since, doing=doing.what, blocked=blocked, stack=stack
+        )
+        who = f"worker {tail.latest['worker']['worker_id']}" if "worker" in tail.latest else "the main process"
+        self._say(
+            f"{who} (pid {tail.pid}) of {self._job.loader_name(doing.loader)} has been {doing.what} "
+            f"for {(now - doing.since) / 1e9:.0f} s{f', {blocked}' if blocked else ''}."
+        )
+        if stack and (twin := self._shown_stacks.setdefault(stack, tail.pid)) != tail.pid:
+            self._say(f"  Its Python stack is the same as that of pid {twin}.")
+        elif stack:
+            for line in ("Its Python stack, innermost call first:", *stack):
+                self._say(f"  {line}")
+
+    def _stack(self, tail: Tail) -> tuple[str, ...]:
+        """Have the worker's faulthandler write it. That needs no GIL, so it works in a deadlock."""
+        number = tail.latest.get("stack-signal", {}).get("number")
+        if number is None or not catches(tail.pid, number):
+            return ()
+        with self._stacks.open(errors="replace") as file:
+            file.seek(0, os.SEEK_END)
+            os.kill(tail.pid, number)
+            text = ""
+            for _ in range(_STACK_POLLS):
+                time.sleep(_STACK_WAIT_S)
+                if not (more := file.read()) and text:
+                    break
+                text += more
+        return tuple(line.strip() for line in text.splitlines() if line.startswith("  File") and _OWN_CODE not in line)

@@ -1,0 +1,55 @@
+"""Lines up the hosts' monotonic clocks, and says how well.
+
+They are lined up through the wall clock. Two things can bound the error: what each kernel knows
+from NTP, and a call that all ranks were inside at one moment. The second also corrects it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from looptrace.model.reader import CaptureFile
+
+
+@dataclass(frozen=True)
+class Alignment:
+    offsets: dict[str, int]
+    """Per host, what to add to its monotonic clock to get the first host's."""
+    uncertainty: int | None = 0
+    """The most that a host's times can be out, in ns, against the first host's. None if nothing bounds it."""
+    basis: str = "one host"
+    """"one host", "ntp", "meeting", or "wall clock" where there is no bound."""
+
+
+def align(files: list[CaptureFile], launches: list[dict[str, Any]]) -> Alignment:
+    booted: dict[str, int] = {}
+    for file in files:
+        booted.setdefault(file.host, file.unix_time - file.monotonic)
+    first, *others = booted
+    offsets = {host: booted[host] - booted[first] for host in booted}
+    ntp_error = {launch["host"]: launch["machine"].get("clock_error") for launch in launches if "machine" in launch}
+    meetings = _first_meetings(files)
+    worst: tuple[float, str] = (0, "one host")
+    for host in others:
+        bounds = [(float("inf"), "wall clock")]
+        ours, theirs = ntp_error.get(first), ntp_error.get(host)
+        if ours is not None and theirs is not None:
+            bounds.append((ours + theirs, "ntp"))
+        if first in meetings and host in meetings:
+            (start, end), (its_start, its_end) = meetings[first], meetings[host]
+            least, most = start - its_end, end - its_start
+            if not least <= offsets[host] <= most:  # the wall clocks are wrong, whatever NTP says
+                offsets[host], bounds = end - its_end, []
+            bounds.append((max(offsets[host] - least, most - offsets[host]), "meeting"))
+        worst = max(worst, min(bounds))
+    return Alignment(offsets, None if worst[1] == "wall clock" else int(worst[0]), worst[1])
+
+
+def _first_meetings(files: list[CaptureFile]) -> dict[str, tuple[int, int]]:
+    """Per host, the earliest time at which one of its ranks was inside the call."""
+    meetings: dict[str, tuple[int, int]] = {}
+    for file in files:
+        for note in file.about("met")[:1]:
+            meetings[file.host] = min(
+                meetings.get(file.host, (note["start"], note["end"])), (note["start"], note["end"])
+            )
+    return meetings

@@ -1,0 +1,119 @@
+"""Finds a run's capture files, in one folder or in a part for each launcher, and what each launcher noted."""
+
+from pathlib import Path
+from typing import Any
+
+from looptrace import layout
+from looptrace.errors import LooptraceError
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX
+from looptrace.model.reader import CaptureFile, read_file
+
+Launch = dict[str, Any]
+
+
+def run_folder(path: Path) -> Path:
+    """The run that `path` names: its folder, its capture folder, or a file in either."""
+    if not path.exists():
+        raise LooptraceError(f"there is no run at {path}: no such file or folder")
+    start = path if path.is_dir() else path.parent
+    for folder in (start, start.resolve().parent) if start.resolve().name == CAPTURE_FOLDER else (start,):
+        if any(map(capture_files, layout.launcher_folders(folder))):
+            return folder
+    if (start / CAPTURE_FOLDER / layout.STAGING_POINTER).exists():
+        raise LooptraceError(
+            f"{path} is being recorded on another machine's local disk. Read it there, or when it ends."
+        )
+    raise LooptraceError(f"{path} is not a looptrace run: it has no {CAPTURE_FOLDER}/ folder with records")
+
+
+def capture_files(folder: Path) -> list[Path]:
+    return sorted(layout.records(folder).glob("*" + CAPTURE_SUFFIX))
+
+
+def read_files(run: Path) -> tuple[list[CaptureFile], list[Launch], list[str]]:
+    """Returns the files, oldest first within each launch, the launches, and what is wrong, in words."""
+    problems: list[str] = []
+    groups: dict[str, list[CaptureFile]] = {}
+    seen: set[str] = set()  # the excerpts that several ranks take of one outer run hold the same files
+    for folder in layout.launcher_folders(run):
+        paths = capture_files(folder)
+        if not paths:
+            problems.append(f"{folder.name} has no records here yet, and is left out.")
+        files = [file for path in paths if path.name not in seen and (file := _read(path, problems))]
+        seen.update(path.name for path in paths)
+        if files:
+            groups[folder.name] = sorted(files, key=lambda file: file.monotonic)
+    if not groups:
+        raise LooptraceError(f"{run} holds no readable capture file. {problems[0]}")
+    for name in earlier_jobs(groups):
+        problems.append(f"{name} had ended before the latest part began, so it is another job's and is left out.")
+        del groups[name]
+    launches = [_launch(files) for files in groups.values()]
+    _tell_hosts_apart(list(groups.values()), launches)
+    return [file for files in groups.values() for file in files], launches, list(dict.fromkeys(problems))
+
+
+def earlier_jobs(groups: dict[str, list[CaptureFile]]) -> list[str]:
+    latest_start = max(files[0].unix_time for files in groups.values())
+    return [name for name, files in groups.items() if max(map(_last_sign_of_life, files)) < latest_start]
+
+
+def _last_sign_of_life(file: CaptureFile) -> int:
+    ends = (note["time"] for note in file.about("end"))
+    last = max(file.monotonic, file.events["end"].max(initial=0), file.readings["time"].max(initial=0), *ends)
+    return int(last) - file.monotonic + file.unix_time
+
+
+def _read(path: Path, problems: list[str]) -> CaptureFile | None:
+    try:
+        file = read_file(path)
+    except OSError as error:
+        problems.append(f"{path.name} cannot be read ({error.strerror}), and is left out.")
+        return None
+    if file is None:
+        problems.append(f"{path.name} has no capture header, and is left out.")
+        return None
+    if file.damage:
+        problems.append(f"{path.name} is damaged: {file.damage}. What precedes the damage is shown.")
+    problems += (
+        f"The probe for {note['observes']} failed and turned itself off ({note['error']}). "
+        "The job was not affected, but what it did from then on is missing."
+        for note in file.about("probe-failed")
+    )
+    problems += (f"--detail recorded nothing, because {note['reason']}." for note in file.about("no-detail"))
+    return file
+
+
+def _launch(files: list[CaptureFile]) -> Launch:
+    launch: Launch = {"host": files[0].host, "time": files[0].monotonic}
+    for file in files:
+        for note in (*file.about("run"), *file.about("job")):
+            launch.update(note, host=file.host)
+        for note in file.about("end"):
+            launch.update(status=note["status"], stopped=note["stopped"], write_failure=note["write_failure"])
+            launch["ended"] = note["time"]
+    return launch
+
+
+def _tell_hosts_apart(groups: list[list[CaptureFile]], launches: list[Launch]) -> None:
+    """Cloned machines may share a name. They do not share a clock, or cores."""
+    boots: dict[str, list[str | None]] = {}
+    for number, (files, launch) in enumerate(zip(groups, launches, strict=True)):
+        name, boot = launch["host"], launch.get("machine", {}).get("boot")
+        namesakes = boots.setdefault(name, [])
+        if boot not in namesakes:
+            namesakes.append(boot)
+        if place := namesakes.index(boot):
+            launch["host"] = f"{name} #{place + 1}"
+        for file in files:
+            file.launch, file.host = number, launch["host"] if file.host == name else file.host
+
+
+def whole_job(launches: list[Launch]) -> Launch:
+    """The first launcher's facts, with an ending that speaks for all of them."""
+    job = {name: value for name, value in launches[0].items() if name != "status"}
+    if all("status" in launch for launch in launches):
+        job["status"] = next(filter(None, (launch["status"] for launch in launches)), launches[0]["status"])
+    for name in ("stopped", "write_failure"):
+        job[name] = next(filter(None, (launch.get(name) for launch in launches)), job.get(name))
+    return job

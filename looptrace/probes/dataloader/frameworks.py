@@ -1,0 +1,86 @@
+"""What training frameworks do to DataLoaders: build them in hooks, copy them, read ahead and batch for them."""
+
+import re
+import sys
+from collections.abc import Iterator
+from time import monotonic_ns
+from types import FrameType
+from typing import Any, NamedTuple
+
+from looptrace.capture.recorder import Attachments
+from looptrace.format import UNKNOWN
+from looptrace.probes.loop import CallSite, call_site
+
+# Functions that copy a loader with other settings, each with the parameter that holds the original.
+_COPIERS = {
+    "_reinstantiate_wrapped_cls": "orig_object",  # Lightning
+    "prepare_data_loader": "dataloader",  # Accelerate
+    "skip_first_batches": "dataloader",
+}
+_HOOK = re.compile(r"(?:get_)?(train|val|eval|test|predict)_dataloader")  # Lightning's, and Hugging Face Trainer's
+
+_origins = Attachments()  # unlike a recorder's state, this holds across forks and runs
+
+
+class Origin(NamedTuple):
+    site: CallSite
+    time: int
+    purpose: str | None = None
+    """"train", "val" and so on, where a framework's hook built the loader."""
+    is_copy: bool = False
+
+
+def remember_origin(dataloader: Any) -> None:
+    _origins.set(dataloader, _origin_of_caller())
+
+
+def origin_of(dataloader: Any) -> Origin:
+    return _origins.get(dataloader) or Origin(call_site(), monotonic_ns())
+
+
+def _origin_of_caller() -> Origin:
+    for frame in _callers():
+        name = frame.f_code.co_name
+        if name in _COPIERS and (original := _origins.get(frame.f_locals.get(_COPIERS[name]))):
+            return Origin(original.site, monotonic_ns(), original.purpose, is_copy=True)
+        if hook := _HOOK.fullmatch(name):
+            key = frame.f_locals.get("dataloader_key") if name == "get_eval_dataloader" else None
+            return Origin(call_site(), monotonic_ns(), key if type(key) is str else hook[1])
+    return Origin(call_site(), monotonic_ns())
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def reads_ahead(dataset: Any) -> bool:
+    """Whether the caller holds one batch back from the loop, to know which is the last."""
+    modules = {frame.f_globals.get("__name__") for frame in _callers()}
+    in_lightning = not modules.isdisjoint(("lightning.pytorch.loops.fetchers", "pytorch_lightning.loops.fetchers"))
+    return "accelerate.data_loader" in modules or (in_lightning and not hasattr(type(dataset), "__len__"))
+
+
+def yields_batches(dataset: Any) -> bool:
+    """Whether this is a WebDataset that collates its own batches."""
+    stages = getattr(dataset, "__dict__", {}).get("pipeline")
+    for stage in reversed(stages) if type(stages) is list else ():
+        if type(stage).__module__ == "webdataset.filters" and type(stage).__name__ == "FilterFunction":
+            name = getattr(stage.f, "__name__", None)
+            if name in ("_batched", "_unbatched"):
+                return name == "_batched" and stage.kw.get("collation_fn", True) is not None
+    return False
+
+
+def rows_in(batch: Any) -> int:
+    """The length of the first column of a batch that its dataset collated."""
+    if type(batch) in (dict, list, tuple) and batch:
+        batch = next(iter(batch.values() if type(batch) is dict else batch))
+    return len(batch) if type(batch) in (list, tuple) or is_array(batch) else UNKNOWN
+
+
+def is_array(value: Any) -> bool:
+    kind = type(value)
+    return (kind.__module__, kind.__name__) in (("numpy", "ndarray"), ("torch", "Tensor")) and value.ndim > 0

@@ -1,0 +1,99 @@
+"""--detail: every function call in a few samples of each worker, by viztracer."""
+
+import re
+import sys
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator
+from time import monotonic_ns
+from typing import Any
+
+from looptrace.capture.recorder import Recorder
+from looptrace.capture.sheet import SampleSheet
+from looptrace.format import Kind
+from looptrace.probes.loop import OWN_CODE
+
+_FETCHES = (1, 3, 7)  # not the first, which pays for lazy imports
+_MOST_CALLS = 10_000  # a sample with more keeps those that returned last, so always the outer ones
+_SHORTEST_CALL_US = 2  # shorter ones count as their caller's own time
+
+
+class Detail:
+    """The calls in one fetch: of its last sample where the library's loop shows us each, or else all of it."""
+
+    @classmethod
+    def if_due(cls, recorder: Recorder, fetches: int, sheet: SampleSheet) -> "Detail | None":
+        if fetches not in _FETCHES or not recorder.control.options.get("detail"):
+            return None
+        if recorder.shared.get("hired_in_epoch"):  # the first epoch's workers are enough
+            return None
+        tracer = _tracer(recorder)
+        return tracer and cls(recorder, tracer, sheet)
+
+    def __init__(self, recorder: Recorder, tracer: Any, sheet: SampleSheet) -> None:
+        self._recorder = recorder
+        self._tracer = tracer
+        self._sheet = sheet
+        self._moments: list[tuple[int, float]] = []  # our clock beside viztracer's, at the start and the stop
+        sheet.mark_detailed()
+        if not sheet.surround_last(self._traced):
+            self._start()
+
+    def _traced(self, item: Any) -> Iterator[Any]:
+        self._start()
+        yield item
+        self._stop()
+
+    def _start(self) -> None:
+        self._moments.append((monotonic_ns(), self._tracer.getts()))
+        self._tracer.start()
+
+    def _stop(self) -> None:
+        if len(self._moments) == 1:
+            self._tracer.stop()
+            self._moments.append((monotonic_ns(), self._tracer.getts()))
+
+    def finish(self) -> None:
+        self._stop()
+        if self._moments:
+            self._tracer.parse()
+            self._write(self._tracer.data["traceEvents"])
+            self._tracer.clear()
+        self._recorder.shared["viztracer"] = self._tracer
+
+    def _write(self, events: list[dict[str, Any]]) -> None:
+        (began, its_began), (ended, its_ended) = self._moments
+        rate = (ended - began) / (its_ended - its_began)
+        tid, boundaries = threading.get_native_id(), self._sheet.boundaries()
+        for event in events:
+            if event["ph"] != "X" or event["tid"] != tid:
+                continue
+            start, end = (began + int((event["ts"] + lag - its_began) * rate) for lag in (0, event["dur"]))
+            name, site = re.fullmatch(r"(.*?)(?: \((.*:\d+)\))?", event["name"], re.DOTALL).groups()  # type: ignore[union-attr]
+            is_in_one_part = bisect_right(boundaries, start) == bisect_right(boundaries, end)
+            if is_in_one_part and not (site or "").startswith(OWN_CODE):
+                self._recorder.add_between(Kind.CALL, self._recorder.subject(name=name, site=site), start, end, tid)
+
+
+def _tracer(recorder: Recorder) -> Any:
+    """Take the process's one tracer, unless another fetch has it or it would displace the program's profiler."""
+    monitoring = getattr(sys, "monitoring", None)
+    if sys.getprofile() or (monitoring and monitoring.get_tool(monitoring.PROFILER_ID)):
+        return _do_without(recorder, "another profiler is running")
+    if "made_viztracer" not in recorder.shared:
+        recorder.shared["made_viztracer"] = True
+        try:
+            from viztracer import VizTracer  # type: ignore[import-untyped]
+        except ImportError:
+            return _do_without(recorder, "viztracer is not installed in the job's Python")
+        for_new_threads = threading.getprofile()
+        recorder.shared["viztracer"] = VizTracer(
+            _MOST_CALLS, verbose=0, register_global=False, file_info=False, min_duration=_SHORTEST_CALL_US
+        )
+        threading.setprofile(for_new_threads)
+        sys.setprofile(None)
+    return recorder.shared.pop("viztracer", None)
+
+
+def _do_without(recorder: Recorder, reason: str) -> None:
+    recorder.note("no-detail", reason=reason)

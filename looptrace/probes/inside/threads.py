@@ -1,0 +1,55 @@
+"""Threads that a dataset starts, and the work that it gives to a ThreadPoolExecutor."""
+
+from threading import Thread
+from types import ModuleType
+from typing import Any
+
+from looptrace.capture.probe import Hook, Probe
+from looptrace.capture.recorder import Recorder
+from looptrace.format import Kind
+from looptrace.probes.inside.look import current
+from looptrace.probes.inside.transforms import name_of
+
+probe = Probe("threads inside samples")
+
+_THREAD_COST = 40  # in spans: each thread is a lane, and a dataset may start several for every sample
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")  # their threads' lives are mostly idle
+
+
+def _delegate(recorder: Recorder, work: Any, /, *_: object, **__: object) -> Hook:
+    if look := current.look:
+        recorder.attached.set(work, (look, look.is_open))
+    yield None
+
+
+def _help(recorder: Recorder, work: Any, kind: Kind, function: Any) -> Hook:
+    if delegation := recorder.attached.get(work):
+        look, is_timed = delegation
+        current.look = look
+        if is_timed and getattr(function, "__module__", None) not in _POOLS:
+            look.spent += _THREAD_COST if kind is Kind.THREAD else 1
+            event = recorder.begin(kind, look.subject(name_of(function)), value=look.tid)
+            if kind is Kind.THREAD:  # `threading` does not know the new thread yet
+                recorder.note("thread", tid=recorder.clock().tid, name=work._name)
+            _, error = yield None
+            event.end(error)
+
+
+def _live(recorder: Recorder, thread: Any) -> Hook:
+    return _help(recorder, thread, Kind.THREAD, getattr(thread, "_target", None) or thread)
+
+
+def _work(recorder: Recorder, item: Any, *_: object) -> Hook:
+    return _help(recorder, item, Kind.THREAD_TASK, getattr(item, "fn", item))
+
+
+@probe.on_import("torch.utils.data.dataloader")
+@probe.on_import("nvidia.dali")
+def _watch_threads(_: ModuleType) -> None:
+    if not hasattr(Thread._bootstrap_inner, "__wrapped__"):  # type: ignore[attr-defined]
+        probe.keep(probe.patch(Thread, "start", _delegate))
+        probe.keep(probe.patch(Thread, "_bootstrap_inner", _live))  # not `run`, which subclasses replace
+
+
+probe.around("concurrent.futures.thread", "_WorkItem.__init__")(_delegate)
+probe.around("concurrent.futures.thread", "_WorkItem.run")(_work)

@@ -1,0 +1,107 @@
+"""Transforms of torchvision, Albumentations and MONAI.
+
+They are called several times a sample, and perhaps under torch.compile, so they get a lighter
+wrapper than other calls do. Only the libraries' own classes are patched, and never a `forward`
+that TorchScript would compile.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+from looptrace.capture.probe import Probe, replace
+from looptrace.probes.inside.look import current
+
+probe = Probe("transforms")
+
+
+def name_of(work: Any) -> str:
+    if type(work) is functools.partial:
+        work = work.func
+    is_function = type(work) in (FunctionType, MethodType, BuiltinFunctionType)
+    return str(getattr(work, "__name__", "function")) if is_function else type(work).__name__
+
+
+def _timed(bind: Callable[[Any], Any], stand_in: Callable[[Any], Any] | None = None) -> Callable[..., Any]:
+    """A function of a transform and its input, which calls `bind(transform)` on that input.
+
+    With `stand_in`, the call is not timed, and is made on what that returns for the transform.
+    """
+    is_compiling = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool)
+
+    def timed(transform: Any, /, *args: Any, **kwargs: Any) -> Any:
+        event = None
+        if not is_compiling() and (look := current.look) and look.is_open:
+            if stand_in:
+                transform = stand_in(transform)
+            else:
+                event = look.begin(name_of(transform))
+        try:
+            result = bind(transform)(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            if event:
+                event.end(error)
+            raise
+        if event:
+            event.end()
+        return result
+
+    return timed
+
+
+def _patch(owner: Any, name: str, stand_in: Callable[[Any], Any] | None = None) -> None:
+    original = getattr(owner, name)
+    # An inherited method is looked up on each call, since torch.fx replaces Module.__call__ as it traces.
+    bind = original.__get__ if name in vars(owner) else lambda transform: getattr(super(owner, transform), name)
+    wrapper = functools.wraps(original)(_timed(bind, stand_in))
+    vars(wrapper)["looptrace_times_it"] = True
+    probe.keep(replace(owner, name, wrapper))
+
+
+_call_member = _timed(lambda member: member)
+
+
+def _with_timed_members(compose: Any) -> Any:
+    """A Compose may hold any callable. Its own loop is handed a list in which each is timed."""
+    if type(compose.transforms) not in (list, tuple):
+        return compose
+    return SimpleNamespace(
+        transforms=[
+            member if hasattr(type(member).__call__, "looptrace_times_it") else functools.partial(_call_member, member)
+            for member in compose.transforms
+        ]
+    )
+
+
+@probe.on_import("torchvision.transforms.transforms")
+@probe.on_import("torchvision.transforms.v2._container")
+def _watch_members(module: ModuleType) -> None:
+    name = "forward" if hasattr(module.Compose, "forward") else "__call__"
+    if set(getattr(module.Compose, name).__code__.co_names) <= {"transforms", "len"}:  # all that a stand-in has
+        _patch(module.Compose, name, _with_timed_members)
+
+
+def _watch_classes(module: ModuleType) -> None:
+    torch_module = getattr(sys.modules.get("torch.nn"), "Module", None)
+    for kind in list(vars(module).values()):
+        is_its_own = isinstance(kind, type) and kind.__module__ == module.__name__
+        if is_its_own and ("__call__" in vars(kind) or torch_module in kind.__bases__):
+            _patch(kind, "__call__")
+
+
+for _module in (
+    "torchvision.transforms.transforms",
+    "torchvision.transforms.autoaugment",
+    "torchvision.transforms.v2._transform",
+    "albumentations.core.transforms_interface",
+    "albumentations.core.composition",
+):
+    probe.on_import(_module)(_watch_classes)
+
+
+@probe.on_import("monai.transforms.transform")
+def _watch_monai(module: ModuleType) -> None:
+    _patch(module, "_apply_transform")

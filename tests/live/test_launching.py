@@ -1,0 +1,115 @@
+"""`looptrace run` on jobs that have no loader, and so start quickly."""
+
+import os
+import sys
+
+import pytest
+from running import LOOPTRACE, execute, looptrace
+
+ECHO = "import sys; print(sys.argv[1:], sys.stdin.read(), __name__); sys.exit(3)"
+
+
+@pytest.fixture
+def here(tmp_path):
+    (tmp_path / "job.py").write_text(ECHO)
+    return tmp_path
+
+
+def refusal(*words, cwd):
+    result = looptrace(*words, cwd=cwd)
+    assert (result.status, result.stdout) == (2, "")
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+@pytest.mark.parametrize("job", [["job.py"], ["-m", "job"], ["--", sys.executable, "job.py"]])
+def test_the_job_owns_its_arguments_input_output_and_status(here, job):
+    result = looptrace("run", *job, "-o", "x", "--", "--help", cwd=here, input="typed")
+    assert (result.status, result.stdout) == (3, "['-o', 'x', '--', '--help'] typed __main__\n")
+    assert "No DataLoader or DALI pipeline was iterated" in " ".join(result.stderr.split())
+    assert (here / "looptrace-runs" / "job-0001" / "summary.json").exists()
+
+
+def test_the_jobs_own_sitecustomize_still_runs(here):
+    (here / "site").mkdir()
+    (here / "site" / "sitecustomize.py").write_text("MINE = True")
+    code = "import sys; print(sys.modules['sitecustomize'].MINE, sys.path, sorted(sys.modules.keys() & {'json', 're'}))"
+    command, env = [sys.executable, "-c", code], {"PYTHONPATH": str(here / "site")}
+    assert looptrace("run", "--", *command, cwd=here, env=env).stdout == execute(command, here, env).stdout != ""
+
+
+def test_a_python_of_another_environment_is_traced_without_seeing_our_packages(here):
+    execute([sys.executable, "-m", "venv", "--without-pip", "bare"], here)
+    code = "import importlib.util, looptrace\nwith looptrace.span('x'): print(importlib.util.find_spec('psutil'))"
+    result = looptrace("run", "-o", "run", "--", here / "bare/bin/python", "-c", code, cwd=here)
+    assert result.stdout == "None\n"
+    assert result.capture.spans["name"].to_list() == ["x"]
+
+
+@pytest.mark.needs("nohup")
+def test_a_signal_that_was_ignored_stays_ignored(here):
+    code = "import signal; print(signal.getsignal(signal.SIGHUP).name, signal.pthread_sigmask(signal.SIG_BLOCK, []))"
+    result = execute(["nohup", *LOOPTRACE, "run", "--", sys.executable, "-c", code], here)
+    assert result.stdout == "SIG_IGN set()\n"
+
+
+def test_a_run_inside_a_run_gets_its_own_job(here):
+    (here / "job.py").write_text("import looptrace\nwith looptrace.span('x'): pass")
+    result = looptrace("run", "-o", "outer", "--", *LOOPTRACE, "run", "-o", "run", "job.py", cwd=here)
+    assert result.status == 0
+    assert result.capture.spans["name"].to_list() == ["x"]
+
+
+def test_the_job_goes_on_when_recording_cannot(here):
+    (here / "job.py").write_text(
+        "import looptrace, resource\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))\n"
+        "for _ in range(1000):\n"
+        "    with looptrace.span('x'): pass\n"
+        "print('finished')"
+    )
+    result = looptrace("run", "-o", "run", "job.py", cwd=here)
+    assert (result.status, result.stdout) == (0, "finished\n")
+    assert "Recording stopped early" in result.notes
+    assert 0 < result.capture.spans.height < 1000
+
+
+def test_secrets_on_the_command_line_are_not_recorded(here):
+    result = looptrace("run", "-o", "run", "job.py", "--api-key", "k", "hf_token=t", "lr=1", cwd=here, input="")
+    assert result.summary["command"][2:] == ["--api-key", "***", "hf_token=***", "lr=1"]
+
+
+def test_an_earlier_run_is_replaced_and_the_users_files_beside_it_are_kept(here):
+    looptrace("run", "-o", "run", "job.py", cwd=here, input="")
+    mine = [here / "run" / "notes.txt", here / "run" / "capture" / "mine.ltc"]
+    for path in mine:
+        path.write_text("mine")
+    result = looptrace("run", "-o", "run", "job.py", "second", cwd=here, input="")
+    assert result.summary["command"][-1] == "second"
+    assert [path.read_text() for path in mine] == ["mine", "mine"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run"], "Name what to run"),
+        (["run", "absent.py"], "cannot find the script absent.py"),
+        (["run", "--", "absent-command"], "cannot run absent-command"),
+        (["run", "--stop-after", "soon", "job.py"], "'soon' is not a limit"),
+        (["run", "-o", "job.py", "job.py"], "job.py is a file"),
+        (["run", "-o", "job.py/below", "job.py"], "cannot write a run to job.py/below"),
+        (["run", "-o", ".", "job.py"], "is not a looptrace run (it holds job.py)"),
+        (["report"], "no run has been recorded"),
+        (["report", "absent"], "there is no run at absent"),
+        (["report", "."], "is not a looptrace run"),
+    ],
+)
+def test_bad_input_gets_one_clear_message_and_changes_nothing(here, words, message):
+    assert message in refusal(*words, cwd=here)
+    assert os.listdir(here) == ["job.py"]
+
+
+def test_a_folder_in_use_is_refused(here):
+    result = looptrace("run", "-o", "run", "--", *LOOPTRACE, "run", "-o", "run", "job.py", cwd=here)
+    assert result.status == 2
+    assert "another job is still recording into run" in result.stderr
