@@ -90,9 +90,7 @@ def measure(run: Path) -> None:
         times = redraws(page)
     print(f"first paint    {paint:.2f} s, with {spans:,} spans on the page")
     median, p95 = statistics.median(times), times[int(0.95 * len(times))]
-    print(
-        f"redraw         median {median:.1f} ms, p95 {p95:.1f}, slowest {times[-1]:.1f} of {len(times)}"
-    )
+    print(f"redraw         median {median:.1f} ms, p95 {p95:.1f}, slowest {times[-1]:.1f} of {len(times)}")
 
 
 def main() -> None:

@@ -80,6 +80,7 @@ def _span(capture: Capture, lanes: pl.DataFrame, phase: str, timing: pl.Expr) ->
         thread_index=pl.col("thread_index"),
         index_in_batch=pl.col("index_in_batch"),
         stage=_text(pl.col("stage")),
+        site=_text(pl.col("site")),
         samples=pl.col("samples"),
         bytes=pl.col("bytes"),
         cpu_us=_us("cpu"),

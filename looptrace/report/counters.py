@@ -12,6 +12,7 @@ _LEVELS = {
     "resident": ("resident memory (MB)", _MEGABYTE),
     "private": ("private memory (MB)", _MEGABYTE),
     "descriptors": ("descriptors", 1),
+    "gpu_busy": ("busy (%)", 1),
     "shm_used": ("/dev/shm used (MB)", _MEGABYTE),
 }
 _RATES = {
@@ -25,11 +26,15 @@ _gauge = pl.col("gauge")
 
 
 def counters(capture: Capture, most_queue_points: int | None = None) -> pl.DataFrame:
-    """The machine's counters go with the first process that has a loader."""
-    first = capture.loaders[0].process if capture.loaders else 0
-    parts = [levels(capture), rates(capture), _thread_rates(capture), *_named_queues(capture, most_queue_points)]
+    """A machine's counters go with the first process on it that has a loader."""
+    best_last = sorted(capture.processes, key=lambda process: (process.role == "main", -process.id))
+    hosts = {process.launch: process.id for process in best_last}
+    host = pl.col("launch").replace_strict(hosts, default=None, return_dtype=pl.Int32)
+    gauges = [levels(capture), rates(capture), _thread_rates(capture)]
+    parts = [part.with_columns(pl.col("process").fill_null(host)) for part in gauges]
+    parts += _named_queues(capture, most_queue_points)
     points = pl.concat([part.select(_COLUMNS) for part in parts], how="vertical_relaxed")
-    return points.with_columns(pl.col("process").fill_null(first)).drop_nulls("value").sort("time", maintain_order=True)
+    return points.drop_nulls().sort("time", maintain_order=True)
 
 
 def averaged(points: pl.DataFrame, start: int, end: int, count: int) -> pl.DataFrame:
@@ -44,8 +49,10 @@ def averaged(points: pl.DataFrame, start: int, end: int, count: int) -> pl.DataF
 
 def _scaled(readings: pl.DataFrame, units: dict[str, tuple[str, float]]) -> pl.DataFrame:
     table = pl.DataFrame([(gauge, *unit) for gauge, unit in units.items()], ["gauge", "name", "unit"], orient="row")
-    readings = readings.drop("name").with_columns(_gauge.cast(pl.String))
-    return readings.join(table, on="gauge", maintain_order="left").with_columns(pl.col("value") / pl.col("unit"))
+    readings = readings.rename({"name": "device"}).with_columns(_gauge.cast(pl.String))
+    name = pl.concat_str("device", "name", separator=" ", ignore_nulls=True)
+    scaled = readings.join(table, on="gauge", maintain_order="left")
+    return scaled.with_columns(pl.col("value") / pl.col("unit"), name=name)
 
 
 def levels(capture: Capture) -> pl.DataFrame:
@@ -67,10 +74,12 @@ def _thread_rates(capture: Capture) -> pl.DataFrame:
 
 def _per_second(capture: Capture, totals: pl.DataFrame) -> pl.DataFrame:
     """An unchanged total is not written, so fill it in at each of the launcher's visits before dividing."""
-    visits = capture.readings.filter(_gauge.is_in(["threads", "machine_busy"])).select("process", "time")
-    series = totals.select("process", "gauge", "name").unique().join(visits, on="process", nulls_equal=True)
-    filled = series.join(totals.select(_COLUMNS), on=["process", "name", "time"], how="left", nulls_equal=True)
-    total, by = pl.col("value").forward_fill(), ("process", "name")
+    whose = ["launch", "process"]
+    visits = capture.readings.filter(_gauge.is_in(["threads", "machine_busy"])).select(*whose, "time")
+    series = totals.select(*whose, "gauge", "name").unique().join(visits, on=whose, nulls_equal=True)
+    known = totals.select(*whose, "name", "time", "value")
+    filled = series.join(known, on=[*whose, "name", "time"], how="left", nulls_equal=True)
+    total, by = pl.col("value").forward_fill(), (*whose, "name")
     rate = (total.diff() / pl.col("time").diff() * 1e9).shift(-1).over(by)
     return filled.sort("time").with_columns(value=rate).filter(pl.col("value").is_finite())
 

@@ -29,7 +29,7 @@ def span_bars(capture: Capture, selection: Selection) -> pl.DataFrame:
     """Spans, collation, deliveries and workers' start-up, by start and outermost first.
 
     kind, name, span (its row in `capture.spans`), lane, start, end, loader, worker_id, epoch, batch, unfinished,
-    and where they apply indices, operator, stage, thread_index, index_in_batch, samples, bytes, cpu and queued.
+    and where they apply indices, operator, stage, site, thread_index, index_in_batch, samples, bytes, cpu, queued.
     """
     detailed = selection.spans.filter("is_detailed")
     parts = [_spans(capture, selection), _collations(detailed), _deliveries(detailed), _start_ups(capture, selection)]
@@ -70,6 +70,7 @@ def _spans(capture: Capture, selection: Selection) -> pl.DataFrame:
         "cpu",
         "queued",
         "stage",
+        "site",
         "indices",
         unfinished=pl.col("outcome").is_in(["open", "raised"]) & (_kind != "worker"),
         operator=pl.when(_kind.is_in(OPERATOR_KINDS)).then("name"),

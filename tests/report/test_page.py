@@ -166,7 +166,7 @@ def test_a_range_gives_its_totals(visit, recorded):
         page.mouse.move(*point(page, "loop", (waited["wait_start"] + waited["wait_end"]) / 2), steps=2)
         press()
     # From the wait for batch 9 of one epoch to the same wait in the next.
-    expect(page.locator(".inspector .facts")).to_contain_text("12 batches, 48 samples")
+    expect(page.locator(".inspector .facts dd")).to_contain_text(["12 batches", "48"])
     expect(page.locator(".inspector .copy")).to_have_text(re.compile(r"looptrace export --from [\d.]+s --to [\d.]+s"))
 
 

@@ -13,7 +13,7 @@ from looptrace.report.selection import Selection
 from looptrace.report.timeline import sample_bars, span_bars
 
 _PLACE = ("lane", "loader", "epoch", "batch", "start", "end", "unfinished")
-_SAMPLE_LABEL = {"kind": "sample", "name": "sample", "operator": None, "stage": None}
+_SAMPLE_LABEL = {"kind": "sample", "name": "sample", "operator": None, "stage": None, "site": None}
 
 
 def pack_bars(capture: Capture, selection: Selection) -> dict[str, Any]:

@@ -12,15 +12,16 @@ from pathlib import Path
 from looptrace.errors import LooptraceError
 
 _ASSETS = Path(__file__).with_name("assets")
+_STYLES = ("theme.css", "page.css", "sections/sections.css")
 _IMPORT = re.compile(r'from "(\.[^"]+)"')
 _NO_NETWORK = (
     "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval' data:; style-src 'unsafe-inline'; img-src data: blob:"
 )
 
 
-def document(title: str, module: str, data: object, styles: Sequence[str] = ("theme.css", "page.css")) -> bytes:
+def document(title: str, module: str, data: object, styles: Sequence[str] = ()) -> bytes:
     """A page that runs `module`, a file in assets/. The module gets `data` from data.js, and plots with plot.js."""
-    css = "\n".join((_ASSETS / name).read_text("utf-8") for name in styles)
+    css = "\n".join((_ASSETS / name).read_text("utf-8") for name in (*_STYLES, *styles))
     icon = _data_url("image/svg+xml", (_ASSETS / "icon.svg").read_text("utf-8"))
     head = f"""<!doctype html>
 <html lang="en">

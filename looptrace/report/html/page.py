@@ -14,7 +14,7 @@ PAGE_BUDGET = 1_500_000  # spans
 LARGEST_PAGE = 25_000_000  # bytes
 
 _SMALLEST_BUDGET = 10_000
-_STYLES = ("theme.css", "page.css", "timeline/timeline.css")
+_STYLES = ("timeline/timeline.css",)
 _LANE_COLUMNS = ("process", "tid", "role", "name", "loader", "has_spans", "cpu", "queued")
 _PROCESS_FIELDS = ("host", "pid", "label", "role", "rank", "loader", "epoch", "start", "end", "exit_status")
 

@@ -43,7 +43,8 @@ def arrange(capture: Capture, activity: pl.DataFrame) -> tuple[list[Row], pl.Dat
     jobs = defaultdict(list)
     for use in uses.iter_rows(named=True):
         jobs[_job(use)].append(use)
-    rows, places = [], []
+    rows: list[Row] = []
+    places = []
     for _, job in sorted(jobs.items()):
         shifts = _in_turns(job)
         for number, shift in enumerate(shifts):

@@ -14,6 +14,7 @@ _LINES = (
     ("cpu", "cpu", "main", "trainer"),
     ("cpu", "cpu", "worker", "workers"),
     ("cpu", "machine_busy", "machine", "whole machine"),
+    ("gpu", "gpu_busy", "machine", "mean of the machine's GPUs"),
     ("memory", "resident", "main", "trainer resident"),
     ("memory", "private", "worker", "workers private"),
     ("memory", "shm_used", "machine", "/dev/shm"),
@@ -32,7 +33,7 @@ def series(capture: Capture) -> dict[int, dict[str, list[dict[str, Any]]]]:
         charts[loader.id]["queues"].append(line(name, name, points))
     totals = _totals(capture).partition_by("gauge", "whose", "owner", as_dict=True)
     for loader in capture.loaders:
-        owners = {"main": loader.process, "worker": loader.id, "machine": None}
+        owners = {"main": loader.process, "worker": loader.id, "machine": capture.processes[loader.process].launch}
         for chart, gauge, whose, name in _LINES:
             if (found := totals.get((gauge, whose, owners[whose]))) is not None:
                 charts[loader.id][chart].append(line(name, whose, found))
@@ -40,21 +41,27 @@ def series(capture: Capture) -> dict[int, dict[str, list[dict[str, Any]]]]:
 
 
 def _totals(capture: Capture) -> pl.DataFrame:
-    """Gauges summed over each loader's workers. A process stops counting when it ends."""
+    """Gauges summed over each loader's workers, and averaged over GPUs. A process stops counting when it ends."""
     processes = pl.DataFrame(
         [(p.id, p.role, p.loader if p.role == "worker" else p.id, p.end) for p in capture.processes],
         {"process": pl.Int32, "whose": pl.String, "owner": pl.Int32, "end": pl.Int64},
         orient="row",
     )
-    points = pl.concat([part.select("process", "gauge", "time", "value") for part in (levels(capture), rates(capture))])
-    points = points.join(processes, on="process", how="left").with_columns(pl.col("whose").fill_null("machine"))
-    endings = points.group_by("process", "gauge", "whose", "owner").agg(
+    columns = ("launch", "process", "gauge", "name", "time", "value")
+    points = pl.concat([part.select(columns) for part in (levels(capture), rates(capture))])
+    points = points.join(processes, on="process", how="left").with_columns(
+        pl.col("whose").fill_null("machine"),
+        pl.col("owner").fill_null(pl.col("launch")),
+        pl.col("value") / pl.col("name").n_unique().over("launch", "gauge"),
+    )
+    counter = ("launch", "process", "name")
+    endings = points.group_by(*counter, "gauge", "whose", "owner").agg(
         time=pl.max_horizontal(pl.col("end").max().fill_null(capture.end), pl.col("time").max() + 1), value=0.0
     )
     value = pl.col("value")
     return (
         pl.concat([points.drop("end"), endings], how="diagonal")
         .sort("time")
-        .with_columns((value - value.shift(fill_value=0)).over("process", "gauge"))
+        .with_columns((value - value.shift(fill_value=0)).over(counter))
         .with_columns(value.cum_sum().over("gauge", "whose", "owner"))
     )

@@ -1,4 +1,7 @@
-"""Each loader's distributions and totals. They use every span, however the timeline is thinned."""
+"""Each loader's distributions and totals. They use every span, however the timeline is thinned.
+
+Only the fetches that --detail slowed are left out.
+"""
 
 from collections import defaultdict
 from typing import Any
@@ -8,15 +11,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from looptrace.model import Capture
+from looptrace.model.inside import time_inside
 
 _PERCENTILES = (50, 90, 99)
 _BINS = 60
 _SLOWEST = 10
 _DISTRIBUTIONS = ("fetch", "wait", "step")
-_NAMED_WORK = ("transform", "operator", "python_function", "span")
+_NAMED_WORK = ("operator", "python_function", "span")
+_INSIDE_SAMPLES = ("transform", "call")
 _MOST_NAMES = 200
 
 _kind, _duration = pl.col("kind").cast(pl.String), (pl.col("end") - pl.col("start")).alias("duration")
+_was_slowed = pl.col("detailed").fill_null(False)
 
 
 def statistics(capture: Capture) -> dict[int, dict[str, Any]]:
@@ -25,16 +31,22 @@ def statistics(capture: Capture) -> dict[int, dict[str, Any]]:
     for (loader,), samples in _timed_samples(capture).partition_by("loader", as_dict=True).items():
         found[loader]["distributions"]["sample"] = distribution(samples["duration"].to_numpy())
         found[loader]["slowest"] = _slowest(capture, samples)
-    done = capture.spans.select(_kind, "name", "stage", "loader", "lane", "outcome", _duration)
-    done = done.filter(pl.col("outcome") == "done")
-    for (loader, kind), spans in done.filter(_kind.is_in(_DISTRIBUTIONS)).group_by("loader", "kind"):
-        found[loader]["distributions"][kind] = distribution(spans["duration"].to_numpy())
-    for (loader, kind), work in _named_work(capture, done).group_by("loader", "kind"):
-        found[loader]["work"][kind] = {
-            "total": work["total"].sum(),
-            "names": work.drop("loader", "kind").sort("total", descending=True).head(_MOST_NAMES).to_dicts(),
-        }
+    done = capture.spans.lazy().filter(pl.col("outcome") == "done", ~_was_slowed)
+    spans = done.select(_kind, "name", "site", "stage", "loader", "lane", _duration).collect()
+    for (loader, kind), own in spans.filter(_kind.is_in(_DISTRIBUTIONS)).group_by("loader", "kind"):
+        found[loader]["distributions"][kind] = distribution(own["duration"].to_numpy())
+    for (loader, kind), work in _named_work(capture, spans).group_by("loader", "kind"):
+        found[loader]["work"][kind] = _costliest(work.drop("loader", "kind"))
+    for loader, kind in (
+        spans.filter(_kind.is_in(_INSIDE_SAMPLES)).select("loader", "kind").drop_nulls().unique().rows()
+    ):
+        if (work := time_inside(capture, capture.loaders[loader], kind)).height:
+            found[loader]["work"][kind] = _costliest(work.select("name", "site", "calls", total="own"))
     return {loader.id: found[loader.id] for loader in capture.loaders}
+
+
+def _costliest(work: pl.DataFrame) -> dict[str, Any]:
+    return {"total": work["total"].sum(), "names": work.sort("total", descending=True).head(_MOST_NAMES).to_dicts()}
 
 
 def distribution(durations: NDArray[np.int64]) -> dict[str, Any]:
@@ -54,7 +66,7 @@ def distribution(durations: NDArray[np.int64]) -> dict[str, Any]:
 
 
 def _timed_samples(capture: Capture) -> pl.DataFrame:
-    loader = pl.lit(capture.spans["loader"]).gather(pl.col("fetch"))
+    loader = pl.lit(capture.spans.select(pl.when(~_was_slowed).then("loader")).to_series()).gather(pl.col("fetch"))
     samples = capture.samples.lazy().with_row_index("row").filter(~pl.col("unfinished"))
     return samples.select("row", _duration, loader=loader).drop_nulls().collect()
 
@@ -75,4 +87,4 @@ def _named_work(capture: Capture, spans: pl.DataFrame) -> pl.DataFrame:
     served = pl.concat([spans.select("lane", "loader"), capture.lanes.select("lane", "loader")]).drop_nulls().unique()
     unowned = work.filter(pl.col("loader").is_null()).drop("loader").join(served, on="lane")
     owned = pl.concat([work.drop_nulls("loader"), unowned], how="diagonal")
-    return owned.group_by("loader", "kind", "name", "stage").agg(calls=pl.len(), total=pl.col("duration").sum())
+    return owned.group_by("loader", "kind", "name", "site", "stage").agg(calls=pl.len(), total=pl.col("duration").sum())

@@ -25,7 +25,11 @@ export const prose = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2
 export const swatch = (colour) => h("span.swatch", { style: `background:var(--${colour})` });
 
 /** Entries are [name, colour]. */
-export const legend = (entries) => h(".legend", entries.map(([name, colour]) => h("span", swatch(colour), name)));
+export const legend = (entries) =>
+  h(
+    ".legend",
+    entries.map(([name, colour]) => h("span", swatch(colour), name)),
+  );
 
 export const meter = (share, colour) =>
   h(".meter", h("", { style: `width:${100 * Math.min(share, 1)}%;background:var(--${colour})` }));
@@ -39,7 +43,10 @@ export const section = (id, title, ...body) => h("section", { id }, h("h2", titl
 
 /** A list of [name, value], without those that have no value. */
 export const facts = (pairs) =>
-  h("dl.facts", pairs.filter(([, value]) => value != null).map(([name, value]) => [h("dt", name), h("dd", value)]));
+  h(
+    "dl.facts",
+    pairs.filter(([, value]) => value != null).map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 
 /** Columns are [heading, cell(row), style]. One that is empty in every row is left out. */
 export function table(columns, rows, onPick) {
@@ -50,7 +57,10 @@ export function table(columns, rows, onPick) {
     const onkeydown = (event) => event.key === "Enter" && onPick(row);
     return h("tr.link", { tabindex: 0, onclick: () => onPick(row), onkeydown }, cells);
   };
-  const head = h("tr", shown.map(([heading, , style = "number"]) => h(`th.${style}`, heading)));
+  const head = h(
+    "tr",
+    shown.map(([heading, , style = "number"]) => h(`th.${style}`, heading)),
+  );
   return h(".scrolls", h("table", h("thead", head), h("tbody", rows.map(line))));
 }
 

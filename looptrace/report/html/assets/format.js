@@ -4,7 +4,10 @@ const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const rounded = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
 
 /** Formats pass a missing value through, so that tables and lists can leave it out. */
-const optional = (format) => (value, ...rest) => (value == null ? null : format(value, ...rest));
+const optional =
+  (format) =>
+  (value, ...rest) =>
+    value == null ? null : format(value, ...rest);
 
 const inUnits = (units) =>
   optional((value) => {
@@ -12,10 +15,24 @@ const inUnits = (units) =>
     return value === 0 ? "0" : `${rounded.format(value / size)} ${unit}`;
   });
 
-export const number = optional((value) => (Math.abs(value) >= 100 || Number.isInteger(value) ? whole : rounded).format(value));
+export const number = optional((value) =>
+  (Math.abs(value) >= 100 || Number.isInteger(value) ? whole : rounded).format(value),
+);
 export const estimate = optional((value) => rounded.format(value));
-export const bytes = inUnits([[1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]]);
-export const duration = inUnits([[36e11, "h", 72e11], [6e10, "min", 3e11], [1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]]);
+export const bytes = inUnits([
+  [1e9, "GB"],
+  [1e6, "MB"],
+  [1e3, "kB"],
+  [1, "B"],
+]);
+export const duration = inUnits([
+  [36e11, "h", 72e11],
+  [6e10, "min", 3e11],
+  [1e9, "s"],
+  [1e6, "ms"],
+  [1e3, "µs"],
+  [1, "ns"],
+]);
 export const seconds = optional((value) => duration(value * 1e9));
 export const count = (amount, one, many = `${one}s`) => `${number(amount)} ${amount === 1 ? one : many}`;
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -9,7 +9,11 @@ let queue = null;
 /** plotly reads its labels as HTML, and `%{...}` in them as a template. */
 export const plain = (text) => String(text).replace(/[&<>%$]/g, (character) => `&#${character.charCodeAt(0)};`);
 
-export const translucent = (colour, opacity) => colour + Math.round(255 * opacity).toString(16).padStart(2, "0");
+export const translucent = (colour, opacity) =>
+  colour +
+  Math.round(255 * opacity)
+    .toString(16)
+    .padStart(2, "0");
 
 /** `figure()` returns { traces, layout }. It is called again when the theme changes. */
 export function plot(label, height, figure) {
@@ -24,7 +28,10 @@ onThemeChange(() => [...charts.keys()].forEach(schedule));
 function schedule(element) {
   element.setAttribute("aria-busy", true);
   queue ??= new Promise((painted) => requestAnimationFrame(() => setTimeout(painted, 50))).then(startPlotly);
-  queue = queue.then(() => new Promise((turn) => setTimeout(turn))).then(() => draw(element)).catch(reportError);
+  queue = queue
+    .then(() => new Promise((turn) => setTimeout(turn)))
+    .then(() => draw(element))
+    .catch(reportError);
 }
 
 function startPlotly() {
@@ -59,7 +66,12 @@ function themed({ xaxis, yaxis, ...layout }) {
     plot_bgcolor: "rgba(0,0,0,0)",
     margin: { l: 8, r: 12, t: 8, b: 8 },
     showlegend: false,
-    hoverlabel: { bgcolor: token("card"), bordercolor: token("line"), font: { ...font, color: token("text") }, namelength: -1 },
+    hoverlabel: {
+      bgcolor: token("card"),
+      bordercolor: token("line"),
+      font: { ...font, color: token("text") },
+      namelength: -1,
+    },
     xaxis: axis({ showgrid: false, showline: true, ...xaxis }),
     yaxis: axis({ rangemode: "tozero", ticklabelstandoff: 6, ...yaxis }),
     ...layout,

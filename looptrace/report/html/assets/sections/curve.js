@@ -8,10 +8,20 @@ import { token } from "../theme.js";
 export function scalingCurves(loader) {
   const curves = (loader.curves ?? []).filter((curve) => curve.points.length > 1);
   if (!curves.length) return null;
+  const isAdvised = ({ setting }) => setting in (loader.suggestions?.[0]?.settings ?? {});
+  curves.sort((a, b) => isAdvised(b) - isAdvised(a));
   const holder = h(".grows");
-  const show = (curve) => fill(holder, plot(`Samples a second against ${curve.setting}`, 250, () => figure(curve, loader)));
+  const show = (curve) =>
+    fill(
+      holder,
+      plot(`Samples a second against ${curve.setting}`, 250, () => figure(curve, loader)),
+    );
   show(curves[0]);
-  const heading = h(".heading", h("h3", "Predicted samples/s"), curves.length > 1 && tabs(curves, (curve) => curve.setting, show));
+  const heading = h(
+    ".heading",
+    h("h3", "Predicted samples/s"),
+    curves.length > 1 && tabs(curves, (curve) => curve.setting, show),
+  );
   return h(".card.curve", heading, holder);
 }
 
@@ -44,7 +54,14 @@ function figure({ setting, current, points }, { samples_per_second: measured }) 
       cliponaxis: false,
     },
   ];
-  const now = { x: current, y: measured, text: `<b>now: ${current}</b>`, showarrow: false, yshift: 19, font: { color: orange } };
+  const now = {
+    x: current,
+    y: measured,
+    text: `<b>now: ${current}</b>`,
+    showarrow: false,
+    yshift: 19,
+    font: { color: orange },
+  };
   const top = Math.max(measured ?? 0, ...column("high"), ...column("samples_per_second"));
   const layout = {
     xaxis: { title: plain(setting), tickvals: x, tickangle: 0 },

@@ -13,7 +13,12 @@ const DISTRIBUTIONS = [
   { kind: "step", name: "Step", colour: "step" },
 ];
 const WORK = {
-  transform: ["Time per transform", "custom"],
+  transform: [
+    "Time per transform",
+    "custom",
+    "Own time, without the transforms inside each. “loading” is the rest of the sample.",
+  ],
+  call: ["Costliest functions", "custom", "Own time, in the few samples that --detail traced and slowed."],
   operator: ["Time per operator", "operator", "Wall time on the host, from an operator's start to its end."],
   python_function: ["Time per python_function", "custom"],
   span: ["Your spans", "custom", "A span's time includes the spans inside it."],
@@ -21,22 +26,48 @@ const WORK = {
 const COUNTERS = {
   queues: ["Batches in flight", "batches"],
   cpu: ["CPU", "cores"],
+  gpu: ["GPU", "% busy"],
   memory: ["Memory", "MB"],
 };
-const LINE_COLOURS = { main: "step", worker: "sample", machine: "setup", "batches in flight": "sample", "batches ready": "step" };
+const LINE_COLOURS = {
+  main: "step",
+  worker: "sample",
+  machine: "setup",
+  "batches in flight": "sample",
+  "batches ready": "step",
+};
 
 export function detail(loader, timeline) {
   const { distributions, slowest, work } = data.statistics[loader.id];
-  const tables = [timings(distributions), slowestSamples(slowest, distributions.sample, timeline), namedWork(work), epochs(loader)];
+  const tables = [
+    timings(distributions),
+    slowestSamples(slowest, distributions.sample, timeline),
+    namedWork(work),
+    epochs(loader),
+  ];
   const counters = Object.keys(COUNTERS).map((name) => counter(name, data.series[loader.id][name]));
-  return section("detail", "Detail", h(".grid", tables), h(".grid.thirds", counters), howItWorks(loader));
+  return section(
+    "detail",
+    "Detail",
+    h(".grid", tables),
+    h(".grid.thirds", counters),
+    h("p.caption.aside", "CPU and memory are sampled, so a short-lived process may be missed."),
+    howItWorks(loader),
+  );
 }
 
 function timings(distributions) {
-  const known = DISTRIBUTIONS.filter(({ kind }) => kind in distributions).map((each) => ({ ...each, ...distributions[each.kind] }));
+  const known = DISTRIBUTIONS.filter(({ kind }) => kind in distributions).map((each) => ({
+    ...each,
+    ...distributions[each.kind],
+  }));
   if (!known.length) return null;
   const holder = h("");
-  const show = (each) => fill(holder, plot(`Distribution of ${each.kind} times`, 175, () => histogram(each)));
+  const show = (each) =>
+    fill(
+      holder,
+      plot(`Distribution of ${each.kind} times`, 175, () => histogram(each)),
+    );
   show(known[0]);
   const time = (heading, name) => [heading, (row) => duration(row[name])];
   const columns = [
@@ -45,7 +76,12 @@ function timings(distributions) {
     ["Mean", (row) => duration(row.total / row.count)],
     ...[time("Median", "p50"), time("p90", "p90"), time("p99", "p99"), time("Max", "longest")],
   ];
-  return cardWith("How long things took", tabs(known, ({ name }) => name, show), holder, table(columns, known));
+  return cardWith(
+    "How long things took",
+    tabs(known, ({ name }) => name, show),
+    holder,
+    table(columns, known),
+  );
 }
 
 function histogram({ edges, counts, colour }) {
@@ -55,14 +91,20 @@ function histogram({ edges, counts, colour }) {
     x: counts.map((_, at) => (logs[at] + logs[at + 1]) / 2),
     y: counts.map((count) => count || null),
     marker: { color: token(colour), line: { width: 0 } },
+    width: 0.88 * (logs[1] - logs[0]),
     hovertext: counts.map((count, at) => `${number(count)} from ${duration(edges[at])} to ${duration(edges[at + 1])}`),
     hoverinfo: "text",
   };
   const ticks = logTicks(edges[0], edges.at(-1));
   const top = Math.log10(Math.max(...counts, 5));
   const layout = {
-    bargap: 0.12,
-    xaxis: { tickvals: ticks.map(Math.log10), ticktext: ticks.map((tick) => duration(tick)), ticks: "outside", tickcolor: token("line"), range: [logs[0], logs.at(-1)] },
+    xaxis: {
+      tickvals: ticks.map(Math.log10),
+      ticktext: ticks.map((tick) => duration(tick)),
+      ticks: "outside",
+      tickcolor: token("line"),
+      range: [logs[0], logs.at(-1)],
+    },
     yaxis: { type: "log", dtick: 1, range: [-0.3, top + 0.1], title: "count (log)" },
   };
   return { traces: [trace], layout };
@@ -70,9 +112,14 @@ function histogram({ edges, counts, colour }) {
 
 function logTicks(low, high) {
   const decades = Math.log10(high / low);
-  if (decades < 0.9) return [0.1, 0.3, 0.5, 0.7, 0.9].map((along) => Number((low * (high / low) ** along).toPrecision(3)));
+  if (decades < 0.9)
+    return [0.1, 0.3, 0.5, 0.7, 0.9].map((along) =>
+      Number((low * (high / low) ** along).toPrecision(decades < 0.4 ? 3 : 2)),
+    );
   const powers = Array.from({ length: 16 }, (_, power) => 10 ** power);
-  return powers.flatMap((power) => (decades < 2.5 ? [power, 2 * power, 5 * power] : [power])).filter((tick) => tick >= low && tick <= high);
+  return powers
+    .flatMap((power) => (decades < 2.5 ? [power, 2 * power, 5 * power] : [power]))
+    .filter((tick) => tick >= low && tick <= high);
 }
 
 function slowestSamples(samples, distribution, timeline) {
@@ -87,7 +134,11 @@ function slowestSamples(samples, distribution, timeline) {
     ["Worker", (sample) => sample.worker_id],
     ["At", (sample) => moment(sample.start, 1e7)],
   ];
-  return card("Slowest samples", "Click one to see it on the timeline.", table(columns, samples, (sample) => timeline.showSample(sample)));
+  return card(
+    "Slowest samples",
+    "Click one to see it on the timeline.",
+    table(columns, samples, (sample) => timeline.showSample(sample)),
+  );
 }
 
 function namedWork(work) {
@@ -96,20 +147,27 @@ function namedWork(work) {
     const { names, total } = work[kind];
     const columns = [
       ["Name", ({ name, stage }) => (stage && stage !== "cpu" ? `${name} (${stage})` : (name ?? "unnamed")), "name"],
+      ["Where", ({ site }) => site && h("small", { title: site }, site.split("/").at(-1)), "name"],
       ["Calls", (row) => number(row.calls)],
-      ["Mean", (row) => duration(row.total / row.calls)],
+      ["Mean", (row) => (row.calls ? duration(row.total / row.calls) : null)],
       ["Total", (row) => duration(row.total)],
       ["Share", (row) => (kind === "span" ? null : percent(row.total / (total || 1)))],
       ["", (row) => meter(row.total / (kind === "span" ? names[0].total : total), colour), "bar"],
     ];
-    return card(title, caption, abridged(names, 10, (rows) => table(columns, rows)));
+    return card(
+      title,
+      caption,
+      abridged(names, 10, (rows) => table(columns, rows)),
+    );
   });
 }
 
 function epochs({ epochs = [] }) {
   if (epochs.length < 2) return null;
   const describe = ({ epoch, samples, seconds: time, samples_per_second: rate, wait_fraction: waited }) =>
-    plain(`Epoch ${epoch}: ${number(samples)} samples in ${seconds(time)}, ${number(rate) ?? "?"} a second, waiting ${percent(waited) ?? "?"}`);
+    plain(
+      `Epoch ${epoch}: ${number(samples)} samples in ${seconds(time)}, ${number(rate) ?? "?"} a second, waiting ${percent(waited) ?? "?"}`,
+    );
   const part = (name, colour, share) => ({
     type: "bar",
     name,
@@ -135,8 +193,19 @@ function epochs({ epochs = [] }) {
     ["Samples/s", (row) => number(row.samples_per_second)],
     ["Waiting", (row) => percent(row.wait_fraction)],
   ];
-  const body = h(".beside", plot("Each epoch's time", 170, figure), abridged(epochs, 5, (rows) => table(columns, rows)));
-  return cardWith("Epoch against epoch", legend([["waiting", "wait"], ["stepping", "step"]]), body);
+  const body = h(
+    ".beside",
+    plot("Each epoch's time", 170, figure),
+    abridged(epochs, 5, (rows) => table(columns, rows)),
+  );
+  return cardWith(
+    "Epoch against epoch",
+    legend([
+      ["waiting", "wait"],
+      ["stepping", "step"],
+    ]),
+    body,
+  );
 }
 
 function counter(chart, lines) {
@@ -145,8 +214,18 @@ function counter(chart, lines) {
   const trace = ({ name, whose, values }) => {
     const [color, dx] = [token(LINE_COLOURS[whose]), data.end / 1e9 / values.length];
     const fill = whose === "machine" ? "none" : "tozeroy";
-    const hovertemplate = `%{y:,.3~r} ${unit}`;
-    return { name, x0: dx / 2, dx, y: values, mode: "lines", line: { color, width: 1.5 }, fill, fillcolor: translucent(color, 0.1), hovertemplate };
+    const hovertemplate = `%{y:,.3~r} ${plain(unit)}`;
+    return {
+      name,
+      x0: dx / 2,
+      dx,
+      y: values,
+      mode: "lines",
+      line: { color, width: 1.5 },
+      fill,
+      fillcolor: translucent(color, 0.1),
+      hovertemplate,
+    };
   };
   const figure = () => ({
     traces: lines.map(trace),
@@ -156,11 +235,18 @@ function counter(chart, lines) {
       yaxis: { title: unit },
     },
   });
-  return cardWith(title, legend(lines.map(({ name, whose }) => [name, LINE_COLOURS[whose]])), plot(`${title} over time`, 160, figure));
+  return cardWith(
+    title,
+    legend(lines.map(({ name, whose }) => [name, LINE_COLOURS[whose]])),
+    plot(`${title} over time`, 160, figure),
+  );
 }
 
 function howItWorks({ how_it_works: topics = [], dali_threads: seen }) {
-  const level = seen && { topic: "What was traced", text: `Of DALI's threads, ${seen.meaning}. ${seen.how_to_get_more ?? ""}` };
+  const level = seen && {
+    topic: "What was traced",
+    text: `Of DALI's threads, ${seen.meaning}. ${seen.how_to_get_more ?? ""}`,
+  };
   const all = [...topics, level].filter(Boolean);
   const topic = ({ topic, text }) => h("", h("h4", topic), h("p", prose(text)));
   return all.length > 0 && card("How this loader works", null, h(".topics", all.map(topic)));

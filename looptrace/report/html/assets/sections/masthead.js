@@ -6,7 +6,16 @@ import { bytes, count, seconds } from "../format.js";
 import { themeButton } from "../theme.js";
 
 const LINKS = { verdict: "Verdict", time: "Time", timeline: "Timeline", detail: "Detail", threads: "Threads" };
-const SIGNALS = { 1: "SIGHUP", 2: "SIGINT", 3: "SIGQUIT", 6: "SIGABRT", 7: "SIGBUS", 9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM" };
+const SIGNALS = {
+  1: "SIGHUP",
+  2: "SIGINT",
+  3: "SIGQUIT",
+  6: "SIGABRT",
+  7: "SIGBUS",
+  9: "SIGKILL",
+  11: "SIGSEGV",
+  15: "SIGTERM",
+};
 
 const { summary } = data;
 const hasFailed = Boolean(summary.exit_status) && !summary.stopped;
@@ -28,13 +37,18 @@ export function masthead(main) {
     h("span.chip", seconds(summary.seconds)),
     summary.stopped && h("span.chip", "stopped by --stop-after"),
     hasFailed && h("span.chip.alarm", ending(summary.exit_status)),
-    h("nav", Object.entries(LINKS).filter(([id]) => main.querySelector(`#${id}`)).map(link)),
+    h(
+      "nav",
+      Object.entries(LINKS)
+        .filter(([id]) => main.querySelector(`#${id}`))
+        .map(link),
+    ),
     themeButton(),
   );
 }
 
 export function notices() {
-  const failure = `The job did not finish (${ending(summary.exit_status)}). This report covers it up to that moment.`;
+  const failure = `The job ${summary.exit_status < 0 ? "was" : "ended with"} ${ending(summary.exit_status)}. This report covers it up to that moment.`;
   return [hasFailed && h("p.notice.alarm", failure), summary.notes.map((note) => h("p.notice", prose(note)))];
 }
 

@@ -10,14 +10,18 @@ export function threads() {
   const all = data.lanes.map((lane) => ({ ...lane, owner: data.processes[lane.process] }));
   if (!all.length) return null;
   all.sort(({ owner: a }, { owner: b }) => a.rank - b.rank || order(a) - order(b));
-  const traced = all.filter((lane) => lane.has_spans || lane.role === "dali-pool");
-  const choices = [["Traced", traced], ["All", all]].filter(([, lanes], at) => lanes.length && (at || lanes.length < all.length));
+  const working = all.filter((lane) => lane.role !== "thread");
+  const choices = [
+    ["Loop and loaders", working],
+    ["All", all],
+  ].filter(([, lanes], at) => lanes.length && (at || lanes.length < all.length));
   const holder = h("");
   const show = ([, lanes]) => fill(holder, abridged(lanes, 24, threadTable));
   show(choices[0]);
   const title = `${count(all.length, "thread")} in ${count(new Set(all.map((lane) => lane.process)).size, "process", "processes")}`;
   const choice = choices.length > 1 && tabs(choices, ([name, lanes]) => `${name} (${lanes.length})`, show);
-  return section("threads", "Processes and threads", cardWith(title, choice, holder));
+  const caption = h("p.caption", "CPU and waiting are as of the last sample taken before each thread ended.");
+  return section("threads", "Processes and threads", cardWith(title, choice, holder, caption));
 }
 
 const order = (process) => (process.role === "main" ? 0 : process.role === "worker" ? 1 + process.start : 2 + data.end);
@@ -27,7 +31,11 @@ function threadTable(lanes) {
   const firsts = new Set(lanes.filter((lane, at) => lane.process !== lanes[at - 1]?.process));
   const once = (cell) => (lane) => (firsts.has(lane) ? cell(lane.owner) : null);
   const columns = [
-    ["Process", once((process) => [h("b", process.label), process.epoch > 0 && h("small", ` from epoch ${process.epoch}`)]), "text"],
+    [
+      "Process",
+      once((process) => [h("b", process.label), process.epoch > 0 && h("small", ` from epoch ${process.epoch}`)]),
+      "text",
+    ],
     ["Host", once((process) => (hasHosts ? process.host : null)), "text"],
     ["Rank", once((process) => (hasRanks ? process.rank : null))],
     ["pid", (lane) => lane.owner.pid],

@@ -23,12 +23,14 @@ export function whereTheTimeWent(loader) {
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
+const stageColour = (name) => ["step", "operator"].find((word) => name.includes(word)) ?? "sample";
+
 function stages({ stages }) {
   const stage = ({ name, busy, ms_per_sample: cost, detail }) =>
     h(
       ".stage",
       h("span", capitalised(name)),
-      busy != null && [h("b", `${percent(busy)} busy`), meter(busy, name.includes("step") ? "step" : name.includes("operator") ? "operator" : "sample")],
+      busy != null && [h("b", `${percent(busy)} busy`), meter(busy, stageColour(name))],
       h("small", detail ?? (cost != null && `${duration(cost * 1e6)} a sample`)),
     );
   return stages?.length > 0 && card("How busy each stage was", null, stages.map(stage));
@@ -37,7 +39,9 @@ function stages({ stages }) {
 function wait({ wait_seconds: charges }) {
   const total = sum(Object.values(charges ?? {}));
   if (!total) return null;
-  const parts = Object.entries(charges).filter(([, time]) => time >= 0.0005 * total).sort(([, a], [, b]) => b - a);
+  const parts = Object.entries(charges)
+    .filter(([, time]) => time >= 0.0005 * total)
+    .sort(([, a], [, b]) => b - a);
   const columns = [
     ["Charged to", ([name]) => capitalised(name), "name"],
     ["Time", ([, time]) => seconds(time)],
@@ -60,7 +64,9 @@ function threads({ threads }) {
       orientation: "h",
       name: plain(state),
       x: times.map((time, at) => time / totals[at]),
-      hovertext: times.map((time, at) => plain(`${threads[at].name}, ${state}: ${seconds(time)}, ${percent(time / totals[at])}`)),
+      hovertext: times.map((time, at) =>
+        plain(`${threads[at].name}, ${state}: ${seconds(time)}, ${percent(time / totals[at])}`),
+      ),
       hoverinfo: "text",
       marker: { color: token(colourOf(state)), line: { width: 0 } },
     };
@@ -72,9 +78,18 @@ function threads({ threads }) {
       barmode: "stack",
       bargap: 0.3,
       xaxis: { tickformat: ".0%", range: [0, 1.001], dtick: 0.25, showline: false },
-      yaxis: { autorange: "reversed", showgrid: false, tickvals: [...threads.keys()], ticktext: threads.map(({ name }) => plain(name)) },
+      yaxis: {
+        autorange: "reversed",
+        showgrid: false,
+        tickvals: [...threads.keys()],
+        ticktext: threads.map(({ name }) => plain(name)),
+      },
     },
   });
   const height = 26 + threads.length * (threads.length > 8 ? 17 : 26);
-  return cardWith("What each worker did", legend(states.map((state) => [state, colourOf(state)])), plot("Each worker's time by state", height, figure));
+  return cardWith(
+    "What each worker did",
+    legend(states.map((state) => [state, colourOf(state)])),
+    plot("Each worker's time by state", height, figure),
+  );
 }

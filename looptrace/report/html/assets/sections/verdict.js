@@ -26,7 +26,12 @@ export function verdict(loader) {
 }
 
 export const nothingToDiagnose = () =>
-  h("section.empty", { id: "verdict" }, h("h1", "No loader to diagnose"), data.summary.notes.map((note) => h("p", prose(note))));
+  h(
+    "section.empty",
+    { id: "verdict" },
+    h("h1", "No loader to diagnose"),
+    data.summary.notes.map((note) => h("p", prose(note))),
+  );
 
 const figure = (value, unit, aside) => value != null && h(".figure", h("b", value), h("span", unit), h("small", aside));
 
@@ -34,7 +39,12 @@ function nextToTry({ suggestions = [], findings = [] }) {
   const advice = findings[0]?.advice;
   if (!suggestions.length && !advice) return null;
   const isFaster = suggestions.some(({ gain }) => gain > 1 + WORTH_SAYING);
-  return h(".card.try", h("h3", "Try next"), !isFaster && advice && h("p.advice", prose(advice)), suggestions.map(suggestion));
+  return h(
+    ".card.try",
+    h("h3", "Try next"),
+    !isFaster && advice && h("p.advice", prose(advice)),
+    suggestions.map(suggestion),
+  );
 }
 
 function suggestion({ label, samples_per_second: rate, low, high, gain, note, risk }) {
@@ -43,7 +53,7 @@ function suggestion({ label, samples_per_second: rate, low, high, gain, note, ri
   return h(
     ".suggestion",
     h("code", label),
-    gain != null && h(gain > 1 && !isSame ? "b.gain" : "span.same", isSame ? "same speed" : `×${gain.toFixed(gain < 1.1 ? 2 : 1)}`),
+    gain != null && !isSame && h(gain > 1 ? "b.gain" : "b", `×${gain.toFixed(gain < 1.1 ? 2 : 1)}`),
     h("p", rate != null && [`About ${estimate(rate)} samples/s`, range, note && "; "], note && prose(note)),
     risk && h("p.risk", prose(risk)),
   );
@@ -52,5 +62,8 @@ function suggestion({ label, samples_per_second: rate, low, high, gain, note, ri
 function settings(loader) {
   const python = (value) => ({ true: "True", false: "False" })[value] ?? value;
   const known = Object.entries(loader.settings ?? {}).filter(([, value]) => value != null);
-  return h("p.settings", known.map(([name, value]) => h("code", `${name}=${python(value)}`)));
+  return h(
+    "p.settings",
+    known.map(([name, value]) => h("code", `${name}=${python(value)}`)),
+  );
 }

@@ -9,7 +9,9 @@ const DEEPEST = 40;
 
 export async function loadBars() {
   const { columns, keys } = data.bars;
-  const unpacked = await Promise.all(Object.entries(columns).map(async ([name, packed]) => [name, await unpackNumbers(packed)]));
+  const unpacked = await Promise.all(
+    Object.entries(columns).map(async ([name, packed]) => [name, await unpackNumbers(packed)]),
+  );
   return new Bars(Object.fromEntries(unpacked), await unpackTexts(keys));
 }
 
@@ -58,7 +60,8 @@ class Bars {
       sizes[depth] = (sizes[depth] ?? 0) + 1;
     }
     const ids = sizes.map((size) => new Uint32Array(size));
-    for (let id = last - 1; id >= first; id--) if (this.depth[id] < DEEPEST) ids[this.depth[id]][--sizes[this.depth[id]]] = id;
+    for (let id = last - 1; id >= first; id--)
+      if (this.depth[id] < DEEPEST) ids[this.depth[id]][--sizes[this.depth[id]]] = id;
     return ids.map((each) => new Track(each, this));
   }
 
@@ -83,7 +86,8 @@ class Bars {
   title(id) {
     const { kind, name, operator } = this.label(id);
     if (kind === "sample") return `sample ${this.key(id) ?? ""}`.trim();
-    if (kind === "decode" && this.columns.index_in_batch(id) != null) return `decode #${this.columns.index_in_batch(id)}`;
+    if (kind === "decode" && this.columns.index_in_batch(id) != null)
+      return `decode #${this.columns.index_in_batch(id)}`;
     const batch = ["fetch", "wait", "step"].includes(kind) ? this.columns.batch(id) : null;
     return batch == null ? (name ?? operator) : `${name} · batch ${batch}`;
   }

@@ -65,7 +65,8 @@ export function listen(timeline, { canvas, ruler, scroller }) {
       const isSideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
       timeline.hover(null);
       if (isSideways || event.shiftKey) view.pan(wheelPixels(event, isSideways ? event.deltaX : event.deltaY));
-      else if (event.ctrlKey || event.metaKey || element === ruler) view.zoom(wheelZoom(event), pointIn(element, event).x);
+      else if (event.ctrlKey || event.metaKey || element === ruler)
+        view.zoom(wheelZoom(event), pointIn(element, event).x);
       else return; // a plain turn scrolls, so that the page never traps its reader
       event.preventDefault();
     };

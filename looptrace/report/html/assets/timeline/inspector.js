@@ -15,7 +15,7 @@ const isThinned = ({ start, end }) => thinnedStretches.some(([from, to]) => from
 
 export function describeBar(bars, id) {
   const { columns } = bars;
-  const [{ kind, name, operator, stage }, lane] = [bars.label(id), bars.lane(id)];
+  const [{ kind, name, operator, stage, site }, lane] = [bars.label(id), bars.lane(id)];
   const microseconds = (value) => (value ? duration(1000 * value) : null);
   const key = bars.key(id);
   return h(
@@ -27,6 +27,7 @@ export function describeBar(bars, id) {
       [kind === "sample" ? "index" : "indices", key == null ? null : String(key).slice(0, 200)],
       ["dataset index", columns.dataset_index(id)],
       ["operator", operator === name ? null : operator],
+      ["from", site],
       ["backend", stage && stage !== "cpu" ? `${stage}, timed on the host` : null],
       ["batch", columns.batch(id) == null ? null : `${columns.batch(id)} of epoch ${columns.epoch(id)}`],
       ["samples", columns.samples(id) || null],
@@ -43,13 +44,20 @@ export function describeJourney(bars, journey, onPick) {
   const { start, end, stages, epoch, batch } = journey;
   const along = (time) => `${(100 * time) / (end - start)}%`;
   const piece = (id, colour) =>
-    h("i", { style: `left:${along(bars.start[id] - start)};width:${along(lengthOf(bars, id))};background:var(--${colour})` });
+    h("i", {
+      style: `left:${along(bars.start[id] - start)};width:${along(lengthOf(bars, id))};background:var(--${colour})`,
+    });
   const where = ({ ids }) => {
     const names = [...new Set(ids.map((id) => bars.lane(id).name))];
     return names.length === 1 ? names[0] : `${names.length} threads`;
   };
-  const name = ({ kind, name, ids }) => [name, kind === "operator_task" && " tasks", ids.length > 1 && h("small", ` ×${ids.length}`)];
-  const pieces = ({ kind, ids }) => ids.filter((_, at) => at % Math.ceil(ids.length / MOST_PIECES) === 0).map((id) => piece(id, colourOf(kind)));
+  const name = ({ kind, name, ids }) => [
+    name,
+    kind === "operator_task" && " tasks",
+    ids.length > 1 && h("small", ` ×${ids.length}`),
+  ];
+  const pieces = ({ kind, ids }) =>
+    ids.filter((_, at) => at % Math.ceil(ids.length / MOST_PIECES) === 0).map((id) => piece(id, colourOf(kind)));
   const columns = [
     ["Stage", name, "name"],
     ["On", where, "name"],
@@ -85,7 +93,8 @@ export function describeRange(bars, range) {
   const owner = ({ row }) => loaderTitle(data.loaders[row.loader] ?? "none", row.rank);
   const rates = (wait) => [
     ["loader", hasLoaders ? owner(wait) : null],
-    ["delivered", [count(wait.deliveries, "batch", "batches"), wait.samples > 0 && `, ${count(wait.samples, "sample")}`]],
+    ["delivered", count(wait.deliveries, "batch", "batches")],
+    ["samples", wait.samples > 0 ? number(wait.samples) : null],
     ["rate", wait.samples > 0 ? `${number(wait.samples / (length / 1e9))} samples/s` : null],
     ["the loop waited", `${percent(wait.time / length)} of the range`],
   ];
@@ -104,10 +113,19 @@ export function describeRange(bars, range) {
       h("h4", h("span", `${moment(start, length / 100)} to ${moment(end, length / 100)}`), h("b", duration(length))),
       caption && h("p.message", prose(caption)),
       facts(waits.slice(0, 3).flatMap(rates)),
-      h("p.caption", whole && "The timeline is thinned here: only what it kept whole is counted. ", "To export this range:"),
+      h(
+        "p.caption",
+        whole && "The timeline is thinned here: only what it kept whole is counted. ",
+        "To export this range:",
+      ),
       h("code.copy", `looptrace export --from ${flag(start)} --to ${flag(end)}`),
     ),
-    h(".totals", totals.length ? abridged(totals, 8, (rows) => table(columns, rows)) : h("p.caption", "No spans to count in this range.")),
+    h(
+      ".totals",
+      totals.length
+        ? abridged(totals, 8, (rows) => table(columns, rows))
+        : h("p.caption", "No spans to count in this range."),
+    ),
   ];
 }
 
@@ -119,7 +137,14 @@ function totalsIn(bars, { start, end }) {
     const byLabel = sections.get(key) ?? sections.set(key, []).get(key);
     for (const ids of row.tracks.map((track) => track.between(start, end))) {
       for (const id of ids) {
-        const total = (byLabel[bars.columns.label(id)] ??= { ...bars.label(id), row, count: 0, time: 0, deliveries: 0, samples: 0 });
+        const total = (byLabel[bars.columns.label(id)] ??= {
+          ...bars.label(id),
+          row,
+          count: 0,
+          time: 0,
+          deliveries: 0,
+          samples: 0,
+        });
         total.count++;
         total.time += Math.min(bars.end[id], end) - Math.max(bars.start[id], start);
         const size = total.kind === "wait" && bars.end[id] <= end ? bars.columns.samples(id) : null;

@@ -7,7 +7,9 @@ export function journeyOf(bars, id) {
   const { loader, epoch, batch } = bars.columns;
   const address = { loader: loader(id), epoch: epoch(id), batch: batch(id) };
   if (Object.values(address).includes(null)) return null;
-  const ids = bars.where((other) => batch(other) === address.batch && epoch(other) === address.epoch && loader(other) === address.loader);
+  const ids = bars.where(
+    (other) => batch(other) === address.batch && epoch(other) === address.epoch && loader(other) === address.loader,
+  );
   ids.sort((a, b) => bars.start[a] - bars.start[b]);
   const end = ids.reduce((latest, each) => Math.max(latest, bars.end[each]), 0);
   return { ...address, ids, start: bars.start[ids[0]], end, stages: stagesOf(bars, ids) };
@@ -18,6 +20,7 @@ function stagesOf(bars, ids) {
   const stages = new Map();
   for (const id of ids) {
     const label = bars.label(id);
+    if (label.kind === "call") continue; // --detail records hundreds of functions in one sample
     if (!stages.has(label)) stages.set(label, { ...label, ids: [] });
     stages.get(label).ids.push(id);
   }
@@ -27,14 +30,23 @@ function stagesOf(bars, ids) {
 
 /** An arrow wherever the batch passes from one row in sight to another. */
 export function arrowsOf(bars, { ids }, isInSight) {
-  const legs = RELAY.map((kind) => ids.filter((id) => bars.label(id).kind === kind && isInSight(id))).filter((leg) => leg.length);
+  const legs = RELAY.map((kind) => ids.filter((id) => bars.label(id).kind === kind && isInSight(id))).filter(
+    (leg) => leg.length,
+  );
   const arrows = [];
   legs.slice(1).forEach((leg, at) => {
     const isSerial = (each) => bars.label(each[0]).kind === "operator";
-    const [sources, targets] = [isSerial(legs[at]) ? legs[at].slice(-1) : legs[at], isSerial(leg) ? leg.slice(0, 1) : leg];
+    const [sources, targets] = [
+      isSerial(legs[at]) ? legs[at].slice(-1) : legs[at],
+      isSerial(leg) ? leg.slice(0, 1) : leg,
+    ];
     for (const [from, to] of pairs(bars, sources, targets)) {
-      const arrives = bars.label(to).kind === "wait" ? bars.end[to] : Math.max(bars.start[to], Math.min(bars.end[from], bars.end[to]));
-      if (bars.row(from) !== bars.row(to)) arrows.push({ from, to, leaves: Math.min(bars.end[from], arrives), arrives });
+      const arrives =
+        bars.label(to).kind === "wait"
+          ? bars.end[to]
+          : Math.max(bars.start[to], Math.min(bars.end[from], bars.end[to]));
+      if (bars.row(from) !== bars.row(to))
+        arrows.push({ from, to, leaves: Math.min(bars.end[from], arrives), arrives });
     }
   });
   return arrows;

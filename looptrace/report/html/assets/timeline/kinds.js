@@ -16,7 +16,7 @@ export const CATEGORIES = [
     name: "Start and stop",
     kinds: ["start-up", "prepare", "reset", "spawn", "worker_init", "shutdown", "build", "operator_setup"],
   },
-  { colour: "custom", name: "Your code", kinds: [] },
+  { colour: "custom", name: "User code", kinds: [] },
 ];
 
 /** Transforms, the user's spans and any kind that is new to us share the last colour. */

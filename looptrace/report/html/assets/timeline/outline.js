@@ -8,19 +8,22 @@ export const TRACK_HEIGHT = 16;
 export const TRACK_PITCH = 17;
 const PADDING = 3;
 const HEADING_HEIGHT = 24;
+const SHALLOW = 4; // tracks shown of a row until more are asked for: --detail's calls go dozens deep
 const MANY_LOADERS = 3;
 const MANY_HELPERS = 2; // more hand-off rows than this start folded
 
 export class Outline {
   element = h(".outline");
-  /** What is unfolded, from the top: { top, height } and either row or heading. */
+  /** What is unfolded, from the top: { top, height } and either a heading, or a row and its tracks. */
   lines = [];
   #byRow = new Map();
+  #deepRows = new Set();
 
   constructor(rows, onChange) {
     this.onChange = onChange;
     this.groups = runsOf(rows, (row) => `${row.rank} ${row.loader}`).map((own) => ({
       loader: own[0].loader,
+      rank: own[0].rank,
       name: loaderTitle(data.loaders[own[0].loader] ?? "Outside the loaders", own[0].rank),
       isOpen: true,
       sections: runsOf(own, (row) => row.section).map((rows) => ({
@@ -33,13 +36,17 @@ export class Outline {
 
   /** Unfolds a loader, and among many folds the rest. Returns its top. */
   feature(loader) {
-    for (const group of this.groups) group.isOpen = group.loader === loader || this.groups.length <= MANY_LOADERS;
+    const { rank } = this.groups.find((group) => group.loader === loader) ?? {};
+    const areFew = this.groups.filter((group) => group.loader != null).length <= MANY_LOADERS;
+    for (const group of this.groups)
+      group.isOpen = areFew || (group.rank === rank && [loader, null].includes(group.loader));
     this.#arrange();
     return this.lines.find(({ heading }) => heading?.sections && heading.loader === loader)?.top ?? 0;
   }
 
-  unfold(row) {
-    if (this.#byRow.has(row)) return;
+  unfold(row, depth) {
+    if (this.trackTop(row, depth) != null) return;
+    if (depth >= SHALLOW) this.#deepRows.add(row);
     for (const group of this.groups)
       for (const section of group.sections) if (section.rows.includes(row)) group.isOpen = section.isOpen = true;
     this.#arrange();
@@ -48,22 +55,23 @@ export class Outline {
   /** The top of one of a row's tracks, or null while it is folded away. */
   trackTop(row, depth) {
     const line = this.#byRow.get(row);
-    return line ? line.top + PADDING + depth * TRACK_PITCH : null;
+    return depth < line?.tracks.length ? line.top + PADDING + depth * TRACK_PITCH : null;
   }
 
   at(y) {
     const line = this.lines.find(({ top, height }) => y >= top && y < top + height);
-    return line && { ...line, track: line.row?.tracks[Math.floor((y - line.top - PADDING) / TRACK_PITCH)] };
+    return line && { ...line, track: line.tracks?.[Math.floor((y - line.top - PADDING) / TRACK_PITCH)] };
   }
 
-  toggle(heading) {
+  #toggle(heading) {
     heading.isOpen = !heading.isOpen;
     this.#arrange();
     this.element.children[this.lines.findIndex((line) => line.heading === heading)].focus({ preventScroll: true });
   }
 
   #arrange() {
-    const ofSection = (section) => [{ heading: section }, ...(section.isOpen ? section.rows.map((row) => ({ row })) : [])];
+    const ofRow = (row) => ({ row, tracks: this.#deepRows.has(row) ? row.tracks : row.tracks.slice(0, SHALLOW) });
+    const ofSection = (section) => [{ heading: section }, ...(section.isOpen ? section.rows.map(ofRow) : [])];
     const ofGroup = (group) => [
       ...(this.groups.length > 1 ? [{ heading: group }] : []),
       ...(group.isOpen ? group.sections.flatMap(ofSection) : []),
@@ -72,26 +80,40 @@ export class Outline {
     this.height = 0;
     for (const line of this.lines) {
       line.top = this.height;
-      line.height = line.row ? Math.max(line.row.tracks.length, 1) * TRACK_PITCH + 2 * PADDING : HEADING_HEIGHT;
+      line.height = line.row ? Math.max(line.tracks.length, 1) * TRACK_PITCH + 2 * PADDING : HEADING_HEIGHT;
       this.height += line.height;
     }
     this.#byRow = new Map(this.lines.filter((line) => line.row).map((line) => [line.row, line]));
-    fill(this.element, this.lines.map((line) => (line.row ? rowLabel(line) : this.#heading(line))));
+    fill(
+      this.element,
+      this.lines.map((line) => (line.row ? this.#label(line) : this.#heading(line))),
+    );
     this.onChange();
   }
 
   #heading({ heading, height }) {
-    const attributes = { style: `height:${height}px`, "aria-expanded": heading.isOpen, onclick: () => this.toggle(heading) };
+    const attributes = {
+      style: `height:${height}px`,
+      "aria-expanded": heading.isOpen,
+      onclick: () => this.#toggle(heading),
+    };
     const size = heading.rows?.length > 1 && h("small", heading.rows.length);
     return h(heading.sections ? "button.fold.loader" : "button.fold", attributes, h("span", heading.name), size);
   }
-}
 
-function rowLabel({ row, height }) {
-  const tids = row.lanes.map((lane) => data.lanes[lane].tid);
-  const title = `${row.name}\nthread id ${tids.slice(0, 12).join(", ")}${tids.length > 12 ? ", …" : ""}`;
-  const ids = tids.length === 1 ? `tid ${tids[0]}` : `${tids.length} tids`;
-  return h(".row", { style: `height:${height}px`, title }, h("span", row.name), h("small", ids));
+  #label({ row, tracks, height }) {
+    const tids = row.lanes.map((lane) => data.lanes[lane].tid);
+    const title = `${row.name}\nthread id ${tids.slice(0, 12).join(", ")}${tids.length > 12 ? ", …" : ""}`;
+    const ids = tids.length === 1 ? `tid ${tids[0]}` : `${tids.length} tids`;
+    const onclick = () => {
+      if (!this.#deepRows.delete(row)) this.#deepRows.add(row);
+      this.#arrange();
+    };
+    const hidden = row.tracks.length - tracks.length;
+    const deeper =
+      row.tracks.length > SHALLOW && h("button.more", { onclick }, hidden ? `${hidden} deeper` : "fewer levels");
+    return h(".row", { style: `height:${height}px`, title }, h("span", row.name), h("small", ids), deeper);
+  }
 }
 
 function runsOf(items, key) {

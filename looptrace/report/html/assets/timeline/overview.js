@@ -43,7 +43,9 @@ export class Overview {
     const pitch = Math.floor((HEIGHT - LOOP_HEIGHT - 1) / makers.length);
     raster.clear(width, HEIGHT);
     if (loop) raster.track(loop.tracks[0], whole, 0, makers.length ? LOOP_HEIGHT : HEIGHT, style.colours);
-    makers.forEach((row, at) => raster.track(row.tracks[0], whole, LOOP_HEIGHT + 2 + at * pitch, pitch - (pitch > 2), style.colours));
+    makers.forEach((row, at) =>
+      raster.track(row.tracks[0], whole, LOOP_HEIGHT + 2 + at * pitch, pitch - (pitch > 2), style.colours),
+    );
     raster.copyTo(surface(this.#canvas, width, HEIGHT));
   }
 

@@ -6,7 +6,7 @@ import { TRACK_HEIGHT } from "./outline.js";
 import { Raster, palette, surface } from "./raster.js";
 import { ticks } from "./ruler.js";
 
-const NARROWEST_LABEL = 44; // pixels
+const NARROWEST_LABEL = 38; // pixels
 const DIMMED = 0.2;
 
 /** The theme's colours. Reading them is too slow to do at each redraw. */
@@ -43,8 +43,8 @@ export class Painter {
   #paintBars({ outline, view, style, scroll, height, marks }, lines) {
     const labels = [];
     this.#raster.clear(view.width, height);
-    for (const { row } of lines) {
-      row?.tracks.forEach((track, depth) => {
+    for (const { row, tracks } of lines) {
+      tracks?.forEach((track, depth) => {
         const top = outline.trackTop(row, depth) - scroll;
         const onBar = (id, left, right) => right - left >= NARROWEST_LABEL && labels.push({ id, left, right, top });
         this.#raster.track(track, view, top, TRACK_HEIGHT, marks ? style.dimmed : style.colours, { onBar });
@@ -85,7 +85,7 @@ function drawBackdrop(context, { view, style, scroll, height }, lines) {
     for (const lane of row.lanes) {
       const { start, end } = data.processes[data.lanes[lane].process];
       const [left, right] = [Math.max(view.x(start), 0), Math.min(view.x(end), view.width)];
-      if (right > left) context.fillRect(left, top - scroll + 3, right - left, height - 7);
+      if (right - left >= 1) context.fillRect(left, top - scroll + 3, right - left, height - 7);
     }
   }
   context.fillStyle = style.grid;
@@ -93,6 +93,8 @@ function drawBackdrop(context, { view, style, scroll, height }, lines) {
   for (const { heading, top, height } of lines) {
     context.fillStyle = heading?.rows ? style.page : style.grid;
     context.fillRect(0, top - scroll, view.width, heading ? height : 1);
+    context.fillStyle = style.line;
+    if (heading?.sections && top > 0) context.fillRect(0, top - scroll, view.width, 1);
   }
 }
 
@@ -100,7 +102,9 @@ function drawBackdrop(context, { view, style, scroll, height }, lines) {
 function boxOf({ bars, outline, view, scroll }, id) {
   const top = id == null ? null : outline.trackTop(bars.row(id), bars.depth[id]);
   if (top == null) return null;
-  const [left, right] = [bars.start[id], bars.end[id]].map((time) => Math.min(Math.max(view.x(time), -20), view.width + 20));
+  const [left, right] = [bars.start[id], bars.end[id]].map((time) =>
+    Math.min(Math.max(view.x(time), -20), view.width + 20),
+  );
   return { left, width: Math.max(right - left, 1), top: top - scroll };
 }
 
@@ -108,7 +112,12 @@ function drawOutline(context, scene, id, lineWidth) {
   const box = boxOf(scene, id);
   if (!box) return;
   Object.assign(context, { strokeStyle: scene.style.text, lineWidth });
-  context.strokeRect(Math.floor(box.left) - lineWidth / 2, box.top - lineWidth / 2, Math.round(box.width) + lineWidth, TRACK_HEIGHT + lineWidth);
+  context.strokeRect(
+    Math.floor(box.left) - lineWidth / 2,
+    box.top - lineWidth / 2,
+    Math.round(box.width) + lineWidth,
+    TRACK_HEIGHT + lineWidth,
+  );
 }
 
 /** A bar that never ended gets a saw-toothed end. */
@@ -120,7 +129,8 @@ function drawUnfinished(context, scene) {
     if (!box) continue;
     const x = box.left + box.width - 1;
     context.beginPath();
-    for (let tooth = 0; tooth <= 6; tooth++) context.lineTo(x + (tooth % 2 ? 7 : 3), box.top + (tooth * TRACK_HEIGHT) / 6);
+    for (let tooth = 0; tooth <= 6; tooth++)
+      context.lineTo(x + (tooth % 2 ? 7 : 3), box.top + (tooth * TRACK_HEIGHT) / 6);
     context.lineTo(x, box.top + TRACK_HEIGHT);
     context.lineTo(x, box.top);
     context.fill();
@@ -129,10 +139,11 @@ function drawUnfinished(context, scene) {
 
 function drawRange(context, { range, view, style, height }) {
   if (!range) return;
-  const [left, right] = [range.start, range.end].map((time) => Math.round(Math.min(Math.max(view.x(time), -1), view.width + 1)));
-  context.fillStyle = `${style.card}99`;
-  context.fillRect(0, 0, left, height);
-  context.fillRect(right, 0, view.width - right, height);
+  const [left, right] = [range.start, range.end].map((time) =>
+    Math.round(Math.min(Math.max(view.x(time), -1), view.width + 1)),
+  );
+  context.fillStyle = `${style.accent}1c`;
+  context.fillRect(left, 0, right - left, height);
   context.fillStyle = style.accent;
   context.fillRect(left, 0, 1, height);
   context.fillRect(right, 0, 1, height);

@@ -88,7 +88,9 @@ export class Raster {
   #box(left, right, top, bottom, pixel) {
     right = Math.min(right, this.width);
     if (right - left < 8) for (let x = left; x < right; x++) this.#line(x, top, bottom, pixel);
-    else for (let y = Math.max(top, 0); y < Math.min(bottom, this.height); y++) this.pixels.fill(pixel, y * this.width + left, y * this.width + right);
+    else
+      for (let y = Math.max(top, 0); y < Math.min(bottom, this.height); y++)
+        this.pixels.fill(pixel, y * this.width + left, y * this.width + right);
   }
 }
 

@@ -5,6 +5,7 @@ import { duration, moment } from "../format.js";
 import { surface } from "./raster.js";
 
 const HEIGHT = 34;
+const EPOCH_SPACING = 70;
 const TICK_SPACING = 90; // pixels, at least
 
 export function ticks(view) {
@@ -28,9 +29,8 @@ export function drawRuler(canvas, { view, range, epochs, style }) {
   Object.assign(context, { font: style.font, textBaseline: "middle" });
   for (const [start, end] of thinnedStretches) {
     const [left, right] = [clamp(start), clamp(end)];
-    context.fillStyle = style.line;
-    for (let x = Math.ceil(left / 4) * 4; x < right; x += 4) context.fillRect(x, HEIGHT - 4, 2, 4);
     context.fillStyle = style.muted;
+    for (let x = Math.ceil(left / 4) * 4; x < right; x += 4) context.fillRect(x, HEIGHT - 3, 2, 3);
     if (right - left > 0.5 * view.width) context.fillText("thinned here", (left + right) / 2 - 30, 9);
   }
   const { times, step } = ticks(view);
@@ -44,12 +44,13 @@ export function drawRuler(canvas, { view, range, epochs, style }) {
   }
   let free = 0;
   context.fillStyle = style.text;
-  for (const { epoch, start } of epochs) {
-    const x = Math.round(view.x(start * 1e9));
-    if (x < free || x > view.width) continue;
+  for (const { epoch, start, seconds } of epochs) {
+    const [x, end] = [Math.round(view.x(start * 1e9)), view.x((start + seconds) * 1e9)];
+    const left = end > EPOCH_SPACING ? Math.max(x, 0) : x; // an epoch that began out of sight keeps its name in it
+    if (left < free || left > view.width) continue;
     context.fillRect(x, 3, 1, 12);
-    context.fillText(`epoch ${epoch}`, x + 5, 9);
-    free = x + 70;
+    context.fillText(`epoch ${epoch}`, left + 5, 9);
+    free = left + EPOCH_SPACING;
   }
   if (range) drawRange(context, clamp(range.start), clamp(range.end), duration(range.end - range.start), style);
 }

@@ -7,7 +7,12 @@ import { count, number } from "../format.js";
 const TYPING_PAUSE_MS = 150;
 
 export class Search {
-  #input = h("input", { type: "search", placeholder: "Sample index or name", "aria-label": "Search the timeline", spellcheck: false });
+  #input = h("input", {
+    type: "search",
+    placeholder: "Sample index or name",
+    "aria-label": "Search the timeline",
+    spellcheck: false,
+  });
   #status = h("output");
   #found = [];
   #query = "";
@@ -16,7 +21,12 @@ export class Search {
   constructor(timeline) {
     this.timeline = timeline;
     const step = (text, title, by) => h("button", { title, "aria-label": title, onclick: () => this.#step(by) }, text);
-    this.element = h(".search", this.#input, h(".buttons", step("‹", "Previous match", -1), step("›", "Next match", 1)), this.#status);
+    this.element = h(
+      ".search",
+      this.#input,
+      h(".buttons", step("‹", "Previous match", -1), step("›", "Next match", 1)),
+      this.#status,
+    );
     let pause = 0;
     this.#input.addEventListener("input", () => {
       clearTimeout(pause);

@@ -84,7 +84,9 @@ export class Timeline {
   async showSample({ start, duration, lane }) {
     await this.#ready;
     const { bars } = this;
-    const [id] = bars.where((id) => bars.start[id] === start && bars.columns.lane(id) === lane && bars.label(id).kind === "sample");
+    const [id] = bars.where(
+      (id) => bars.start[id] === start && bars.columns.lane(id) === lane && bars.label(id).kind === "sample",
+    );
     if (id == null) return this.showStretch(start, start + duration);
     this.select(id);
     this.#frameBar(id);
@@ -92,7 +94,10 @@ export class Timeline {
   }
 
   showMatches(ids, current) {
-    this.#choose({ selected: current, marks: ids && marked(this.bars, ids) }, current != null && this.#describe(current, journeyOf(this.bars, current)));
+    this.#choose(
+      { selected: current, marks: ids && marked(this.bars, ids) },
+      current != null && this.#describe(current, journeyOf(this.bars, current)),
+    );
     if (current != null) this.#frameBar(current);
   }
 
@@ -100,7 +105,10 @@ export class Timeline {
   select(id) {
     const journey = journeyOf(this.bars, id);
     this.search.reset();
-    this.#choose({ selected: id, journey, marks: journey && marked(this.bars, journey.ids) }, this.#describe(id, journey));
+    this.#choose(
+      { selected: id, journey, marks: journey && marked(this.bars, journey.ids) },
+      this.#describe(id, journey),
+    );
   }
 
   dragRange(from, to) {
@@ -149,7 +157,14 @@ export class Timeline {
 
   #choose({ selected = null, journey = null, range = null, marks = null }, description) {
     Object.assign(this, { selected, journey, range, marks });
-    fill(this.#inspector, description || h("p.hints", HINTS.map(([keys, effect]) => h("span", h("kbd", keys), effect))));
+    fill(
+      this.#inspector,
+      description ||
+        h(
+          "p.hints",
+          HINTS.map(([keys, effect]) => h("span", h("kbd", keys), effect)),
+        ),
+    );
     this.#redraw();
   }
 
@@ -179,10 +194,11 @@ export class Timeline {
   }
 
   #scrollTo(id) {
-    this.outline.unfold(this.bars.row(id));
+    this.outline.unfold(this.bars.row(id), this.bars.depth[id]);
     const top = this.outline.trackTop(this.bars.row(id), this.bars.depth[id]);
     const { scrollTop, clientHeight } = this.#scroller;
-    if (top < scrollTop || top + TRACK_PITCH > scrollTop + clientHeight) this.#scroller.scrollTop = top - clientHeight / 2;
+    if (top < scrollTop || top + TRACK_PITCH > scrollTop + clientHeight)
+      this.#scroller.scrollTop = top - clientHeight / 2;
   }
 
   #comeIntoSight() {
@@ -193,7 +209,10 @@ export class Timeline {
   #restyle() {
     this.style = readStyle();
     this.view.width = Math.max(this.#canvas.parentElement.clientWidth, 1);
-    this.overview.paint(this.bars.rows.filter((row) => !this.loader || row.loader === this.loader.id), this.style);
+    this.overview.paint(
+      this.bars.rows.filter((row) => !this.loader || row.loader === this.loader.id),
+      this.style,
+    );
     this.#redraw();
   }
 
@@ -211,7 +230,19 @@ export class Timeline {
     const { scrollTop, clientHeight: height } = this.#scroller;
     if (!height) return;
     const arrows = journey && arrowsOf(bars, journey, (id) => outline.trackTop(bars.row(id), 0) != null);
-    this.#painter.draw({ bars, outline, view, style, marks, selected, hovered, range, arrows, scroll: Math.round(scrollTop), height });
+    this.#painter.draw({
+      bars,
+      outline,
+      view,
+      style,
+      marks,
+      selected,
+      hovered,
+      range,
+      arrows,
+      scroll: Math.round(scrollTop),
+      height,
+    });
     drawRuler(this.#ruler, { view, range, style, epochs: this.loader?.epochs ?? [] });
     this.overview.moveHandle();
     Object.assign(this.element.dataset, { start: view.start, end: view.end });

@@ -24,7 +24,8 @@ export class Track {
     for (let at = 0; at < categories.length; at++) isPresent[categories[at]] = true;
     return (this.#totals = isPresent.flatMap((_, category) => {
       const before = new Float64Array(start.length + 1);
-      for (let at = 0; at < start.length; at++) before[at + 1] = before[at] + (categories[at] === category ? end[at] - start[at] : 0);
+      for (let at = 0; at < start.length; at++)
+        before[at + 1] = before[at] + (categories[at] === category ? end[at] - start[at] : 0);
       return { category, before };
     }));
   }
@@ -52,6 +53,9 @@ export class Track {
   }
 
   only(isMarked) {
-    return new Track(this.ids.filter((id) => isMarked[id]), this.bars);
+    return new Track(
+      this.ids.filter((id) => isMarked[id]),
+      this.bars,
+    );
   }
 }
