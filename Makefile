@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NATIVE_SOURCES := $(wildcard looptrace/probes/native/*.cpp looptrace/probes/native/*.h)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test lint format clean
+.PHONY: help install demo screenshot test lint format clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -15,6 +15,11 @@ demo: install ## Trace a DataLoader and a DALI pipeline on generated JPEGs
 	$(BIN)/python examples/make_jpegs.py
 	$(BIN)/looptrace run -o looptrace-runs/demo-dataloader examples/dataloader_jpegs.py
 	$(BIN)/looptrace run -o looptrace-runs/demo-dali examples/dali_jpegs.py
+
+screenshot: install ## Regenerate docs/report.png from a real run
+	$(BIN)/python examples/make_jpegs.py
+	$(BIN)/looptrace run -o looptrace-runs/screenshot examples/dali_jpegs.py
+	$(BIN)/python benchmarks/screenshot.py looptrace-runs/screenshot docs/report.png
 
 test: lint ## Run every check and test
 	$(BIN)/pytest -n 2 --dist loadfile
