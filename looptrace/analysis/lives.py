@@ -58,15 +58,17 @@ def worker_lives(evidence: Evidence) -> list[Life]:
 
 def pool_lives(evidence: Evidence) -> list[Life]:
     """DALI's `num_threads` pool. Their wait for a core is known only in total, from the launcher's samples."""
-    lanes = evidence.capture.lanes.filter(pl.col("loader") == evidence.loader.id, pl.col("role") == "dali-pool")
+    # With few threads, the decoder works on the executor's thread in place of one of the pool's.
+    decodes = pl.col("lane").is_in(evidence.of_kind("decode")["lane"].unique().to_list())
+    is_theirs = pl.col("loader") == evidence.loader.id
+    lanes = evidence.capture.lanes.filter(is_theirs, (pl.col("role") == "dali-pool") | decodes)
     if lanes.is_empty() or evidence.epochs.is_empty():
         return []
-    first, last = evidence.spans["start"].to_numpy().min(), evidence.spans["end"].to_numpy().max()
-    alive = Intervals.between([(int(first), int(min(last, evidence.main.end)))])
+    alive = Intervals.between([(evidence.epochs["start"][0], evidence.epochs["end"][-1])])
     has_tasks = evidence.of_kind("operator_task").height > 0
     lives = []
-    for lane in lanes.sort("thread_index").iter_rows(named=True):
-        if has_tasks:
+    for lane in lanes.sort("thread_index", nulls_last=True).iter_rows(named=True):
+        if has_tasks or lane["role"] != "dali-pool":
             work = evidence.of_kind("operator_task", "decode").filter(pl.col("lane") == lane["lane"])
             off_core = (work.select(LENGTH.sum()).item() or 0) - (work["cpu"].sum() or 0)
             queued_share = min(1.0, (lane["queued"] or 0) / off_core) if off_core else 0.0

@@ -1,7 +1,7 @@
 """Do the workers queue for one disk, lock or server?
 
 Waiting in a queue and waiting for slow storage look the same inside one worker. They differ in how
-workers' samples depend on each other, and any one of three kinds of dependence shows a queue.
+workers' samples depend on each other, and any one of four kinds of dependence shows a queue.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from looptrace.analysis.evidence import BLOCKED, LENGTH, Evidence
-from looptrace.analysis.intervals import Shares, Times
+from looptrace.analysis.intervals import Intervals, Shares, Times
 
 _MOST_SAMPLES = 200_000
 _FEWEST_SAMPLES = 40
@@ -47,9 +47,7 @@ def find_shared_resource(evidence: Evidence) -> SharedResource | None:
     fetches = evidence.worker_fetches
     if fetches["worker_id"].n_unique() < 2:
         return None
-    blocked_share, cpu, queued = fetches.select(
-        BLOCKED.sum() / LENGTH.sum(), pl.col("cpu").sum(), pl.col("queued").sum()
-    ).row(0)
+    blocked_share, cpu = fetches.select(share=BLOCKED.sum() / LENGTH.sum(), cpu=pl.col("cpu").sum()).row(0)
     helpers = fetches.select((pl.col("process_cpu") - pl.col("cpu")).sum()).item()
     # Time blocked on the worker's own compute threads is CPU time in disguise.
     if blocked_share < _LEAST_BLOCKED_SHARE or helpers > max(cpu, 0.15 * fetches.select(BLOCKED.sum()).item()):
@@ -83,22 +81,47 @@ def _judge(calls: _Calls, samples_per_call: float) -> SharedResource | None:
     crowd = int(np.percentile(calls.rivals, 75))
     is_crowded = calls.rivals >= crowd
     crowded = float(calls.blocked[is_crowded].mean())
-    alone = _time_when_alone(calls, crowd)
-    if alone is not None:
-        sign = "samples are much quicker while few workers are reading"
+    # In order of how exactly each gives the time that a call would take alone.
+    if alone := _time_without_stalls(calls):
+        sign = "one worker speeds up whenever another stalls"
     elif turns := _turn_taking(calls, crowd + 1):
         sign, alone = "samples finish in turn, at a pace that no worker sets", crowded * turns / (crowd + 1)
+    elif alone := _time_when_alone(calls, crowd):
+        sign = "samples are much quicker while few workers are reading"
     elif turns := _common_delay(calls, crowd + 1):
         sign, alone = "a slow sample in one worker delays the others", crowded * turns / (crowd + 1)
     else:
         return None
-    # By Little's law, the mean number of blocked calls over their mean time is the resource's pace.
-    blocked_at_once = (crowd + 1) * crowded / float((calls.end - calls.start)[is_crowded].mean() / 1e9)
+    # By Little's law, calls in flight over the time that each takes is the resource's pace.
+    pace = (crowd + 1) / float((calls.end - calls.start)[is_crowded].mean() / 1e9)
+    capacity = max(1.0, pace * alone)
     mean = float(calls.blocked.mean())
-    return SharedResource(blocked_at_once * alone / crowded, alone / samples_per_call, mean / samples_per_call, sign)
+    return SharedResource(capacity, capacity / pace / samples_per_call, mean / samples_per_call, sign)
 
 
-def _time_when_alone(calls: _Calls, crowd: int) -> float | None:
+def _time_without_stalls(calls: _Calls) -> float:
+    """A lock that is not fair lets one worker race ahead while the rest stall. The total stays even.
+
+    Each worker's surplus in a window is its finished calls, less those that its time in flight would
+    lead one to expect. Independent surpluses add up in variance, and competing ones cancel.
+    """
+    length = calls.end - calls.start
+    edges = np.arange(calls.start[0], calls.end.max(), 3 * length.mean()).astype(np.int64)
+    if not 12 < len(edges) < 10 * len(length):
+        return 0.0
+    surpluses = []
+    for worker in np.unique(calls.worker):
+        own = Intervals(calls.start[calls.worker == worker], calls.end[calls.worker == worker])
+        surpluses.append(np.diff(np.searchsorted(own.end, edges)) - own.covering(edges[:-1], edges[1:]) / length.mean())
+    apart, together = np.var(surpluses, axis=1), np.sum(surpluses, axis=0).var()
+    if apart.mean() < 1 or together > apart.sum() * np.exp(-max(0.5, 1.5 * _SIGMAS * np.sqrt(2 / len(edges)))):
+        return 0.0
+    return min(
+        float(calls.blocked[calls.blocked < 3 * np.median(calls.blocked)].mean()), _MARKEDLY * calls.blocked.mean()
+    )
+
+
+def _time_when_alone(calls: _Calls, crowd: int) -> float:
     """Calls that found few rivals, at the start and end of epochs, are quicker than chance allows."""
     usual = calls.blocked[calls.rivals >= crowd]
     ordered, mean = np.sort(usual), usual.mean()
@@ -112,23 +135,23 @@ def _time_when_alone(calls: _Calls, crowd: int) -> float | None:
         surprise = -np.log(chances).sum()
         if by_mean or surprise > len(quiet) + _SIGMAS * np.sqrt(len(quiet)) + 1.3:
             return float(quiet.mean() if len(quiet) >= 8 else np.median(quiet))
-    return None
+    return 0.0
 
 
 def _turn_taking(calls: _Calls, workers: int) -> int | None:
     """How many are served at a time, if completions are far more regular than independent workers' would be."""
-    length = (calls.end - calls.start) / 1e9
-    spread = np.subtract(*np.percentile(length, [95, 5])) / length.mean()
-    if workers < 4 and spread < 0.3:  # a few workers that never vary can stay evenly spaced by luck
+    length = calls.end - calls.start
+    never_varies = np.subtract(*np.percentile(length, [95, 5])) < 0.3 * length.mean()
+    # Workers that never vary can stay evenly spaced by luck, or because the loop paces them.
+    if len(length) < 40 * workers or (never_varies and not _time_when_alone(calls, workers - 1)):
         return None
     ends = [np.sort(calls.end[calls.worker == worker]) for worker in np.unique(calls.worker)]
     rng = np.random.default_rng(0)
-    period = np.median(np.concatenate([own[4:] - own[:-4] for own in ends]))
-    for turns in range(1, min(workers, 9)):
-        seen = _irregularity(ends, turns)
-        # The same workers, each shifted in time by a few of its own samples, are independent by construction.
-        shuffled = [_irregularity([own + rng.integers(4 * period + 1) for own in ends], turns) for _ in range(12)]
-        if seen < 0.45 * np.median(shuffled) and seen < 0.8 * min(shuffled) and np.median(shuffled) > 0.1:
+    # The same workers, each shifted in time by a few of its own calls, are independent by construction.
+    shifted = [[own + rng.integers(4 * length.mean() + 1) for own in ends] for _ in range(12)]
+    for turns in range(1, min(2 * workers // 3, 8) + 1):
+        seen, by_chance = _irregularity(ends, turns), [_irregularity(other, turns) for other in shifted]
+        if seen < 0.45 * np.median(by_chance) and seen < 0.8 * min(by_chance) and np.median(by_chance) > 0.1:
             return turns
     return None
 
@@ -151,5 +174,5 @@ def _common_delay(calls: _Calls, workers: int) -> int | None:
     likeness = np.median(together) / np.median(in_turn)
     if likeness > 1 - max(0.18, 6 / np.sqrt(len(together))):
         return None
-    # The quickest calls never queued, which bounds the time of one turn.
+    # Neighbours differ by one turn's variation, and a worker's own calls by that of a whole wait.
     return int(np.clip(round(workers * likeness**2), 1, workers - 1))

@@ -85,10 +85,7 @@ def _operators(run: Measurements) -> Stage | None:
         return None
     threads, runs = run.settings["num_threads"], run.of_kind("operator")
     states = total(life.during(run.working_time) for life in run.pool_lives)
-    # With few threads, the decoder does its share on the executor's thread instead.
-    pool = run.capture.lanes.filter(pl.col("role") == "dali-pool")["lane"].to_list()
-    lent = _busy(run, run.of_kind("decode").filter(~pl.col("lane").is_in(pool)))
-    busy = (lives.working(states) / run.working_time.seconds + lent) / threads if states else None
+    busy = lives.working(states) / run.working_time.seconds / threads if states else None
     name = words.count(threads, "operator thread")
     if runs.is_empty():
         return _stage(name, threads, busy, None, "operators were not traced")

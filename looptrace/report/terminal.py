@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from rich.columns import Columns
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -77,7 +78,7 @@ def _summary(summary: Json, report: Path) -> Iterator[RenderableType]:
             yield from _loader(loader, has_ranks, is_first=len(told) == 1)
     if in_brief:
         yield ""
-        yield from (heading(x, has_ranks) + text(f"   {x['cause']}", "dim") for x in in_brief[:_MOST_IN_BRIEF])
+        yield grid((_in_brief(loader, has_ranks) for loader in in_brief[:_MOST_IN_BRIEF]), indent=0)
         if len(in_brief) > _MOST_IN_BRIEF:
             yield text(f"and {len(in_brief) - _MOST_IN_BRIEF} more in the report", "dim")
     for note in summary["notes"]:
@@ -85,19 +86,27 @@ def _summary(summary: Json, report: Path) -> Iterator[RenderableType]:
     yield from ("", unbroken(text("  Report: ") + text(report, "cyan")))
 
 
+def _in_brief(loader: Json, has_ranks: bool) -> list[RenderableType]:
+    rate = f"{words.number(loader['samples_per_second'] or 0)} samples/s"
+    return [
+        name_of(loader, has_ranks),
+        text(f"{rate}, waited {words.percent(loader['wait_fraction'] or 0)}: {loader['cause']}"),
+    ]
+
+
 def name_of(loader: Json, has_ranks: bool) -> Text:
     return text(loader["name"] + f", rank {loader['rank']}" * has_ranks, "bold")
 
 
-def heading(loader: Json, has_ranks: bool) -> Text:
-    if not loader["samples_per_second"]:
-        return name_of(loader, has_ranks) + text("   no batch reached the loop")
+def heading(loader: Json, has_ranks: bool) -> RenderableType:
+    """On one line if it fits, and otherwise broken between its parts."""
     rate, steady = loader["samples_per_second"], loader["steady_samples_per_second"]
-    figures = f"   {words.number(rate)} samples/s"
-    if steady and abs(steady / rate - 1) > 0.05:
-        figures += f" ({words.number(steady)} steady)"
-    waited = f"   the loop waited {words.percent(loader['wait_fraction'])} of the time"
-    return name_of(loader, has_ranks) + text(figures + waited)
+    figures = "no batch reached the loop"
+    if rate:
+        figures = f"{words.number(rate)} samples/s"
+        figures += f" ({words.number(steady)} steady)" if steady and abs(steady / rate - 1) > 0.05 else ""
+        figures += f"   the loop waited {words.percent(loader['wait_fraction'])} of the time"
+    return Columns([name_of(loader, has_ranks), text(figures)], padding=(0, 3))
 
 
 def _loader(loader: Json, has_ranks: bool, is_first: bool) -> Iterator[RenderableType]:

@@ -147,16 +147,10 @@ def descriptor_leak(case: Case) -> Finding | None:
         return run.readings("descriptors", process.id)["value"].to_numpy()
 
     def is_leaking(process: Process) -> bool:
+        """Starting workers opens many at once. A leak goes on."""
         seen = counts(process)
-        rises = seen[: seen.argmax() + 1] if len(seen) else seen
-        # Starting workers opens a handful for each, all at once.
-        allowance = _LEAKED_DESCRIPTORS + 8 * run.worker_count
-        return bool(
-            len(rises) > 2
-            and rises[-1] - rises[0] > allowance
-            and (np.diff(rises) > 0).mean() > 0.8
-            and rises[-1] - rises[-2] < 0.8 * (rises[-1] - rises[0])
-        )
+        rises = np.diff(seen[: seen.argmax() + 1]) if len(seen) else seen
+        return bool(len(rises) > 1 and (rises > 0).mean() > 0.8 and rises.sum() - rises.max() > _LEAKED_DESCRIPTORS)
 
     failing = [p for p in (run.main, *run.workers) if any(note.get("exhausted") == "descriptors" for note in p.notes)]
     process = next((p for p in (*reversed(failing), run.main, *run.workers) if p in failing or is_leaking(p)), None)

@@ -108,9 +108,8 @@ def _saturated(case: Case) -> Finding | None:
     return _finding(
         case,
         "cpu-saturated",
-        f"all {words.count(cores.given, 'core')} are busy already"
-        if cores.given > 1
-        else "the one core is busy already",
+        {1.0: "the one core is", 2.0: "both cores are"}.get(cores.given, f"all {cores.given:g} cores are")
+        + " busy already",
         f"Of {words.count(cores.given, 'core')}, loading uses {words.number(round(cores.loading + cores.helpers, 1))}, "
         f"the loop and hand-off {words.number(round(max(loop, 0), 1))}{others}. A sample takes "
         f"{words.duration(cpu)} of CPU time" + f": {where}" * bool(where) + ".",
@@ -262,9 +261,9 @@ def _shallow(case: Case) -> Finding | None:
         return None
     setting = "source_queue_depth" if run.is_dali else "prefetch_factor"
     depth = run.settings[setting]
-    deeper = max(2 * depth, run.worker_count if run.is_dali else 0)
-    if (gain := case.gain({setting: deeper})) < WORTHWHILE:
+    if not (change := case.advisor.deeper(setting, {}) if case.advisor else {}):
         return None
+    deeper, gain = change[setting], case.gain(change)
     name = "external_source's prefetch_queue_depth" if run.is_dali else setting
     is_per_batch = run.is_dali and any(source["per_batch"] for source in run.loader.sources)
     return _finding(

@@ -109,20 +109,21 @@ class Advisor:
         run, now = self._run, self.predictor.settings_with(given)
         found: list[Settings] = [{name: self.cheapest_at_the_top(name, given)[0]} for name in self.scalable]
         if run.is_dali:
-            found.append(self._deeper("prefetch_queue_depth", given))
+            found.append(self.deeper("prefetch_queue_depth", given))
             if now["source_queue_depth"]:
-                found.append(self._deeper("source_queue_depth", given))
+                found.append(self.deeper("source_queue_depth", given))
                 # A per-batch source needs a queue as deep as its workers are many, so try the two together.
                 both = [{"py_num_workers": n, "source_queue_depth": n} for n in (2, 3, 4, 6, 8, 12, 16)]
                 if any(source["per_batch"] and not source["stateful"] for source in run.loader.sources):
                     found.append(self._least([b for b in both if b["py_num_workers"] > now["py_num_workers"]], given))
         elif now["num_workers"]:
-            found.append(self._deeper("prefetch_factor", given))
+            found.append(self.deeper("prefetch_factor", given))
             found += [{"persistent_workers": True}] * (run.epochs.height > 1)
             found += [{"in_order": False}] * (now["in_order"] is not None)
         return [c for c in found if any(now[name] != value for name, value in c.items()) and self._fits({**given, **c})]
 
-    def _deeper(self, setting: str, given: Settings) -> Settings:
+    def deeper(self, setting: str, given: Settings) -> Settings:
+        """The least depth of a queue that gains what depth can. Empty if that is not worthwhile."""
         depth = self.predictor.settings_with(given)[setting]
         return self._least([{setting: value} for value in (2, 3, 4, 8, 16) if value > depth], given)
 

@@ -78,7 +78,9 @@ def _read_start_up(run: Measurements) -> dict[str, Work]:
     cpu = min(wall, imports + init.cpu + 0.002)
     start_up = Work(cpu, max(init.blocked, wall - spawn.cpu - cpu * crowding))
     shutdowns = run.of_kind("shutdown").filter(pl.col("outcome") == "done")
-    shut_down = shutdowns.select(LENGTH.mean()).item() / 1e9 / crowding if shutdowns.height else 0.01 + 0.2 * imports
+    shut_down = (shutdowns.select(LENGTH.mean()).item() or 0) / 1e9 / crowding
+    if run.settings["persistent_workers"] and not shut_down:  # they never stopped, so take a typical figure
+        shut_down = 0.01 + 0.2 * imports
     return {"spawn": spawn, "start-up": start_up, "shut-down": Work(shut_down), "prepare": _preparation(run)}
 
 

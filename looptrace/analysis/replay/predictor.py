@@ -51,7 +51,7 @@ class Prediction:
 def why_unpredictable(run: Measurements) -> str | None:
     if run.loader.unreached_workers:
         return "its workers were not traced"
-    if run.delivered.height < FEWEST_BATCHES or not run.rate:
+    if run.delivered.height < FEWEST_BATCHES or not run.rate or not run.samples:
         return f"it delivered only {words.count(run.delivered.height, 'batch')}"
     if run.fetches.is_empty() and (not run.is_dali or run.loader.sources):
         return "none of its loading was recorded"

@@ -1,0 +1,1 @@
+"""Small training jobs whose bottleneck is known, because it was put there."""

@@ -1,0 +1,95 @@
+import pytest
+from constructed import Job, Run, in_step, run_of, steady, varying
+
+from looptrace.analysis.replay.advice import WORTHWHILE
+
+
+def rare(slow, usual):
+    return lambda index: slow if index % 90 == 45 else usual
+
+
+CAUSES = {
+    "a slow step": ("consumer-bound", {"cpu": 1, "step": steady(20)}),
+    "start-up paid once": ("consumer-bound", {"step": steady(10), "start_up": 2000, "epochs": 3, "persistent": True}),
+    "stragglers that the step hides": ("consumer-bound", {"blocked": rare(60, 1), "step": steady(30), "workers": 4}),
+    "full cores that the step hides": (
+        "consumer-bound",
+        {"cpu": 9, "workers": 8, "cores": 2, "step": steady(20), "batches": 200},
+    ),
+    "latency": ("too-few-workers", {"blocked": varying(5)}),
+    "no workers": ("too-few-workers", {"workers": 0, "cpu": 2}),
+    "cores to spare": ("too-few-workers", {"workers": 4, "cpu": 5}),
+    "more workers than cores": ("cpu-saturated", {"workers": 6, "cores": 2, "cpu": 3}),
+    "as many workers as cores": ("cpu-saturated", {"workers": 4, "cores": 4, "cpu": 8}),
+    "pinned workers": ("cpu-restricted", {"workers": 4, "worker_cores": 1, "cpu": 3}),
+    "a quota": ("cpu-restricted", {"workers": 4, "quota": 1.5, "cpu": 3}),
+    "one disk": ("shared-resource", {"workers": 4, "blocked": steady(3), "served_at_once": 1}),
+    "new workers each epoch": ("worker-startup", {"epochs": 4, "batches": 10, "start_up": 400, "cpu": 1}),
+    "rare slow samples": ("stragglers", {"workers": 4, "blocked": rare(200, 0.5), "step": steady(4), "batches": 120}),
+    "heavy batches": ("transfer", {"receive": 12, "cpu": 0.2}),
+    "a mining sampler": ("slow-sampler", {"sampler": 15, "cpu": 0.2}),
+    "bursts of steps": (
+        "shallow-prefetch",
+        {"prefetch": 1, "blocked": steady(5), "step": lambda n: 1 + 130 * (n % 16 == 15)},
+    ),
+    "three batches": ("unknown", {"batches": 3, "cpu": 5}),
+}
+
+
+@pytest.mark.parametrize(("cause", "costs"), CAUSES.values(), ids=CAUSES)
+def test_the_planted_cause_is_named(tmp_path, cause, costs):
+    [loader] = run_of(tmp_path, **costs).loaders()
+    assert [loader["cause"], *(finding["id"] for finding in loader["findings"][:1])] == [cause, cause]
+    assert loader["findings"][0]["advice"]
+    if cause != "unknown":
+        now = loader["settings"]["num_workers"]
+        best = max((p["gain"] for p in loader["curves"][0]["points"] if p["value"] > now), default=1)
+        assert ("will not help" in loader["verdict"]) == (best < WORTHWHILE)
+    gains = [round(suggestion["gain"], 1) for suggestion in loader["suggestions"] if not suggestion["faster"]]
+    assert gains == sorted(gains, reverse=True)
+
+
+@pytest.mark.parametrize("workers", [2, 3, 4, 8])
+@pytest.mark.parametrize("spread", [0.005, 0.1, 0.5, 1.2])
+def test_independent_latency_is_no_queue(tmp_path, workers, spread):
+    for seed in range(5):
+        run = run_of(tmp_path / str(seed), workers=workers, batches=120, blocked=varying(5, spread, seed), cpu=0.3)
+        assert run.measured().resource is None
+
+
+@pytest.mark.parametrize(("workers", "places"), [(2, 1), (4, 1), (4, 2), (6, 2), (8, 3)])
+@pytest.mark.parametrize("spread", [0.005, 0.1, 0.5])
+def test_a_queue_is_found_with_its_capacity(tmp_path, workers, places, spread):
+    for seed in range(3):
+        costs = {"blocked": varying(4, spread, seed), "served_at_once": places, "batches": 160, "cpu": 0.1}
+        resource = run_of(tmp_path / str(seed), workers=workers, **costs).measured().resource
+        assert resource is not None
+        assert resource.capacity == pytest.approx(places, rel=0.5)
+
+
+def test_data_that_gets_slower_along_the_epoch_is_no_queue(tmp_path):
+    jitter = varying(1, 0.1)
+    run = run_of(tmp_path, workers=4, batches=120, blocked=lambda index: (2 + index / 60) * jitter(index))
+    assert run.measured().resource is None
+
+
+def test_restriction_says_who_did_it(tmp_path):
+    narrowed = run_of(tmp_path / "a", workers=4, worker_cores=1, cpu=3).findings()["cpu-restricted"]
+    given = run_of(tmp_path / "b", workers=4, quota=1.5, cpu=3).findings()["cpu-restricted"]
+    assert narrowed["evidence"]["narrowed_by_job"] and "narrowed" in narrowed["message"]
+    assert not given["evidence"]["narrowed_by_job"] and "quota" in given["message"]
+
+
+def test_the_samplers_lead_is_measured(tmp_path):
+    [loader] = run_of(tmp_path, workers=3, prefetch=4, cpu=1).loaders()
+    topics = {part["topic"]: part["text"] for part in loader["how_it_works"]}
+    assert "12 batches ahead" in topics["Sampler"] and "12 steps stale" in topics["Sampler"]
+    assert "0, 1, 2, 0, 1, 2" in topics["Batches"]
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_slow_rank_is_blamed_only_if_it_holds_up_the_others(tmp_path, tied):
+    jobs = in_step(Job(step=steady(5)), Job(rank=1, blocked=steady(10), step=steady(5)), tied=tied)
+    fast, slow = Run(tmp_path, *jobs).loaders()
+    assert (fast["cause"], slow["cause"]) == ("waiting-for-peer" if tied else "consumer-bound", "too-few-workers")
+    assert ("slow-rank" in [finding["id"] for finding in slow["findings"]]) == tied
