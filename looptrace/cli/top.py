@@ -9,6 +9,7 @@ from looptrace.cli.values import run_argument
 from looptrace.errors import LooptraceError
 
 _REFRESH_S = 1.0
+_UNWRAPPED = 1000
 
 
 @click.command()
@@ -30,7 +31,7 @@ def top(run: Path, once: bool) -> None:
     if view is None:
         raise LooptraceError(f"{run} is not running on this machine. For its report, use `looptrace report {run}`.")
     if once or not console.is_terminal:
-        console.print(view, soft_wrap=not console.is_terminal)
+        (console if console.is_terminal else Console(width=_UNWRAPPED)).print(view)
         return
     with contextlib.suppress(KeyboardInterrupt), Live(view, console=console, auto_refresh=False) as live:
         while view := screen(job):

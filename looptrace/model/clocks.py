@@ -28,7 +28,7 @@ def align(files: list[CaptureFile], launches: list[dict[str, Any]]) -> Alignment
     offsets = {host: booted[host] - booted[first] for host in booted}
     ntp_error = {launch["host"]: launch["machine"].get("clock_error") for launch in launches if "machine" in launch}
     meetings = _first_meetings(files)
-    worst: tuple[float, str] = (0, "one host")
+    tightest: list[tuple[float, str]] = []
     for host in others:
         bounds = [(float("inf"), "wall clock")]
         ours, theirs = ntp_error.get(first), ntp_error.get(host)
@@ -40,8 +40,9 @@ def align(files: list[CaptureFile], launches: list[dict[str, Any]]) -> Alignment
             if not least <= offsets[host] <= most:  # the wall clocks are wrong, whatever NTP says
                 offsets[host], bounds = end - its_end, []
             bounds.append((max(offsets[host] - least, most - offsets[host]), "meeting"))
-        worst = max(worst, min(bounds))
-    return Alignment(offsets, None if worst[1] == "wall clock" else int(worst[0]), worst[1])
+        tightest.append(min(bounds))
+    bound, basis = max(tightest, default=(0, "one host"))
+    return Alignment(offsets, None if basis == "wall clock" else int(bound), basis)
 
 
 def _first_meetings(files: list[CaptureFile]) -> dict[str, tuple[int, int]]:

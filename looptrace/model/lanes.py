@@ -42,7 +42,12 @@ def find_lanes(files: list[CaptureFile], roster: Roster, spans: pl.DataFrame, re
     usage = _usage(readings)
     for thread in usage.select("process", "tid").iter_rows():
         facts[thread]  # a thread that only the launcher saw still gets a lane
-    rows = [_lane(roster, roster.processes[process], tid, known) for (process, tid), known in facts.items()]
+    involved = set(work["process"])  # not launchers, compile workers and others that recorded nothing
+    rows = [
+        _lane(roster, roster.processes[process], tid, known)
+        for (process, tid), known in facts.items()
+        if process in involved
+    ]
     lanes = pl.DataFrame(rows, schema=_SCHEMA, orient="row").join(usage, on=["process", "tid"], how="left")
     order = pl.col("role").cast(pl.Enum(ROLES))
     return lanes.sort("rank", "process", order, "loader", "thread_index", "tid").with_row_index("lane")

@@ -28,7 +28,7 @@ class Result:
     @cached_property
     def said(self):
         """What the script printed with `tell`."""
-        lines = (json.loads(line) for line in self.stdout.splitlines() if line.startswith("{"))
+        lines = (json.loads(line) for line in self.stdout.splitlines() if line.startswith('{"'))
         return {name: value for line in lines for name, value in line.items()}
 
     @cached_property

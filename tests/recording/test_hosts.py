@@ -1,0 +1,122 @@
+"""Jobs on several machines: parts, clocks and file systems."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
+
+from looptrace import format as fmt
+from looptrace.cli import commands
+from looptrace.launch.siblings import part_name
+from looptrace.launch.staging import file_system, is_mappable
+from looptrace.model import read_run
+from looptrace.model.clocks import align
+from looptrace.model.reader import CaptureFile
+
+STORED = Path(__file__).parents[1] / "stored" / "format-1"
+SECOND = 10**9
+
+
+def copy_as_host(target, host, later=0):
+    """The stored run as another machine would have recorded it, with the very same pids."""
+    (target / "capture").mkdir(parents=True)
+    for path in STORED.glob("capture/*.ltc"):
+        content = path.read_bytes().replace(b"stored-", f"{host}-".encode())
+        *start, unix_time, _ = fmt.FILE_HEADER.unpack_from(content)
+        header = fmt.FILE_HEADER.pack(*start, unix_time + later, host.encode())
+        (target / "capture" / path.name.replace("stored", host)).write_bytes(header + content[len(header) :])
+    return target
+
+
+def report(*words):
+    return CliRunner().invoke(commands, ["report", *map(str, words)])
+
+
+def test_merged_hosts_keep_their_pids_apart_and_their_clocks_in_line(tmp_path):
+    nodes = copy_as_host(tmp_path / "a", "node-a"), copy_as_host(tmp_path / "b", "node-b", later=SECOND // 10)
+    assert report(*nodes, "-o", tmp_path / "run").exit_code == 0
+    one, both = read_run(STORED), read_run(tmp_path / "run")
+    assert (len(both.processes), both.samples.height) == (2 * len(one.processes), 2 * one.samples.height)
+    starts = [[p.start for p in both.processes if p.host == host] for host in ("node-a", "node-b")]
+    assert set(np.subtract(starts[1], starts[0])) == {SECOND // 10}
+
+    events = json.loads((tmp_path / "run" / "trace.json").read_bytes())["traceEvents"]
+    assert len({event["pid"] for event in events if event["ph"] == "X"}) == 2 * one.spans["pid"].n_unique()
+    notes = json.loads((tmp_path / "run" / "summary.json").read_bytes())["notes"]
+    assert any("Times from 2 hosts are lined up" in note for note in notes)
+
+
+def test_runs_of_different_jobs_are_not_merged(tmp_path):
+    nodes = copy_as_host(tmp_path / "a", "node-a"), copy_as_host(tmp_path / "b", "node-b", later=3600 * SECOND)
+    assert "they are not one job" in str(report(*nodes, "-o", tmp_path / "run").exception)
+    assert "holds one of the runs to merge" in str(report(*nodes, "-o", tmp_path / "a").exception)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_part_left_by_an_earlier_job_is_left_out(tmp_path):
+    copy_as_host(tmp_path / "part-0", "node-a", later=3600 * SECOND)
+    copy_as_host(tmp_path / "part-1", "node-b")
+    capture = read_run(tmp_path)
+    assert {process.host for process in capture.processes} == {"node-a"}
+    assert "part-1 had ended before" in capture.problems[0]
+
+
+def test_the_same_records_in_two_parts_count_once(tmp_path):
+    for part in ("part-0", "part-1"):
+        shutil.copytree(STORED, tmp_path / part)
+    assert read_run(tmp_path).samples.height == read_run(STORED).samples.height
+
+
+def host(name, booted, wall_error=0, meeting=None):
+    notes = [{"topic": "met", "start": meeting[0] - booted, "end": meeting[1] - booted}] if meeting else []
+    return CaptureFile(name, name, 1, 0, booted + wall_error, *[np.empty(0)] * 3, notes)
+
+
+def launches(*errors):
+    return [{"host": name, "machine": {"clock_error": error}} for name, error in zip("ab", errors, strict=True)]
+
+
+TIMES, LENGTHS = st.integers(-(10**13), 10**13), st.integers(0, SECOND)
+
+
+@given(booted=TIMES, wall_error=TIMES | LENGTHS, inside=st.tuples(*[LENGTHS] * 4))
+def test_the_stated_uncertainty_holds_however_wrong_a_wall_clock_is(booted, wall_error, inside):
+    files = [host("a", 0, 0, (-inside[0], inside[1])), host("b", booted, wall_error, (-inside[2], inside[3]))]
+    clocks = align(files, launches(None, None))
+    assert clocks.basis == "meeting"
+    assert abs(clocks.offsets["b"] - booted) <= clocks.uncertainty <= sum(inside)
+
+
+def test_without_a_meeting_only_ntp_gives_a_bound():
+    files = [host("a", 0), host("b", 5)]
+    assert (align(files, launches(2, 3)).uncertainty, align(files, launches(2, None)).uncertainty) == (5, None)
+    assert align(files[:1], launches(None, None)).uncertainty == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "variables", "name"),
+    [
+        ("python train.py", {"SLURM_NTASKS": "8", "SLURM_PROCID": "0"}, None),
+        ("python train.py", {"SLURM_STEP_NUM_TASKS": "8", "SLURM_PROCID": "5"}, "part-5"),
+        ("python train.py", {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "1"}, "part-1"),
+        ("torchrun --nnodes 1 --nproc-per-node 8 train.py", {}, None),
+        ("torchrun --nnodes=1:4 --node_rank=3 train.py", {}, "part-3"),
+        ("accelerate launch --num_machines 2 --machine_rank 0 train.py", {}, "part-0"),
+    ],
+)
+def test_a_launcher_knows_when_it_is_one_of_several(monkeypatch, command, variables, name):
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    assert part_name(command.split()) == name
+
+
+def test_a_folders_file_system_is_that_of_its_innermost_mount(tmp_path):
+    mounts = "/dev/a / ext4 rw 0 0\nfiler:/x /my\\040data nfs4 rw 0 0\ntmpfs /my\\040data/fast tmpfs rw 0 0\n"
+    kinds = [file_system(Path(path), mounts) for path in ("/my data/runs", "/my data/fast/runs", "/my database")]
+    assert kinds == ["nfs4", "tmpfs", "ext4"]
+    assert not is_mappable(tmp_path / "absent")
