@@ -24,7 +24,7 @@ def main(run: str, picture: str) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         size = {"width": WIDTH, "height": 2000}
-        page = browser.new_page(viewport=size, device_scale_factor=1.5, reduced_motion="reduce")
+        page = browser.new_page(viewport=size, device_scale_factor=2, reduced_motion="reduce")
         page.goto(Path(run, "report.html").resolve().as_uri())
         page.wait_for_function("document.querySelector('main') && !document.querySelector('[aria-busy=true]')")
         page.add_style_tag(content=ONLY_THE_ENDS)
@@ -35,7 +35,7 @@ def main(run: str, picture: str) -> None:
         along = ((batch["wait_start"] + batch["wait_end"]) / 2 - start) / (end - start)
         page.mouse.click(canvas["x"] + along * canvas["width"], loop["y"] + 10)
         page.keyboard.press("Escape")
-        page.mouse.move(0, 0)
+        page.mouse.click(0, 0)
         page.wait_for_timeout(200)
         height = canvas["y"] + canvas["height"] + 24
         page.screenshot(path=picture, clip={"x": 0, "y": 0, "width": WIDTH, "height": height})

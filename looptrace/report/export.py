@@ -46,7 +46,7 @@ def export_parquet(capture: Capture, window: Stretch, folder: Path) -> None:
     with progress(f"writing {folder}"):
         frames = {
             "samples": Run(replace(capture, samples=shown.samples)).samples,
-            "spans": Run(replace(capture, spans=shown.spans)).spans,
+            "spans": run.spans[shown.spans["span"]],
             "batches": run.batches.filter(latest >= window[0], earliest <= window[1]),
             "lanes": run.lanes,
         }

@@ -29,17 +29,20 @@ class Run:
     @cached_property
     def samples(self) -> pl.DataFrame:
         columns = ("loader", "epoch", "batch", "index", "dataset_index", "key", "worker_id", "pid", "tid", "lane")
-        return self._named(self._capture.located_samples().select(*columns, "start", "end", "unfinished"))
+        samples = self._capture.located_samples()
+        detailed = self._capture.spans["detailed"].fill_null(False).gather(samples["fetch"])
+        return self._named(self._ranked(samples.select(*columns, "start", "end", "unfinished", detailed=detailed)))
 
     @cached_property
     def batches(self) -> pl.DataFrame:
-        return self._named(self._capture.batches)
+        ranks = pl.Series([loader.rank for loader in self._capture.loaders], dtype=pl.Int32)
+        return self._named(self._capture.batches.with_columns(rank=pl.lit(ranks).gather(pl.col("loader"))))
 
     @cached_property
     def spans(self) -> pl.DataFrame:
-        columns = ("kind", "name", "loader", "epoch", "batch", "worker_id", "pid", "tid", "lane")
+        columns = ("kind", "name", "site", "loader", "epoch", "batch", "worker_id", "pid", "tid", "lane")
         spans = self._capture.spans.select(*columns, "start", "end", "cpu", "queued", "outcome")
-        return self._named(spans.cast({"kind": pl.String, "outcome": pl.String}))
+        return self._named(self._ranked(spans.cast({"kind": pl.String, "outcome": pl.String})))
 
     @cached_property
     def lanes(self) -> pl.DataFrame:
@@ -51,6 +54,9 @@ class Run:
 
     def _repr_html_(self) -> str:
         return inline_frame(render_page(self._capture, self.summary).decode())
+
+    def _ranked(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.with_columns(self._capture.lanes["rank"].gather(frame["lane"]))
 
     def _named(self, frame: pl.DataFrame) -> pl.DataFrame:
         names = {loader.id: loader.name for loader in self._capture.loaders}

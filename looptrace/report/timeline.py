@@ -55,6 +55,8 @@ def _spans(capture: Capture, selection: Selection) -> pl.DataFrame:
         .then(pl.format("{} setup", "name"))
         .when(_kind.is_in(["decode", "reader_wait"]))
         .then(label)
+        .when((_kind == "operator") & pl.col("stage").is_in(["mixed", "gpu"]))
+        .then(pl.format("{} (host side)", "name"))  # the GPU's own time is not seen
         .when(pl.col("indices").is_not_null())
         .then(pl.lit("__getitems__"))
         .when((_kind == "prepare") & is_dali)

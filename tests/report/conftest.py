@@ -25,9 +25,9 @@ def recorded(looptrace, tmp_path_factory):
     """`recorded("killed")` is the folder of that scene's run. Its parent is where the script ran."""
 
     @functools.cache
-    def record(scene):
+    def record(scene, *flags):
         folder = tmp_path_factory.mktemp(scene)
-        done = looptrace("run", "-o", "run", SCENES / f"{scene}.py", cwd=folder)
+        done = looptrace("run", "-o", "run", *flags, SCENES / f"{scene}.py", cwd=folder)
         assert done.returncode == (-9 if scene == "killed" else 0), done.stderr
         assert (folder / "run/trace.json").exists(), done.stderr
         return folder / "run"

@@ -54,7 +54,7 @@ def test_the_verdict_leads_and_other_loaders_are_a_click_away(visit, recorded):
     first, second, *_ = summary_of(run)["loaders"]
     page = visit(run)
     expect(page.locator("h1")).to_have_text(first["verdict"].replace("`", ""))
-    expect(page.locator(".suggestion code").first).to_have_text(first["suggestions"][0]["label"])
+    expect(page.locator(".suggestion > code")).to_have_text([each["label"] for each in first["suggestions"]])
     expect(page.locator(".curve .annotation")).to_have_text("now: 2")
     page.locator(".loaders button").nth(1).click()
     expect(page.locator("#verdict .eyebrow b")).to_have_text(second["name"])
@@ -254,3 +254,15 @@ def test_a_thinned_page_says_so_and_still_counts_everything(visit, recorded, tmp
     expect(page.locator("#detail tr", has_text="Sample").first).to_contain_text("40,000")
     search(page, "13579")
     expect(page.locator(".search output")).to_have_text("1 of 1 in the spans kept")
+
+
+@pytest.mark.needs("torchvision")
+def test_transforms_are_ranked_and_deep_calls_unfold(visit, recorded):
+    page = visit(recorded("transforms", "--detail"))
+    transforms = page.locator(".card", has_text="Time per transform")
+    expect(transforms.locator("tbody tr").first).to_contain_text("Dawdle")
+    expect(page.locator(".card", has_text="Costliest functions")).to_contain_text("sleep")
+    row = page.locator(".row", has_text="loop")
+    shallow = row.bounding_box()["height"]
+    row.get_by_role("button", name="deeper").click()
+    assert row.bounding_box()["height"] > shallow

@@ -7,7 +7,7 @@ import polars as pl
 
 from looptrace.model import Capture
 from looptrace.model.batches import ADDRESS
-from looptrace.report.html.packing import LARGEST_NUMBER, pack_numbers, pack_texts
+from looptrace.report.html.packing import LARGEST_NUMBER, pack_columns, pack_texts
 from looptrace.report.html.rows import NO_LOADER, arrange
 from looptrace.report.selection import Selection
 from looptrace.report.timeline import sample_bars, span_bars
@@ -39,7 +39,7 @@ def pack_bars(capture: Capture, selection: Selection) -> dict[str, Any]:
         "rows": [asdict(row) for row in rows],
         "labels": [_SAMPLE_LABEL, *labels.drop("label").to_dicts()],
         "keys": pack_texts(keys.to_list()),
-        "columns": {column.name: pack_numbers(column) for column in columns},
+        "columns": pack_columns(columns),
         "thinning": selection.thinning and asdict(selection.thinning),
     }
 

@@ -3,14 +3,22 @@
 import base64
 import json
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
 
 LARGEST_NUMBER = 2**51  # what JavaScript holds exactly, once the sign is folded in
 
+_THREADS = 4
 
-def pack_numbers(column: pl.Series) -> list[str]:
+
+def pack_columns(columns: pl.DataFrame) -> dict[str, list[str]]:
+    with ThreadPoolExecutor(_THREADS) as pool:  # NumPy and zlib both let go of the GIL
+        return dict(zip(columns.columns, pool.map(_pack_numbers, columns), strict=True))
+
+
+def _pack_numbers(column: pl.Series) -> list[str]:
     """A plane for each byte that the largest number needs. Like bytes side by side compress far better.
 
     Null is 0, and 0, -1, 1, -2... are 1, 2, 3, 4...

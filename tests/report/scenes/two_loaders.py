@@ -15,7 +15,7 @@ class Slow:
         return 48
 
     def __getitem__(self, index):
-        time.sleep(0.15 if index == 37 else 0.01)
+        time.sleep(0.3 if index == 37 else 0.01)
         return index
 
 

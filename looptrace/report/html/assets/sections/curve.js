@@ -54,17 +54,18 @@ function figure({ setting, current, points }, { samples_per_second: measured }) 
       cliponaxis: false,
     },
   ];
+  const top = Math.max(measured ?? 0, ...column("high"), ...column("samples_per_second"));
   const now = {
     x: current,
     y: measured,
     text: `<b>now: ${current}</b>`,
     showarrow: false,
-    yshift: 19,
+    bgcolor: translucent(token("card"), 0.85),
+    yshift: measured > 0.25 * top ? -19 : 19,
     font: { color: orange },
   };
-  const top = Math.max(measured ?? 0, ...column("high"), ...column("samples_per_second"));
   const layout = {
-    xaxis: { title: plain(setting), tickvals: x, tickangle: 0 },
+    xaxis: { title: plain(setting), tickvals: Math.max(...x) <= 32 ? x : undefined, tickangle: 0 },
     yaxis: { range: [0, 1.18 * top], tickformat: ",~r" },
     annotations: isMarked ? [now] : [],
   };

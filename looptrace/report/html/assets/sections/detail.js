@@ -49,10 +49,10 @@ export function detail(loader, timeline) {
   return section(
     "detail",
     "Detail",
+    h(".grid", howItWorks(loader)),
     h(".grid", tables),
     h(".grid.thirds", counters),
     h("p.caption.aside", "CPU and memory are sampled, so a short-lived process may be missed."),
-    howItWorks(loader),
   );
 }
 

@@ -1,10 +1,11 @@
 // Where the time went: per stage, in the loop's wait, and per worker.
 
 import { card, cardWith, h, legend, meter, section, table } from "../dom.js";
-import { capitalised, duration, percent, seconds } from "../format.js";
+import { capitalised, count, duration, percent, seconds } from "../format.js";
 import { plain, plot } from "../plot.js";
 import { token } from "../theme.js";
 
+const MOST_CHARGES = 4;
 const STATES = {
   running: "sample",
   "waiting for a core": "wait",
@@ -39,11 +40,20 @@ function stages({ stages }) {
 function wait({ wait_seconds: charges }) {
   const total = sum(Object.values(charges ?? {}));
   if (!total) return null;
-  const parts = Object.entries(charges)
-    .filter(([, time]) => time >= 0.0005 * total)
+  const ranked = Object.entries(charges)
+    .filter(([, time]) => time > 0)
     .sort(([, a], [, b]) => b - a);
+  // What could not be explained is never hidden among the rest.
+  const isListed = ([name], at) => at < MOST_CHARGES || ranked.length <= MOST_CHARGES + 1 || name === "unexplained";
+  const rest = ranked.filter((charge, at) => !isListed(charge, at));
+  const others = [
+    h("span", { title: rest.map(([name]) => name).join("\n") }, count(rest.length, "smaller cause")),
+    sum(rest.map(([, time]) => time)),
+  ];
+  const listed = ranked.filter(isListed).map(([name, time]) => [capitalised(name), time]);
+  const parts = rest.length ? [...listed, others] : listed;
   const columns = [
-    ["Charged to", ([name]) => capitalised(name), "name"],
+    ["Charged to", ([name]) => name, "name"],
     ["Time", ([, time]) => seconds(time)],
     ["Share", ([, time]) => percent(time / total)],
     ["", ([, time]) => meter(time / total, "wait"), "bar"],

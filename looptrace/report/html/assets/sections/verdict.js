@@ -38,12 +38,16 @@ const figure = (value, unit, aside) => value != null && h(".figure", h("b", valu
 function nextToTry({ suggestions = [], findings = [] }) {
   const advice = findings[0]?.advice;
   if (!suggestions.length && !advice) return null;
-  const isFaster = suggestions.some(({ gain }) => gain > 1 + WORTH_SAYING);
+  const settingHelps = suggestions.some(
+    ({ gain, settings }) => gain > 1 + WORTH_SAYING && Object.keys(settings).length,
+  );
+  // Two suggestions that share a setting share its risk, which is said once.
+  const isNew = (risk, at) => suggestions.findIndex((each) => each.risk === risk) === at;
   return h(
     ".card.try",
     h("h3", "Try next"),
-    !isFaster && advice && h("p.advice", prose(advice)),
-    suggestions.map(suggestion),
+    !settingHelps && advice && h("p.advice", prose(advice)),
+    suggestions.map((each, at) => suggestion({ ...each, risk: isNew(each.risk, at) && each.risk })),
   );
 }
 

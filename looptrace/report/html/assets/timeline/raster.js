@@ -54,7 +54,8 @@ export class Raster {
         at++;
         continue;
       }
-      const [from, to] = [origin + x * perPixel, origin + (x + 1) * perPixel];
+      const from = origin + x * perPixel;
+      const to = from + perPixel;
       const next = track.after(to, at);
       if (isBold) this.#box(x, x + 2, top, top + height, colours[category[at]].solid);
       else this.#column(track, at, next, from, to, x, top, height, colours);
@@ -65,8 +66,10 @@ export class Raster {
 
   #column({ start, category: categories, totals }, first, last, from, to, x, top, height, colours) {
     const scale = height / (to - from);
-    let [filled, y] = [0, top + height];
-    for (const { category, before } of totals) {
+    let filled = 0;
+    let y = top + height;
+    for (let each = 0; each < totals.length; each++) {
+      const { category, before } = totals[each];
       let time = before[last] - before[first];
       if (categories[first] === category && start[first] < from) time -= from - start[first];
       if (categories[last] === category && start[last] < to) time += to - start[last];

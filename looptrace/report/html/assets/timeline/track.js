@@ -18,16 +18,19 @@ export class Track {
 
   /** For each category here, the time that it fills before each bar. */
   get totals() {
+    return (this.#totals ??= this.#addUp());
+  }
+
+  #addUp() {
     const { start, end, category: categories } = this;
-    if (this.#totals) return this.#totals;
     const isPresent = [];
     for (let at = 0; at < categories.length; at++) isPresent[categories[at]] = true;
-    return (this.#totals = isPresent.flatMap((_, category) => {
+    return isPresent.flatMap((_, category) => {
       const before = new Float64Array(start.length + 1);
       for (let at = 0; at < start.length; at++)
         before[at + 1] = before[at] + (categories[at] === category ? end[at] - start[at] : 0);
       return { category, before };
-    }));
+    });
   }
 
   /** The position of the first bar that ends after `time`, looking from `low` on in strides that double. */
