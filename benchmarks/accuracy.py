@@ -77,14 +77,13 @@ def score_predictions(names: list[str], runs: Path, repeats: int) -> None:
             errors.append(abs(prediction["samples_per_second"] / rate - 1))
             held.append(prediction["low"] <= rate <= prediction["high"])
             figures = "{samples_per_second:6.0f} ({low:.0f} to {high:.0f})".format(**prediction)
-            print(
-                f"{name:24}{change!s:30}{figures:24} measured {rate:6.0f} {errors[-1]:6.1%}{' outside' * (not held[-1])}"
-            )
+            verdict = f"{errors[-1]:6.1%}{'' if held[-1] else ' outside'}"
+            print(f"{name:24}{change!s:30}{figures:24} measured {rate:6.0f} {verdict}")
         shortfalls.append(1 - advised_rate / max(*rates, own_rate, advised_rate))
         print(f"{name:24}recommended {advised}: {advised_rate:.0f}, {shortfalls[-1]:.1%} short of the best", flush=True)
     p90 = statistics.quantiles(errors, n=10, method="inclusive")[-1] if len(errors) > 1 else errors[0]
     print(
-        f"{len(errors)} predictions: median error {statistics.median(errors):.1%}, p90 {p90:.1%}, worst {max(errors):.1%}"
+        f"{len(errors)} predictions: median error {statistics.median(errors):.1%}, p90 {p90:.1%}, max {max(errors):.1%}"
     )
     print(f"the range held the measured rate {sum(held)} times ({statistics.mean(held):.0%})")
     print(

@@ -53,7 +53,8 @@ def _fills(evidence: Evidence, processes: list[Process]) -> dict[str, tuple[floa
         for name, (entries, limit, misses) in last["stores"].items():
             had, _, had_missed = looks[0]["stores"].get(name, (0, None, 0))
             is_thrashing = limit is not None and misses - (had_missed or 0) > 2 * limit
-            if entries > had and not is_thrashing:
+            is_new_list = "[:" in name and name not in looks[0]["stores"]  # one that is appended to is a log
+            if entries > had and not (is_thrashing or is_new_list):
                 growths.setdefault(name, []).append(entries - had)
                 limits[name] = limit
     return {name: (float(np.mean(growth)), limits[name]) for name, growth in growths.items()}
@@ -67,6 +68,6 @@ def _are_costly(evidence: Evidence, misses: int) -> bool:
 
 
 def _bytes_gained(evidence: Evidence, entries: float) -> float | None:
-    series: list[Any] = [evidence.readings("resident", worker.id)["value"] for worker in evidence.workers]
+    series: list[Any] = [evidence.readings("private", worker.id)["value"] for worker in evidence.workers]
     gains = [values.max() - values[0] for values in series if len(values) > 1]
     return float(np.median(gains)) / entries if gains else None

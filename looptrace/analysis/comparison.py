@@ -57,6 +57,6 @@ def regressions(comparison: Json, tolerance: float) -> list[str]:
         for pair in comparison["loaders"]
         if pair["after"] is None or (pair["change"] or 0) < -tolerance
     ]
-    return found or ["no loader has a rate in both runs"] * all(
-        pair["change"] is None for pair in comparison["loaders"]
-    )
+    if not found and all(pair["change"] is None for pair in comparison["loaders"]):
+        return ["no loader has a rate in both runs"]
+    return found

@@ -44,12 +44,14 @@ class Cores:
 
 def measure_cores(evidence: Evidence) -> Cores:
     capture, time = evidence.capture, evidence.working_time
-    machine = capture.job.get("machine") or {}
+    machine = evidence.machine
     present = machine.get("cores") or len(evidence.main.cores or ()) or 1
     quota = machine.get("cpu_quota") or present
     given = min(len(machine.get("allowed_cores") or ()) or present, quota)
     affinities = [worker.cores for worker in evidence.workers if worker.cores] or [evidence.main.cores or []]
     allowed = min(len({core for cores in affinities for core in cores}) or given, given)
+    if len(set(map(tuple, affinities))) >= max(2, evidence.worker_count):
+        allowed = given  # each worker is pinned to cores of its own, as further ones would be
 
     def used(spans: pl.DataFrame, amount: pl.Expr) -> float:
         spans = spans.filter(LENGTH > 0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from looptrace.analysis.intervals import Intervals
+from looptrace.analysis.intervals import Intervals, charge
 from looptrace.model import Capture, Loader, Process
 from looptrace.model.batches import HOLDS_THE_LOOP
 
@@ -96,8 +96,17 @@ class Evidence:
 
     @cached_property
     def fetches(self) -> pl.DataFrame:
-        """The finished calls that loaded data, in workers or in the loop's thread."""
-        return self.of_kind("fetch").filter(pl.col("outcome") == "done")
+        """The finished calls that loaded data, in workers or in the loop's thread.
+
+        Those that --detail slowed are left out, unless there are no others.
+        """
+        finished = self.of_kind("fetch").filter(pl.col("outcome") == "done")
+        undisturbed = finished.filter(~pl.col("detailed").fill_null(False))
+        return undisturbed if undisturbed.height else finished
+
+    @cached_property
+    def fetches_in_detail(self) -> int:
+        return int(self.of_kind("fetch")["detailed"].sum())
 
     @cached_property
     def worker_fetches(self) -> pl.DataFrame:
@@ -107,15 +116,23 @@ class Evidence:
     @cached_property
     def timed_samples(self) -> pl.DataFrame:
         """Finished samples that have their own times, with their fetch's worker_id, epoch and batch."""
-        place = self.capture.spans.select("loader", "worker_id", "epoch", "batch")
+        place = self.capture.spans.select("worker_id", "epoch", "batch")
         samples = self.capture.samples.filter(~pl.col("unfinished"), pl.col("start").is_not_null())
-        samples = samples.filter(place["loader"].gather(samples["fetch"]) == self.loader.id)
-        return samples.select("fetch", "start", "end", "index").hstack(place.drop("loader")[samples["fetch"]])
+        samples = samples.filter(pl.col("fetch").is_in(self.fetches["span"].implode()))
+        return samples.select("fetch", "start", "end", "index").hstack(place[samples["fetch"]])
 
     def seconds_per_sample(self, fetches: pl.DataFrame) -> float | None:
-        """DALI does not say how many samples a per-batch source returned, so those count as full batches."""
-        samples = fetches["count"].fill_null(self.settings.get("batch_size") or 1).sum()
+        """By the sizes of the batches that they went into, since one item of a dataset may be many rows."""
+        batches = self.capture.batches.filter(pl.col("loader") == self.loader.id)
+        sizes = batches.join(fetches, on=["epoch", "batch"], how="semi")["size"]
+        samples = sizes.fill_null(self.settings.get("batch_size") or 1).sum()
         return float(fetches.select(LENGTH.sum()).item() / samples / 1e9) if samples else None
+
+    @property
+    def machine(self) -> dict[str, Any]:
+        """As the launcher on this loader's host described it. Empty if there was none."""
+        launches = self.capture.launches
+        return dict(launches[self.main.launch].get("machine") or {}) if launches else {}
 
     @cached_property
     def generations(self) -> list[list[Process]]:
@@ -140,7 +157,8 @@ class Evidence:
     @cached_property
     def _readings(self) -> dict[tuple[Any, ...], pl.DataFrame]:
         processes = [self.main.id, *(worker.id for worker in self.workers)]
-        ours = self.capture.readings.filter(pl.col("process").is_in(processes) | pl.col("process").is_null())
+        is_our_machine = pl.col("process").is_null() & (pl.col("launch") == self.main.launch)
+        ours = self.capture.readings.filter(pl.col("process").is_in(processes) | is_our_machine)
         return ours.partition_by("gauge", "process", as_dict=True)
 
     def growth(self, gauge: str, process: int | None, during: Intervals) -> float | None:
@@ -168,3 +186,13 @@ class Evidence:
     def uses_gpu(self) -> bool:
         on_device = self.of_kind("operator")["stage"].is_in(["mixed", "gpu"]).any()
         return bool(on_device) or any(note.get("uses_cuda") for note in self.main.notes)
+
+    @cached_property
+    def gpu_busy(self) -> float | None:
+        """The busiest GPU's utilisation over the working time. Which GPU is this loop's is not known."""
+        time, shares = self.working_time, []
+        for readings in self.readings("gpu_busy", None).partition_by("name") if self.uses_gpu and time.seconds else ():
+            levels = readings.select("value", start="time", end=pl.col("time").shift(-1, fill_value=self.capture.end))
+            busy = charge(time, [Intervals.of(levels, {"busy": pl.col("value") / 100})])
+            shares.append(busy.get("busy", 0.0) / time.seconds)
+        return max(shares, default=None)

@@ -10,6 +10,7 @@ from looptrace.analysis.lives import Life, pool_lives, worker_lives, working
 from looptrace.analysis.queueing import SharedResource, find_shared_resource
 from looptrace.analysis.waits import WaitAccount, account_for_waits
 from looptrace.model import Capture
+from looptrace.model.inside import time_inside
 
 
 class Measurements(Evidence):
@@ -40,6 +41,11 @@ class Measurements(Evidence):
         if not (self.worker_lives and self.working_time.seconds):
             return None
         return working(self.worker_states) / (self.worker_count * self.working_time.seconds)
+
+    @cached_property
+    def transform_shares(self) -> dict[str, float]:
+        """Of a sample's time, costliest first. What is in no transform is under "loading"."""
+        return dict(time_inside(self.capture, self.loader, "transform").select("name", "share").iter_rows())
 
     @cached_property
     def cores(self) -> Cores:

@@ -52,6 +52,9 @@ def find_shared_resource(evidence: Evidence) -> SharedResource | None:
     # Time blocked on the worker's own compute threads is CPU time in disguise.
     if blocked_share < _LEAST_BLOCKED_SHARE or helpers > max(cpu, 0.15 * fetches.select(BLOCKED.sum()).item()):
         return None
+    # The cores are a queue too, and where that one is long its signs drown any other's.
+    if fetches.select(pl.col("queued").sum() > BLOCKED.sum() / 4).item():
+        return None
     calls, samples_per_call = _calls(evidence)
     if len(calls.start) < _FEWEST_SAMPLES or np.median(calls.rivals) < 1:
         return None
@@ -166,13 +169,16 @@ def _irregularity(ends: list[Times], turns: int) -> float:
 def _common_delay(calls: _Calls, workers: int) -> int | None:
     """In a queue, calls that began together share most of their wait, even from different workers."""
     length = (calls.end - calls.start) / 1e9
-    is_pair = (calls.worker[1:] != calls.worker[:-1]) & (calls.rivals[1:] >= workers - 1)
-    together = np.abs(np.diff(length))[is_pair]
-    in_turn = np.concatenate([np.abs(np.diff(length[calls.worker == worker])) for worker in np.unique(calls.worker)])
-    if len(together) < 150 or np.median(in_turn) < 0.05 * np.median(length):
+    if np.subtract(*np.percentile(length, [75, 25])) < 0.08 * np.median(length):
         return None
-    likeness = np.median(together) / np.median(in_turn)
-    if likeness > 1 - max(0.18, 6 / np.sqrt(len(together))):
+    rank = np.argsort(np.argsort(length))
+    later = np.flatnonzero((calls.worker[1:] != calls.worker[:-1]) & (calls.rivals[1:] >= workers - 1)) + 1
+    by_worker = np.argsort(calls.worker, kind="stable")
+    if len(later) < 150:
         return None
-    # Neighbours differ by one turn's variation, and a worker's own calls by that of a whole wait.
-    return int(np.clip(round(workers * likeness**2), 1, workers - 1))
+    # A worker's own calls never overlap, so whatever they have in common is drift, and is taken out.
+    drift = max(0.0, np.corrcoef(rank[by_worker[1:]], rank[by_worker[:-1]])[0, 1])
+    shared = np.corrcoef(rank[later], rank[later - 1])[0, 1] - drift
+    if shared < max(0.2, 5 / np.sqrt(len(later))):
+        return None
+    return int(np.clip(round(workers * (1 - shared)), 1, workers - 1))

@@ -8,7 +8,7 @@ from looptrace.analysis import lives, words
 from looptrace.analysis.evidence import BLOCKED, LENGTH
 from looptrace.analysis.intervals import Intervals, total
 from looptrace.analysis.measurements import Measurements
-from looptrace.analysis.replay.stages import operator_shares, shares_of_loading
+from looptrace.analysis.replay.stages import operator_shares
 
 _WORTH_A_LINE = 0.1
 
@@ -30,7 +30,11 @@ def describe_stages(run: Measurements) -> list[Stage]:
         _per_batch(run, "pinning", run.of_kind("pin"), _WORTH_A_LINE),
         _per_batch(run, "the loop's step", run.of_kind("step"), 0),
     ]
-    return [stage for stage in stages if stage]
+    return [stage for stage in (*stages, _gpu(run)) if stage]
+
+
+def _gpu(run: Measurements) -> Stage | None:
+    return None if run.gpu_busy is None else _stage("the GPU", 1, run.gpu_busy, None, "as NVML reports it")
 
 
 def _stage(name: str, count: int, busy: float | None, seconds_per_sample: float | None, detail: str) -> Stage:
@@ -73,10 +77,12 @@ def _loading(run: Measurements, name: str, count: int, busy: float | None, fetch
     ).row(0, named=True)
     parts = [f"{words.percent(share)} {label}" for label, share in shares.items() if share >= 0.15]
     collating = fetches.select((pl.col("end") - pl.col("collate_start")).sum() / LENGTH.sum()).item() or 0
-    inside = {**shares_of_loading(run, "transform"), "collate_fn": collating}
-    top = max(inside, key=lambda part: inside[part])
+    inside = {name: share * (1 - collating) for name, share in run.transform_shares.items()}
+    inside["collate_fn"] = collating
+    largest = sorted((part for part in inside if inside[part] >= 0.15), key=lambda part: -inside[part])[:3]
     detail = f"{words.duration(per_sample)} a sample: {', '.join(parts)}"
-    detail += f"; {words.percent(inside[top])} in {top}" * (inside[top] >= 0.2)
+    if largest:
+        detail += "; " + ", ".join(f"{words.percent(inside[part])} in {part}" for part in largest)
     return _stage(name, count, busy, per_sample, detail)
 
 
@@ -92,7 +98,7 @@ def _operators(run: Measurements) -> Stage | None:
     fed = max(run.samples, run.of_kind("feed").filter(pl.col("outcome") == "done").height * run.settings["batch_size"])
     per_sample = run.of_kind("operator", "operator_setup").select(LENGTH.sum()).item() / 1e9 / fed
     shares = [f"{words.percent(share)} in {op}" for op, share in operator_shares(run).items() if share >= 0.1]
-    on_host = " (host-side time)" * bool((runs["stage"] != "cpu").any())
+    on_host = words.when((runs["stage"] != "cpu").any(), " (host-side time)")
     return _stage(
         name, threads, busy, per_sample, f"{words.duration(per_sample)} a sample{on_host}: {', '.join(shares[:3])}"
     )

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from looptrace.analysis import words
 from looptrace.analysis.evidence import LENGTH
 from looptrace.analysis.findings import Case, Finding, diagnose
+from looptrace.analysis.findings.causes import FEWEST_BATCHES
 from looptrace.analysis.intervals import Intervals
 from looptrace.analysis.measurements import Measurements, measure
 from looptrace.analysis.notes import dali_threads, run_notes
@@ -20,16 +22,31 @@ from looptrace.model import Capture
 SCHEMA_VERSION = 1
 _MOST_ADVISED = 6  # curves and suggestions take dozens of replays, so only the costliest loaders get them
 _MOST_EPOCHS_SPLIT = 50
+_CACHE_LOST = " Epochs do not get faster because the dataset's cache dies with the workers."
 
 Json = dict[str, Any]
 
+_UNDIAGNOSED: Json = {
+    "cause": "unknown",
+    "verdict": "No cause can be named.",
+    "findings": [
+        {"id": "unknown", "message": "No cause can be named.", "evidence": {}, "advice": "See the notes."}
+        | dict.fromkeys(("cost_seconds", "window"))
+    ],
+    "self_check": None,
+    "wait_seconds": {},
+    **{part: [] for part in ("stages", "suggestions", "curves", "threads", "epochs", "how_it_works")},
+}
+
 
 def summarize(capture: Capture) -> Json:
-    cases = [Case(run) for run in sorted(measure(capture), key=lambda run: -run.waiting.seconds)]
-    loaders = [
-        _loader(case, findings, is_advised=place < _MOST_ADVISED)
-        for place, (case, findings) in enumerate(zip(cases, diagnose(cases), strict=True))
-    ]
+    runs = sorted(measure(capture), key=lambda run: -run.waiting.seconds)
+    notes = run_notes(capture, [run.loader for run in runs])
+    try:
+        diagnoses = _diagnoses(runs)
+    except Exception as error:  # the trace and the counts must not be lost to a fault in the diagnosis
+        notes.append(f"This run could not be diagnosed, through a fault in looptrace: {error!r}.")
+        diagnoses = [_UNDIAGNOSED] * len(runs)
     summary = {
         "schema_version": SCHEMA_VERSION,
         "command": capture.job.get("command"),
@@ -37,15 +54,13 @@ def summarize(capture: Capture) -> Json:
         "stopped": bool(capture.job.get("stopped")),
         "seconds": capture.end / 1e9,
         "machine": capture.job.get("machine"),
-        "notes": run_notes(capture, [case.run.loader for case in cases]),
-        "loaders": loaders,
+        "notes": notes,
+        "loaders": [{**_counts(run), **diagnosis} for run, diagnosis in zip(runs, diagnoses, strict=True)],
     }
     return dict(plain(summary))
 
 
-def _loader(case: Case, findings: list[Finding], is_advised: bool) -> Json:
-    run, cause = case.run, findings[0]
-    advisor = case.advisor if is_advised and cause.id != "waiting-for-peer" else None
+def _counts(run: Measurements) -> Json:
     return {
         "id": run.loader.id,
         "name": run.loader.name,
@@ -58,8 +73,26 @@ def _loader(case: Case, findings: list[Finding], is_advised: bool) -> Json:
         "samples_per_second": run.rate,
         "steady_samples_per_second": run.steady_rate,
         "wait_fraction": run.wait_fraction,
+        "before_the_loop": _before_the_loop(run),
+        "disk_bytes": sum(run.growth("disk_read", p.id, run.in_epochs) or 0 for p in run.workers or [run.main]),
+        **({"dali_threads": dali_threads(run.capture, run.loader)} if run.is_dali else {}),
+    }
+
+
+def _diagnoses(runs: list[Measurements]) -> list[Json]:
+    cases = [Case(run) for run in runs]
+    return [
+        _diagnosis(case, findings, is_advised=place < _MOST_ADVISED)
+        for place, (case, findings) in enumerate(zip(cases, diagnose(cases), strict=True))
+    ]
+
+
+def _diagnosis(case: Case, findings: list[Finding], is_advised: bool) -> Json:
+    run, cause = case.run, findings[0]
+    advisor = case.advisor if is_advised and cause.id != "waiting-for-peer" else None
+    return {
         "cause": cause.id,
-        "verdict": verdict(case, cause),
+        "verdict": verdict(case, cause) + words.when(any(f.id == "cache-lost" for f in findings), _CACHE_LOST),
         "findings": [_finding(finding) for finding in findings],
         "stages": describe_stages(run),
         "suggestions": [suggestion_json(s) for s in _suggestions(advisor, cause)] if advisor else [],
@@ -71,10 +104,7 @@ def _loader(case: Case, findings: list[Finding], is_advised: bool) -> Json:
             for life in (*run.worker_lives, *run.pool_lives)
         ],
         "epochs": _epochs(run),
-        "before_the_loop": _before_the_loop(run),
-        "disk_bytes": sum(run.growth("disk_read", p.id, run.in_epochs) or 0 for p in (run.main, *run.workers)),
         "how_it_works": how_it_works(run),
-        **({"dali_threads": dali_threads(run.capture, run.loader)} if run.is_dali else {}),
     }
 
 
@@ -82,17 +112,17 @@ def verdict(case: Case, cause: Finding) -> str:
     """Whether more workers help is the replay's answer. Why, or why not, is the cause's."""
     more = f"More {case.run.worker_setting}"
     if cause.id == "unknown" or case.advisor is None:
-        return cause.message if cause.id == "unknown" else f"{(cause.reason or '').capitalize()}."
+        return cause.message
     gain = 1.0 if cause.id == "waiting-for-peer" else case.advisor.gain_from_more_workers
     if gain < WORTHWHILE:
-        return f"{more}{' alone' * (cause.id == 'too-few-workers')} will not help: {cause.reason}."
+        return f"{more}{words.when(cause.id == 'too-few-workers', ' alone')} will not help: {cause.reason}."
     if cause.id == "too-few-workers":
         return f"{more} will help: {cause.reason}."
     return f"{more} would help (up to x{gain:.1f}), but the cause is that {cause.reason}."
 
 
 def _suggestions(advisor: Advisor, cause: Finding) -> list[Suggestion]:
-    if cause.id == "unknown" and advisor.predictor.run.delivered.height < 8:
+    if advisor.predictor.run.delivered.height < FEWEST_BATCHES:
         return []
     in_code = advisor.if_faster(cause.stage) if cause.stage else None
     found = [*advisor.suggestions, *filter(None, [in_code])]

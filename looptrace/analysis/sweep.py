@@ -1,7 +1,7 @@
 """A sweep's runs as a table: measured beside predicted."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,13 +24,15 @@ class Trial:
 
 def tabulate(settings: list[Settings], warm_up: Trial, trials: list[Trial], only: str | None) -> Json:
     """A table for each loader that the settings reached. Ranks are added together."""
-    swept = set(settings[0])
-    loaders = [loader for trial in (warm_up, *trials) for loader in trial.loaders]
-    names = dict.fromkeys(
-        x["name"] for x in loaders if swept & set(x["settings"]) and (only or "").lower() in x["name"].lower()
-    )
-    tables = [_table(name, settings, warm_up, trials) for name in names or [None]]
+    names = reached([loader for trial in (warm_up, *trials) for loader in trial.loaders], settings[0], only)
+    tables = [_table(name, settings, warm_up, trials) for name in names] or [_table(None, settings, warm_up, trials)]
     return dict(plain({"schema_version": SCHEMA_VERSION, "loaders": tables}))
+
+
+def reached(loaders: list[Json], swept: Iterable[str], only: str | None) -> list[str]:
+    """The names of the loaders that have any of the swept settings."""
+    named = (loader for loader in loaders if (only or "").lower() in loader["name"].lower())
+    return list(dict.fromkeys(loader["name"] for loader in named if set(swept) & set(loader["settings"])))
 
 
 def _table(name: str | None, settings: list[Settings], warm_up: Trial, trials: list[Trial]) -> Json:
@@ -38,14 +40,18 @@ def _table(name: str | None, settings: list[Settings], warm_up: Trial, trials: l
         return [loader for loader in trial.loaders if loader["name"] == name and loader["samples_per_second"]]
 
     sound = [trial for trial in trials if not trial.error and ranks(trial)]
-    own = next((loader["settings"] for loader in ranks(warm_up)), {})
+    own: Settings = next((loader["settings"] for loader in ranks(warm_up)), {})
     # Predict from the script's own settings if they were swept, as a user with one run would.
     basis = min(reversed(sound), key=lambda trial: _distance(trial.settings, own), default=None)
     predictor = _predictor(basis, name) if basis else None
     rows = []
     for changes in settings:
         tried = [trial for trial in trials if trial.settings == changes]
-        row = {"settings": changes, "label": words.settings(changes), "runs": [str(trial.folder) for trial in tried]}
+        row: Json = {
+            "settings": changes,
+            "label": words.settings(changes),
+            "runs": [str(trial.folder) for trial in tried],
+        }
         row["error"] = next((trial.error for trial in tried if trial.error), None if tried else "not run")
         if measured := [ranks(trial) for trial in tried if trial in sound]:
             row |= _measured(measured)

@@ -124,9 +124,21 @@ def _awaited_batches(evidence: Evidence) -> list[Intervals]:
     for (worker_id,), own in batches.drop_nulls("worker_id").group_by("worker_id"):
         is_theirs, unfinished = pl.col("worker_id") == worker_id, stage("wait_start", "fetch_end", of=own)
         starting.append(Intervals.of(evidence.start_ups.filter(is_theirs), START_UP) & unfinished)
-        loading.append(Intervals.of(evidence.of_kind("fetch").filter(is_theirs), LOADING_SHARES) & unfinished)
+        loading.append(_loading_in_a_worker(evidence, is_theirs) & unfinished)
     # What a worker does between being sent a task and fetching it is part of passing work to and fro.
     return [*layers, _merged(starting), _merged(loading), stage("dispatch_end", "fetch_start", OVERHEAD)]
+
+
+def _loading_in_a_worker(evidence: Evidence, is_theirs: pl.Expr) -> Intervals:
+    """Pickling the last batch holds the GIL, so a fetch that is blocked meanwhile is waiting for hand-off."""
+    fetches, pickling = (evidence.of_kind(kind).filter(is_theirs) for kind in ("fetch", "serialize"))
+    running = pickling.select(pl.col("cpu").sum() / LENGTH.sum()).fill_nan(0).item()
+    overlap = pl.Series(Intervals.of(pickling).covering(fetches["start"].to_numpy(), fetches["end"].to_numpy()))
+    # A fetch that was asleep anyway lost nothing, and it is told by being blocked for far longer.
+    for_the_gil = pl.when(BLOCKED.lt(2 * overlap)).then(pl.min_horizontal(BLOCKED, overlap * running) / LENGTH)
+    handing_over = pl.col("handing_over")
+    shares = {**LOADING_SHARES, HAND_OFF: handing_over, LOADING_BLOCKED: LOADING_SHARES[LOADING_BLOCKED] - handing_over}
+    return Intervals.of(fetches.with_columns(handing_over=for_the_gil.fill_null(0)), shares)
 
 
 def _merged(parts: list[Intervals]) -> Intervals:

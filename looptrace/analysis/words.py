@@ -27,13 +27,19 @@ def duration(seconds: float) -> str:
 def size(byte_count: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if abs(byte_count) >= scale:
-            return f"{number(float(f'{byte_count / scale:.2g}' if abs(byte_count) < 100 * scale else byte_count / scale))} {unit}"
+            amount = byte_count / scale
+            return f"{number(round(amount, 1 if abs(amount) < 10 else 0))} {unit}"
     return f"{byte_count:.0f} bytes"
 
 
 def count(amount: float, noun: str, plural: str | None = None) -> str:
     shown = f"{amount:,}" if isinstance(amount, int) else number(round(amount, 1))
     return f"{shown} {noun if shown == '1' else plural or noun + ('es' if noun.endswith(('ch', 'ss')) else 's')}"
+
+
+def when(condition: object, text: str) -> str:
+    """For the part of a sentence that is only sometimes true."""
+    return text if condition else ""
 
 
 def listing(items: list[str], most: int = 6) -> str:

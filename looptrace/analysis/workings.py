@@ -1,5 +1,6 @@
 """How this loader works, from measurement: the answers that people otherwise look for in the source."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,12 +10,20 @@ from looptrace.analysis import words
 from looptrace.analysis.evidence import LENGTH
 from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay.stages import operator_shares
+from looptrace.model.inside import time_inside
 
 Topics = Iterator[tuple[str, str]]
 
 
 def how_it_works(run: Measurements) -> list[dict[str, str]]:
-    parts = (_starting, _dataset_copies, *(_DALI if run.is_dali else _DATALOADER), _inner_threads, _gpu)
+    parts = (
+        _starting,
+        _dataset_copies,
+        *(_DALI if run.is_dali else _DATALOADER),
+        _inner_threads,
+        _inside_a_sample,
+        _gpu,
+    )
     return [{"topic": topic, "text": text} for part in parts for topic, text in part(run)]
 
 
@@ -47,11 +56,10 @@ def _dataset_copies(run: Measurements) -> Topics:
         return
     what = "source" if run.is_dali else "dataset"
     peaks = [run.readings("private", worker.id)["value"].to_numpy().max(initial=0) for worker in run.workers]
-    memory = f" and came to hold up to {words.size(float(max(peaks)))} of private memory" * bool(max(peaks))
+    text = "Each worker has its own copy, by fork, and shares the parent's pages until it writes to them."
     if pickled := run.start_ups.select(pl.col("pickled").mean()).item():
-        text = f"Each worker unpickles its own copy ({words.size(pickled)} with its other arguments){memory}."
-    else:
-        text = f"Each worker has its own copy, by fork: it shares the parent's pages until it writes to them{memory and ',' + memory}."
+        text = f"Each worker unpickles its own copy: {words.size(pickled)}, with its other arguments."
+    text += words.when(max(peaks), f" A worker's private memory reached {words.size(float(max(peaks)))}.")
     yield f"The {what}", f"{text} What a worker changes in its copy, no other process sees."
 
 
@@ -105,11 +113,20 @@ def _inner_threads(run: Measurements) -> Topics:
     lanes = run.capture.lanes.filter(pl.col("process").is_in([worker.id for worker in run.workers]))
     helpers = lanes.filter(pl.col("role") == "thread", "has_spans")
     if helpers.height:
-        per_worker = helpers.height / helpers["process"].n_unique()
-        yield (
-            "Threads",
-            f"Loading may use threads of its own: {words.count(per_worker, 'thread')} in each worker did, each with a lane.",
-        )
+        each = words.count(helpers.height / helpers["process"].n_unique(), "thread")
+        yield "Threads", f"Loading may start threads, and here {each} in each worker took part. Each has a lane."
+
+
+def _inside_a_sample(run: Measurements) -> Topics:
+    if shares := [f"{name} {words.percent(share)}" for name, share in run.transform_shares.items() if share >= 0.01]:
+        yield "Transforms", f"Of a sample's time: {words.listing(shares, 8)}."
+    calls = time_inside(run.capture, run.loader, "call").head(5).select("name", "site", "share")
+    if calls.height:
+        costliest = [
+            f"{name}{f' ({os.path.basename(site)})' if site else ''} {words.percent(share)}"
+            for name, site, share in calls.iter_rows()
+        ]
+        yield "Functions", f"Own time in the samples traced by --detail: {words.listing(costliest)}."
 
 
 def _python_workers(run: Measurements) -> Topics:
@@ -123,10 +140,12 @@ def _python_workers(run: Measurements) -> Topics:
             text = f"gave {source['name']} one worker, since an iterator or generator has state."
         elif source["per_batch"]:
             depth = run.settings["source_queue_depth"]
-            text = f"gave each batch of {source['name']} to one worker, at most {depth} at a time (its prefetch_queue_depth); {used} took part."
+            text = f"gave each batch of {source['name']} to one worker, at most {depth} at a time "
+            text += f"(its prefetch_queue_depth); {used} took part."
         else:
             parts = words.count(min(asked, run.settings["batch_size"]), "part")
-            text = f"cut each batch of {source['name']} into {parts}, which any free worker takes; {used} took part. They run no operators."
+            text = f"cut each batch of {source['name']} into {parts}, which any free worker takes; "
+            text += f"{used} took part. They run no operators."
         yield "py_num_workers", f"py_num_workers={asked} {text}"
     if not run.loader.sources:
         yield "py_num_workers", f"py_num_workers={asked} does nothing here: the pipeline calls no Python source."
@@ -135,8 +154,8 @@ def _python_workers(run: Measurements) -> Topics:
 def _operator_threads(run: Measurements) -> Topics:
     pool = run.capture.lanes.filter(pl.col("loader") == run.loader.id, pl.col("role") == "dali-pool")
     ids = words.listing([f"{index} (tid {tid})" for index, tid in pool.select("thread_index", "tid").iter_rows()], 8)
-    text = f"num_threads={run.settings['num_threads']} made the pool that runs CPU operators, in the main process (pid {run.main.pid})"
-    yield "num_threads", text + f": thread {ids}" * bool(ids) + "."
+    text = f"num_threads={run.settings['num_threads']} made the pool that runs CPU operators, in pid {run.main.pid}"
+    yield "num_threads", text + words.when(ids, f": thread {ids}") + ". Each has a lane in the timeline."
     seconds = (run.of_kind("operator", "operator_setup").select(LENGTH.sum()).item() or 0) / 1e9
     fed = max(1, run.of_kind("feed").filter(pl.col("outcome") == "done").height)
     times = [f"{name} {words.duration(share * seconds / fed)}" for name, share in operator_shares(run).items()]

@@ -37,11 +37,11 @@ def sweep(
     """Run a job under each of several settings, and show measured beside predicted."""
     grid, (_, label) = settings.choices(choices, settings.IMPOSABLE), job_command(words)
     values.stop_after(stop_after)
-    from looptrace.analysis.sweep import tabulate
+    from looptrace.analysis.sweep import reached, tabulate
     from looptrace.launch.sweep import Sweep, trials
     from looptrace.report.sweep import publish_sweep
 
-    options = [f"--stop-after={stop_after}", *[f"--loader={loader}"] * bool(loader), *["--no-native"] * no_native]
+    options = [f"--stop-after={stop_after}", f"--loader={loader or ''}", *(["--no-native"] if no_native else [])]
     plan = Sweep(words, grid, repeats, options)
     folder = _empty_folder(output, label)
     say(
@@ -50,13 +50,10 @@ def sweep(
     )
     runs = trials(plan, folder, say)
     warm_up, finished = next(runs), []
-    if not warm_up.error and not any(
-        set(grid) & set(x["settings"]) and (loader or "").lower() in x["name"].lower() for x in warm_up.loaders
-    ):
-        found = ", ".join(dict.fromkeys(x["name"] for x in warm_up.loaders))
-        raise LooptraceError(
-            f"no loader{f' named like {loader!r}' * bool(loader)} has {' or '.join(grid)}. The job has: {found}."
-        )
+    if not warm_up.error and not reached(warm_up.loaders, grid, loader):
+        found = ", ".join(dict.fromkeys(other["name"] for other in warm_up.loaders))
+        which = f"no loader named like {loader!r}" if loader else "no loader"
+        raise LooptraceError(f"{which} has {' or '.join(grid)}. The job has: {found}.")
     is_whole = False
     try:
         for trial in runs:

@@ -21,7 +21,7 @@ def print_comparison(comparison: Json, terminal: IO[str]) -> None:
 
 
 def _pair(pair: Json, has_ranks: bool) -> Iterator[RenderableType]:
-    name, change = text(pair["name"] + f", rank {pair['rank']}" * has_ranks, "bold"), pair["change"]
+    name, change = text(pair["name"] + words.when(has_ranks, f", rank {pair['rank']}"), "bold"), pair["change"]
     if not (pair["before"] and pair["after"]):
         yield from (name + text(f"   only in run {'A' if pair['before'] else 'B'}"), "")
         return

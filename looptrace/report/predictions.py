@@ -22,7 +22,7 @@ def span(prediction: Json) -> str:
 
 
 def _entry(entry: Json, has_ranks: bool) -> Iterator[RenderableType]:
-    name = text(entry["loader"] + f", rank {entry['rank']}" * has_ranks, "bold")
+    name = text(entry["loader"] + words.when(has_ranks, f", rank {entry['rank']}"), "bold")
     if entry["samples_per_second"] is None:
         yield from (name + text(f"   no prediction: {entry['unavailable']}"), "")
         return
@@ -33,7 +33,8 @@ def _entry(entry: Json, has_ranks: bool) -> Iterator[RenderableType]:
     yield from ("", _outcome(entry))
     points = [point for curve in curves for point in curve["points"]]
     assumptions = dict.fromkeys(assumption for point in (entry, *points) for assumption in point["assumptions"])
-    caveats = [["Risk", entry["risk"]]] * bool(entry["risk"]) + [["Assumes", assumption] for assumption in assumptions]
+    caveats = [["Risk", entry["risk"]]] if entry["risk"] else []
+    caveats += [["Assumes", assumption] for assumption in assumptions]
     if caveats:
         yield grid(([text(cell, "dim") for cell in row] for row in caveats), indent=4)
     check = entry["self_check"]
@@ -52,7 +53,7 @@ def _curve(curve: Json) -> RenderableType:
         [text(name, "dim") for name in (curve["setting"], "samples/s", "range", "memory", "")]
     ]
     for point in curve["points"]:
-        mark = " now" * (point["value"] == curve["current"]) + " would not fit" * (not point["fits"])
+        mark = words.when(point["value"] == curve["current"], " now") + words.when(not point["fits"], " would not fit")
         figures = point["value"], words.number(point["samples_per_second"]), span(point)
         memory = words.size(point["memory_bytes"]) if point["memory_bytes"] >= 1e6 else "-"
         length = max(1, round(_BAR_WIDTH * point["samples_per_second"] / top))
@@ -66,6 +67,6 @@ def _outcome(entry: Json) -> RenderableType:
         return paragraph(text("Keep the present settings: no other is faster." if is_advice else "Unchanged.", "bold"))
     figures = f": about {words.number(entry['samples_per_second'])} samples/s ({span(entry)}), x{entry['gain']:.2f}"
     extra = entry["extra_memory_bytes"]
-    figures += f"; {words.size(abs(extra))} {'more' if extra > 0 else 'less'} memory" * (abs(extra) >= 1e7)
+    figures += words.when(abs(extra) >= 1e7, f"; {words.size(abs(extra))} {'more' if extra > 0 else 'less'} memory")
     warning = text(f". It would not fit in {entry['lacks']}." if entry["lacks"] else "", "bold red")
-    return paragraph(text("Recommended: " * is_advice + entry["label"], "bold") + text(figures) + warning)
+    return paragraph(text(words.when(is_advice, "Recommended: ") + entry["label"], "bold") + text(figures) + warning)

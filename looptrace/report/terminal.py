@@ -17,6 +17,7 @@ Json = dict[str, Any]
 _WIDEST = 110
 _MOST_IN_FULL = 3
 _MOST_IN_BRIEF = 12
+_HAZARDS = ("duplicate-samples", "duplicate-rng", "stale-worker-state", "cache-lost", "memory-growth")
 _CAUSES_ELSEWHERE = ("consumer-bound", "waiting-for-peer")
 
 
@@ -95,7 +96,7 @@ def _in_brief(loader: Json, has_ranks: bool) -> list[RenderableType]:
 
 
 def name_of(loader: Json, has_ranks: bool) -> Text:
-    return text(loader["name"] + f", rank {loader['rank']}" * has_ranks, "bold")
+    return text(loader["name"] + words.when(has_ranks, f", rank {loader['rank']}"), "bold")
 
 
 def heading(loader: Json, has_ranks: bool) -> RenderableType:
@@ -119,14 +120,17 @@ def _loader(loader: Json, has_ranks: bool, is_first: bool) -> Iterator[Renderabl
     yield paragraph(text(loader["verdict"], "bold green" if is_fine else "bold"))
     if loader["stages"]:
         yield grid(map(_stage, loader["stages"]), indent=4, right=(1,))
+    for finding in others:
+        if finding["id"] in _HAZARDS:
+            yield from ("", _finding(finding, "bold yellow"))
     yield ""
-    why = [[text("Why", "bold"), text(cause["message"])]] * (cause["message"] != loader["verdict"])
+    why = [] if cause["message"] in loader["verdict"] else [[text("Why", "bold"), text(cause["message"])]]
     yield grid([*why, [text("Fix", "bold"), text(cause["advice"])]])
     yield from suggestions(loader["suggestions"])
     if warning := (loader["self_check"] or {}).get("warning") if loader["suggestions"] else None:
         yield paragraph(text(warning, "yellow"))
     for finding in others:
-        if finding not in failures:
+        if finding not in failures and finding["id"] not in _HAZARDS:
             yield from ("", _finding(finding, "bold yellow"))
     if is_first and loader["how_it_works"] and loader["samples"]:
         yield from ("", paragraph(text("How this loader works", "bold")))
@@ -148,10 +152,10 @@ def suggestions(found: list[Json]) -> Iterator[RenderableType]:
     said: set[str] = set()
     for suggestion in found:
         outcome = f"about {words.number(suggestion['samples_per_second'])} samples/s (x{suggestion['gain']:.1f})"
-        parts = [outcome * (abs(suggestion["gain"] - 1) >= 0.05), suggestion["note"]]
+        parts = [words.when(abs(suggestion["gain"] - 1) >= 0.05, outcome), suggestion["note"]]
         line = text(suggestion["label"], "bold cyan") + text(": " + "; ".join(filter(None, parts)))
         rows.append([text("" if rows else "Try", "bold"), line])
-        caveats = [f"Risk: {suggestion['risk']}"] * bool(suggestion["risk"])
+        caveats = [f"Risk: {suggestion['risk']}"] if suggestion["risk"] else []
         caveats += [f"Assumes: {assumption}" for assumption in suggestion["assumptions"]]
         rows += [["", paragraph(text(caveat, "dim"))] for caveat in caveats if caveat not in said]
         said.update(caveats)

@@ -2,6 +2,7 @@ import pytest
 from constructed import Job, Run, in_step, run_of, steady, varying
 
 from looptrace.analysis.replay.advice import WORTHWHILE
+from looptrace.format import Gauge
 
 
 def rare(slow, usual):
@@ -60,11 +61,10 @@ def test_independent_latency_is_no_queue(tmp_path, workers, spread):
 @pytest.mark.parametrize(("workers", "places"), [(2, 1), (4, 1), (4, 2), (6, 2), (8, 3)])
 @pytest.mark.parametrize("spread", [0.005, 0.1, 0.5])
 def test_a_queue_is_found_with_its_capacity(tmp_path, workers, places, spread):
-    for seed in range(3):
-        costs = {"blocked": varying(4, spread, seed), "served_at_once": places, "batches": 160, "cpu": 0.1}
-        resource = run_of(tmp_path / str(seed), workers=workers, **costs).measured().resource
-        assert resource is not None
-        assert resource.capacity == pytest.approx(places, rel=0.5)
+    costs = {"workers": workers, "served_at_once": places, "batches": 160, "cpu": 0.1}
+    runs = [run_of(tmp_path / str(seed), blocked=varying(4, spread, seed), **costs) for seed in range(4)]
+    found = [resource.capacity for run in runs if (resource := run.measured().resource)]
+    assert found == pytest.approx([places] * len(runs), rel=0.5)
 
 
 def test_data_that_gets_slower_along_the_epoch_is_no_queue(tmp_path):
@@ -93,3 +93,14 @@ def test_a_slow_rank_is_blamed_only_if_it_holds_up_the_others(tmp_path, tied):
     fast, slow = Run(tmp_path, *jobs).loaders()
     assert (fast["cause"], slow["cause"]) == ("waiting-for-peer" if tied else "consumer-bound", "too-few-workers")
     assert ("slow-rank" in [finding["id"] for finding in slow["findings"]]) == tied
+
+
+@pytest.mark.parametrize(("percent", "cause"), [(99, "consumer-bound"), (50, "too-few-workers")])
+def test_a_wait_on_the_host_costs_nothing_while_the_gpu_is_full(tmp_path, percent, cause):
+    run = run_of(tmp_path, blocked=steady(10))
+    run.jobs[0].main.note("dataset", uses_cuda=True)
+    run.launcher.reading(0, 0, Gauge.GPU_BUSY, percent)
+    [loader] = run.loaders()
+    assert loader["cause"] == cause
+    assert max(point["gain"] for point in loader["curves"][0]["points"]) == pytest.approx(100 / percent)
+    assert "upper bound" in loader["how_it_works"][-1]["text"]

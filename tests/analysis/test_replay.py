@@ -57,7 +57,7 @@ def test_one_worker_cannot_show_whether_storage_serves_eight(tmp_path):
 def test_the_self_check_warns_of_time_that_the_model_lacks(tmp_path):
     run = run_of(tmp_path, workers=0, cpu=1)
     main = run.jobs[0].main
-    main.events = [event for event in main.events if Kind.STEP != EVENT.unpack(event)[list(EVENT_FIELDS).index("kind")]]
+    main.events = [event for event in main.events if EVENT.unpack(event)[list(EVENT_FIELDS).index("kind")] != Kind.STEP]
     predictor = run.predictor()
     assert predictor.miss > 0.15 and "misses something" in predictor.warning
 

@@ -104,6 +104,7 @@ def untraced(script, *words, cwd, check=True, **options):
 def succeeded(result):
     assert result.status == 0, result.stderr
     assert "could not be written" not in result.stderr, result.stderr
+    assert "could not be diagnosed" not in " ".join(result.stderr.split()), result.stderr
     assert "turned itself off" not in " ".join(result.stderr.split()), result.stderr
     return result
 

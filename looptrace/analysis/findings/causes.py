@@ -10,25 +10,39 @@ from looptrace.analysis.replay.advice import WORTHWHILE
 from looptrace.analysis.replay.stages import operator_shares
 
 HARDLY_WAITS = 0.1
-_FEWEST_BATCHES = 8
+FEWEST_BATCHES = 8
+_GPU_FULL = 0.95
+_NEVER_RESTING = 0.9
 
 
 def find_cause(case: Case) -> Finding:
-    run, largest = case.run, next(iter(case.waits))
+    run, largest = case.run, _largest_wait(case)
     restarts = largest == "start-up" and len(run.generations) > 1
-    if run.delivered.height < _FEWEST_BATCHES and not (restarts and run.delivered.height > 2):
+    if run.delivered.height < FEWEST_BATCHES and not (restarts and run.delivered.height > 2):
         return unknown(
             f"only {words.count(run.delivered.height, 'batch')} reached the loop, too few to tell",
             "Trace a few dozen batches or more, for example with --stop-after 200batches.",
         )
     if case.share() < HARDLY_WAITS:
         return _consumer_bound(case)
+    if (run.gpu_busy or 0) >= _GPU_FULL and run.cores.ranks == 1:
+        return _gpu_bound(case)
     if run.loader.unreached_workers:
         return unknown(
             "the loop waits for workers that were already running, and were not traced",
             "Use `looptrace run`, or enter trace() before the workers start.",
         )
     return _BY_LARGEST_WAIT[largest](case)
+
+
+def _largest_wait(case: Case) -> str:
+    """Hand-off slows down when workers are flat out, but then it is their loading that sets the pace."""
+    run, largest = case.run, next(iter(case.waits))
+    if largest in ("transfer", "overhead") and (run.workers_busy or 0) > _NEVER_RESTING:
+        handing_over = run.of_kind("serialize", "send").select(pl.col("cpu").sum()).item()
+        if handing_over < run.worker_fetches.select(LENGTH.sum()).item() / 4:
+            return "loading"
+    return largest
 
 
 def unknown(reason: str, advice: str) -> Finding:
@@ -38,8 +52,8 @@ def unknown(reason: str, advice: str) -> Finding:
 def _consumer_bound(case: Case) -> Finding:
     run = case.run
     step = (run.seconds - run.waiting.seconds) / run.delivered.height
-    one_off = f", apart from {words.duration(case.one_off_seconds)} of start-up" * (
-        case.one_off_seconds > 0.05 * run.seconds
+    one_off = words.when(
+        case.one_off_seconds > 0.05 * run.seconds, f", apart from {words.duration(case.one_off_seconds)} of start-up"
     )
     return Finding(
         "consumer-bound",
@@ -52,18 +66,33 @@ def _consumer_bound(case: Case) -> Finding:
     )
 
 
+def _gpu_bound(case: Case) -> Finding:
+    return Finding(
+        "consumer-bound",
+        f"The loop waited for data {words.percent(case.share())} of the time, but the GPU was "
+        f"{words.percent(case.run.gpu_busy or 0)} busy throughout, with work that the loop had queued.",
+        "Leave the loader as it is, unless another program was using that GPU, and profile the step.",
+        {"wait_fraction": case.share(), "gpu_busy": case.run.gpu_busy},
+        window=case.typical_stretch,
+        reason="the GPU is kept busy while the loop waits",
+    )
+
+
 def worker_startup(case: Case) -> Finding:
     run = case.run
     epochs, seconds = max(1, len(run.generations)), case.waits["start-up"]
     method, stopping = run.loader.facts.get("start_method"), run.wait_seconds.get(waits.SHUT_DOWN, 0.0)
     init = run.of_kind("worker_init").select(LENGTH.mean()).item() or 0
     ready = run.start_ups.select(LENGTH.mean()).item() or 1
-    why, remedy = "", "Make start-up cheaper, or epochs longer."
+    why, remedy = "", "Longer epochs or fewer workers also spend less on it."
     if init > ready / 2:
-        why, remedy = f" worker_init_fn takes {words.duration(init / 1e9)} of it.", "Do less in worker_init_fn."
+        why, remedy = (
+            f" worker_init_fn takes {words.duration(init / 1e9)} of it.",
+            "Doing less in worker_init_fn shortens each start.",
+        )
     elif method in ("spawn", "forkserver"):
         why = f" Under {method}, each worker imports the script again and unpickles the dataset."
-        remedy = "Use multiprocessing_context='fork' where that is safe, or import less at the top of the script."
+        remedy = "Each start is shorter with multiprocessing_context='fork', where that is safe, or fewer imports."
     if run.settings.get("persistent_workers"):
         message = (
             f"Restarting persistent workers' streams takes {words.duration(seconds / run.epochs.height)} an epoch."
@@ -72,9 +101,11 @@ def worker_startup(case: Case) -> Finding:
     else:
         message = f"Each epoch starts {words.count(run.worker_count, 'new worker')} and stops them again, "
         message += f"at a cost of {words.duration(seconds / epochs)}.{why}"
-        advice = "Set persistent_workers=True, and keep one DataLoader for all epochs. Workers then keep their "
-        advice += f"first copy of the dataset, so later changes to it do not reach them. Otherwise: {remedy[0].lower()}{remedy[1:]}"
-        advice = advice if epochs > 1 else remedy
+        persist = (
+            "Set persistent_workers=True, and keep one DataLoader for all epochs. Workers then keep their first "
+            "copy of the dataset, so later changes to it do not reach them. "
+        )
+        advice = words.when(epochs > 1, persist) + remedy
     first = run.delivered.filter(pl.col("epoch") == run.delivered["epoch"].max())
     return Finding(
         "worker-startup",
@@ -116,11 +147,8 @@ def transfer(case: Case) -> Finding:
     tensors = float(sent.select(pl.col("count").mean()).item() or 0)
     part = max(waits.GROUPS["transfer"], key=lambda cause: run.wait_seconds.get(cause, 0.0))
     per_batch = case.waits["transfer"] / run.delivered.height
-    holds = (
-        f" A batch is {words.size(size)}" + f" in {words.count(tensors, 'tensor')}" * (tensors >= 1) + "."
-        if size
-        else ""
-    )
+    parts = words.when(tensors >= 1, f" in {words.count(tensors, 'tensor')}")
+    holds = words.when(size, f" A batch is {words.size(size)}{parts}.")
     if run.is_dali:
         advice = "Return less from the source: encoded bytes, or uint8 at the final size, and let operators expand it."
     elif part == waits.PINNING:
@@ -156,8 +184,10 @@ def serial_source(case: Case) -> Finding:
         f"The source {source['name']} is not parallel, so DALI calls it in the training thread, for "
         f"{words.duration(seconds / run.delivered.height)} a batch. Neither py_num_workers nor num_threads touches it.",
         f"{rewrite} parallel=True to external_source; py_num_workers then applies. "
-        + "As it is, parallel=True would give it one worker, which would only overlap it with the step. "
-        * source["stateful"]
+        + words.when(
+            source["stateful"],
+            "As it is, parallel=True would give it one worker, which would only overlap it with the step. ",
+        )
         + "Workers get their own copy of the source, and must start before CUDA does or use spawn.",
         {"source": source["name"], "share_of_time": case.share("serial source")},
         case.waits["serial source"],
@@ -170,9 +200,8 @@ def serial_source(case: Case) -> Finding:
 def _operators(case: Case) -> Finding:
     run = case.run
     depth, threads = run.settings["prefetch_queue_depth"], run.settings["num_threads"]
-    if depth == 1 and (gain := case.gain({"prefetch_queue_depth": 2})) > max(
-        1.2, case.gain({"num_threads": 2 * threads})
-    ):
+    gain = case.gain({"prefetch_queue_depth": 2}) if depth == 1 else 1.0
+    if gain > max(1.2, case.gain({"num_threads": 2 * threads})):
         return Finding(
             "shallow-prefetch",
             "With prefetch_queue_depth=1 the operators start on a batch only when the loop asks for it.",
@@ -194,13 +223,13 @@ def _operators(case: Case) -> Finding:
         advice = f"Raise num_threads from {threads}. With a GPU, device='mixed' moves decoding there."
     else:
         advice = "More num_threads would gain nothing here"
-        advice += ", since the cores are full" * run.cores.are_full
+        advice += words.when(run.cores.are_full, ", since the cores are full")
         advice += ". Give the operators less to do: smaller images, or device='mixed' and 'gpu' with a GPU."
     where = words.listing([f"{words.percent(share)} in {name}" for name, share in shares.items() if share >= 0.1], 3)
     return Finding(
         "dali-operators",
         f"The loop spent {words.percent(case.share('operators'))} of its time waiting for DALI's operators, "
-        "which run on the num_threads pool and not in Python workers." + f" Their time: {where}." * bool(where),
+        "which run on the num_threads pool and not in Python workers." + words.when(where, f" Their time: {where}."),
         advice,
         {"share_of_time": case.share("operators"), "num_threads": threads, "operators": shares},
         case.waits["operators"],
@@ -243,4 +272,4 @@ def lesser_causes(case: Case, cause: Finding) -> list[Finding]:
     if cause.id in ("unknown", "consumer-bound"):
         return []
     groups = [group for group in list(case.waits)[1:] if group in ("start-up", "sampler", "serial source")]
-    return [_BY_LARGEST_WAIT[group](case) for group in groups if case.share(group) >= 0.15]
+    return [_BY_LARGEST_WAIT[group](case) for group in groups if case.share(group) >= 1.5 * HARDLY_WAITS]

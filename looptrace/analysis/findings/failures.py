@@ -89,7 +89,7 @@ def worker_stalled(case: Case) -> Finding | None:
     stuck = stuck.join(progress, on="span", how="left").with_columns(
         start=pl.coalesce("since", "collate_start", "start")
     )
-    stuck = stuck.filter(LENGTH > max(_STALL_S * 1e9, _STALL_FACTOR * usual)).sort("start")
+    stuck = stuck.filter(max(_STALL_S * 1e9, _STALL_FACTOR * usual) < LENGTH).sort("start")
     if stuck.is_empty():
         return None
     fetch = stuck.row(0, named=True)
@@ -99,16 +99,27 @@ def worker_stalled(case: Case) -> Finding | None:
         run.readings("blocked_in", process.id).filter(pl.col("time") <= fetch["end"] - 1e9)["name"].tail(1).to_list()
     )
     blocked_in = state[0] if state else None
+    stack: list[str] = next((stall["stack"] for stall in reversed(process.stalls) if stall["stack"]), [])
     on_lock = "futex" in (blocked_in or "")
     return Finding(
         "worker-stalled",
         f"{process.label.capitalize()} (pid {process.pid}) spent {words.duration(seconds)} {doing}, and never finished."
-        + f" It was blocked in the kernel's {blocked_in}{', which is a lock' * on_lock}." * bool(blocked_in),
+        + words.when(
+            blocked_in, f" It was blocked in the kernel's {blocked_in}{words.when(on_lock, ', which is a lock')}."
+        )
+        + (f" Its Python stack ends in {stack[0].strip()}." if stack else ""),
         "A lock that another thread held when the worker was forked is never released: create locks, clients and "
         "thread pools inside the worker, or use spawn."
         if on_lock
         else "Load that sample with no workers, and give its reads a timeout.",
-        {"worker_id": process.worker_id, "pid": process.pid, "seconds": seconds, "blocked_in": blocked_in, **where},
+        {
+            "worker_id": process.worker_id,
+            "pid": process.pid,
+            "seconds": seconds,
+            "blocked_in": blocked_in,
+            "stack": stack,
+            **where,
+        },
         window=(fetch["start"], fetch["end"]),
     )
 
@@ -119,7 +130,7 @@ def _ran_out_of(run: Measurements, resource: str) -> bool:
 
 def shm_pressure(case: Case) -> Finding | None:
     run = case.run
-    size = (run.capture.job.get("machine") or {}).get("shm_size")
+    size = run.machine.get("shm_size")
     used = run.readings("shm_used", None)["value"].to_numpy()
     peak, failed = int(used.max(initial=0)), _ran_out_of(run, "shm")
     if not (size and run.workers and (failed or peak > _NEARLY_FULL * size)):
@@ -132,7 +143,9 @@ def shm_pressure(case: Case) -> Finding | None:
             if failed
             else f"/dev/shm reached {words.size(peak)} of {words.size(size)}."
         )
-        + f" Each batch in flight, or kept by the loop, takes {words.size(per_batch)} there." * (per_batch > 0),
+        + words.when(
+            per_batch > 0, f" Each batch in flight, or kept by the loop, takes {words.size(per_batch)} there."
+        ),
         f"Enlarge it (docker run --shm-size, or --ipc=host), or lower {run.worker_setting} or the prefetch depth.",
         {"shm_size": size, "shm_peak": peak, "exhausted": failed},
     )
@@ -140,7 +153,7 @@ def shm_pressure(case: Case) -> Finding | None:
 
 def descriptor_leak(case: Case) -> Finding | None:
     run = case.run
-    limit = (run.capture.job.get("machine") or {}).get("descriptor_limit") or np.inf
+    limit = run.machine.get("descriptor_limit") or np.inf
     failed = _ran_out_of(run, "descriptors")
 
     def counts(process: Process) -> Any:
@@ -161,7 +174,7 @@ def descriptor_leak(case: Case) -> Finding | None:
     return Finding(
         "descriptor-leak",
         f"The {process.label} (pid {process.pid}) {state}.".replace("The worker", "Worker")
-        + f" The job started with a limit of {limit:,}." * (limit != np.inf),
+        + words.when(limit != np.inf, f" The job started with a limit of {limit:,}."),
         "Each tensor from a worker holds one open for as long as the loop keeps it: store .clone() or .item() instead."
         if process is run.main and run.workers
         else "Close the files that the dataset opens. `ulimit -n` only puts the failure off.",

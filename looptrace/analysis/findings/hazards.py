@@ -35,7 +35,7 @@ def cache_lost(case: Case) -> Finding | None:
         return None
     gain = case.gain({"persistent_workers": True})
     advice = "persistent_workers=True keeps the cache"
-    advice += f", for about x{gain:.1f} over these {run.epochs.height} epochs" * (gain >= 1.05)
+    advice += words.when(gain >= 1.05, f", for about x{gain:.1f} over these {run.epochs.height} epochs")
     advice += ", but later changes to the dataset no longer reach the workers. "
     if is_reshuffled(run) and run.worker_count > 1:
         advice += (

@@ -10,8 +10,8 @@ from looptrace.analysis.evidence import BLOCKED, LENGTH
 from looptrace.analysis.findings.finding import Case, Finding
 from looptrace.analysis.intervals import Intervals, total
 from looptrace.analysis.replay.advice import WORTHWHILE
-from looptrace.analysis.replay.stages import shares_of_loading
 
+_CONFINING_LAUNCHERS = {"taskset", "numactl", "srun", "mpirun"}
 _MOSTLY_IDLE = 0.2
 """Workers that idle this much, while the loop waits for them, are being held back."""
 
@@ -62,13 +62,10 @@ def _restricted(case: Case) -> Finding | None:
     run, cores = case.run, case.run.cores
     is_narrowed = cores.allowed < cores.given
     used = cores.loading + cores.helpers if is_narrowed else cores.given - cores.free
-    queued = (
-        run.worker_states.get(lives.QUEUED, 0.0) / max(lives.working(run.worker_states), 1e-9) if run.workers else 0
-    )
-    # Workers that each have a core of their own lose nothing by being pinned to it.
-    if cores.allowed >= cores.machine or used < 0.8 * cores.allowed or (is_narrowed and queued < 0.15):
+    if cores.allowed >= cores.machine or used < 0.8 * cores.allowed:
         return None
-    if is_narrowed:
+    is_launchers_doing = bool(_CONFINING_LAUNCHERS & set(run.capture.job.get("command") or ()))
+    if is_narrowed and not is_launchers_doing:
         in_main = len(run.main.cores or ()) <= cores.allowed
         who = f"The job was given {words.count(cores.given, 'core')}, and narrowed "
         who += "its main process, which workers inherit." if in_main else "its workers itself."
@@ -89,7 +86,7 @@ def _restricted(case: Case) -> Finding | None:
         allowed_cores=cores.allowed,
         given_cores=cores.given,
         machine_cores=cores.machine,
-        narrowed_by_job=is_narrowed,
+        narrowed_by_job=is_narrowed and not is_launchers_doing,
     )
 
 
@@ -100,10 +97,12 @@ def _saturated(case: Case) -> Finding | None:
     needs_cores = blocked < 0.5 or case.gain({"cores": 2 * cores.given}) >= WORTHWHILE or not _more_workers_help(case)
     if not (cores.are_full and needs_cores):
         return None
-    cpu = run.fetches["cpu"].sum() / 1e9 / max(run.samples, 1)
-    costliest = shares_of_loading(run, "transform")
+    cpu = float(run.fetches["cpu"].sum()) / 1e9 / max(run.samples, 1)
+    costliest = run.transform_shares
     where = words.listing([f"{words.percent(share)} in {name}" for name, share in costliest.items() if share >= 0.1], 3)
-    others = f", other ranks or programs {words.number(round(cores.others, 1))}" * (cores.others > 0.15 * cores.given)
+    others = words.when(
+        cores.others > 0.15 * cores.given, f", other ranks or programs {words.number(round(cores.others, 1))}"
+    )
     loop = cores.own - cores.loading - cores.helpers
     return _finding(
         case,
@@ -112,9 +111,10 @@ def _saturated(case: Case) -> Finding | None:
         + " busy already",
         f"Of {words.count(cores.given, 'core')}, loading uses {words.number(round(cores.loading + cores.helpers, 1))}, "
         f"the loop and hand-off {words.number(round(max(loop, 0), 1))}{others}. A sample takes "
-        f"{words.duration(cpu)} of CPU time" + f": {where}" * bool(where) + ".",
+        f"{words.duration(cpu)} of CPU time" + words.when(where, f": {where}") + ".",
         "Do less for each sample: store the data decoded or smaller, or move transforms to the GPU. "
-        "`looptrace run --detail` names the costliest functions. Otherwise, use a machine with more cores.",
+        + words.when(not run.fetches_in_detail, "`looptrace run --detail` names the costliest functions. ")
+        + "Otherwise, use a machine with more cores.",
         cores=cores.given,
         loading_cores=cores.loading,
         other_cores=cores.others,
@@ -123,7 +123,7 @@ def _saturated(case: Case) -> Finding | None:
 
 
 def _shared_resource(case: Case) -> Finding | None:
-    run, resource = case.run, case.run.resource
+    resource = case.run.resource
     if resource is None:
         return None
     at_once = max(1, round(resource.capacity))
@@ -163,20 +163,21 @@ def _idle(case: Case) -> Finding | None:
     supplied = last_work.join(epoch_work, on="epoch").select((pl.col("done") - pl.col("start")).sum()).item()
     with_work = supplied / max(epoch_work.select(LENGTH.sum()).item(), 1)
     active = last_work.height / max(epoch_work.height, 1)
-    is_stream = run.loader.facts.get("stream")
-    if (with_work if is_stream else active) > (1 - _MOSTLY_IDLE) * run.worker_count and active > run.worker_count - 0.5:
-        return None
-    if is_stream and active > run.worker_count - 0.5:
-        why = f"Workers' shards are uneven: on average only {words.number(round(with_work, 1))} of {run.worker_count} still had data."
-        advice = "Split the data into many more shards of equal size, a multiple of num_workers."
-    elif is_stream:
-        why = f"The stream gave data to {words.number(active)} of {run.worker_count} workers, and nothing to the rest."
-        advice = f"Split the data into at least {run.worker_count} shards, or divide records by get_worker_info()."
-    else:
-        why = f"An epoch has work for only {words.number(active)} of {run.worker_count} workers, since one worker builds a whole batch."
+    asked, is_stream = run.worker_count, run.loader.facts.get("stream")
+    if active <= asked - 0.5 and is_stream:
+        why = f"The stream gave data to {words.number(active)} of {asked} workers, and nothing to the rest."
+        advice = f"Split the data into at least {asked} shards, or divide records by get_worker_info()."
+    elif active <= asked - 0.5:
+        why = f"One worker builds a whole batch, so an epoch has work for only {words.number(active)} of {asked}."
         advice = "Use smaller batches or longer epochs."
-    reason = f"only {words.number(round(min(active, with_work) if is_stream else active, 1))} of the {run.worker_count} get work"
-    return _finding(case, "idle-workers", reason, why, advice, workers=run.worker_count, workers_with_data=active)
+    elif is_stream and with_work <= (1 - _MOSTLY_IDLE) * asked:
+        active = round(with_work, 1)
+        why = f"The shards are uneven: on average only {words.number(active)} of {asked} workers still had data."
+        advice = "Split the data into many more shards of equal size, a multiple of num_workers."
+    else:
+        return None
+    reason = f"only {words.number(active)} of the {asked} {'gets' if active == 1 else 'get'} work"
+    return _finding(case, "idle-workers", reason, why, advice, workers=asked, workers_with_data=active)
 
 
 def _idle_dali_workers(case: Case) -> Finding | None:
@@ -190,7 +191,7 @@ def _idle_dali_workers(case: Case) -> Finding | None:
             "a source with state runs in one worker, however many there are",
             f"The source {source['name']} is an iterator or generator, so DALI gives it one worker. "
             f"py_num_workers={asked} started {words.count(len(run.workers), 'worker')}.",
-            "Rewrite it as a function of SampleInfo with no state, with batch=False, so that any worker can load any sample.",
+            "Rewrite it as a function of SampleInfo with no state, so that any worker can load any sample.",
             workers=asked,
             workers_started=len(run.workers),
         )
@@ -215,7 +216,7 @@ def _stragglers(case: Case) -> Finding | None:
     # DALI hands a batch over only when its slowest part is done, so there the parts are what straggle.
     fetches = run.worker_fetches
     usual = fetches.select(LENGTH.quantile(0.4)).item()
-    slow = fetches.filter(LENGTH > 1.5 * usual)
+    slow = fetches.filter(LENGTH.gt(1.5 * usual))
     awaited = run.delivered.join(slow, on=["epoch", "batch"], how="semi").select(start="wait_start", end="wait_end")
     behind = (Intervals.of(awaited) & Intervals.of(slow)).seconds
     is_capped = (
@@ -228,11 +229,9 @@ def _stragglers(case: Case) -> Finding | None:
     worst = fetches.sort(LENGTH).row(-1, named=True)
     samples = run.timed_samples.sort(LENGTH, descending=True).head(3)
     examples = [f"index {index}" for index in samples["index"].drop_nulls()]
-    slowest = (
-        f" The slowest samples: {words.listing(examples)}, up to {words.duration(samples.select(LENGTH.max()).item() / 1e9)}."
-        if examples
-        else ""
-    )
+    longest = words.duration((samples.select(LENGTH.max()).item() or 0) / 1e9)
+    slowest = words.when(examples, f" The slowest samples: {words.listing(examples)}, up to {longest}.")
+    unusual = slow.select(LENGTH.mean()).item()
     remedy = (
         "Raise external_source's prefetch_queue_depth"
         if run.is_dali
@@ -241,7 +240,7 @@ def _stragglers(case: Case) -> Finding | None:
     return Finding(
         "stragglers",
         f"Batches are delivered in order. {words.percent(slow.height / fetches.height)} of the fetches took "
-        f"{words.duration(slow.select(LENGTH.mean()).item() / 1e9)} against the usual {words.duration(usual / 1e9)}, and "
+        f"{words.duration(unusual / 1e9)} against the usual {words.duration(usual / 1e9)}, and "
         f"while the loop waited, workers were {words.percent(_idle_while_awaited(case))} idle.{slowest}",
         f"{remedy}, which costs memory. Or make the slow samples cheaper.",
         {
@@ -264,6 +263,8 @@ def _shallow(case: Case) -> Finding | None:
     if not (change := case.advisor.deeper(setting, {}) if case.advisor else {}):
         return None
     deeper, gain = change[setting], case.gain(change)
+    if gain < 1.15:
+        return None
     name = "external_source's prefetch_queue_depth" if run.is_dali else setting
     is_per_batch = run.is_dali and any(source["per_batch"] for source in run.loader.sources)
     return _finding(
@@ -271,8 +272,10 @@ def _shallow(case: Case) -> Finding | None:
         "shallow-prefetch",
         "the queue is too short to keep the present ones busy",
         f"The workers are only {words.percent(run.workers_busy or 0)} busy, because {name} is {depth}."
-        + f" A per-batch source uses one worker a batch, so at most {depth} can work at once." * is_per_batch,
-        f"Raise {name} to {deeper}. Each step holds more batches in memory.",
+        + words.when(
+            is_per_batch, f" A per-batch source uses one worker a batch, so at most {depth} can work at once."
+        ),
+        f"Raise {name} to {deeper}. That holds more batches in memory.",
         depth=depth,
         workers_busy=run.workers_busy,
         predicted_gain=gain,
@@ -293,16 +296,15 @@ def _too_few(case: Case) -> Finding:
         advice = "Make samples cheaper to load, or see whether `looptrace sweep` finds a better setting."
         return _finding(case, "unknown", reason, f"No one cause stands out: {reason}.", advice)
     doing = f"{words.percent(blocked)} of that blocked, as on storage" if blocked > 0.5 else "mostly on the CPU"
-    state = (
-        f"The {words.count(run.worker_count, 'worker')} {'are' if run.worker_count > 1 else 'is'} {words.percent(run.workers_busy or 0)} busy"
-        if run.workers
-        else "With num_workers=0, loading and the step take turns in one thread"
-    )
+    state = "With num_workers=0, loading and the step take turns in one thread"
+    if run.workers:
+        subject = f"The {run.worker_count} workers are" if run.worker_count > 1 else "The one worker is"
+        state = f"{subject} {words.percent(run.workers_busy or 0)} busy"
     return _finding(
         case,
         "too-few-workers",
-        ("all of them are busy" if run.workers else "there are none, so the loop does its own loading")
-        + ", and the source's queue must grow with them" * (not _more_workers_help(case)),
+        {0: "the loop does its own loading", 1: "the only one is busy"}.get(run.worker_count, "all of them are busy")
+        + words.when(not _more_workers_help(case), ", and the source's queue must grow with them"),
         f"{state}. A sample takes {words.duration(run.seconds_per_sample(fetches) or 0)}, {doing}, and "
         f"{words.number(round(run.cores.free, 1))} of {words.count(run.cores.given, 'core')} are free.",
         f"Raise {setting} from {run.worker_count}. Each worker costs memory.",

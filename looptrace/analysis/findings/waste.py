@@ -29,7 +29,7 @@ def per_item_overhead(case: Case) -> Finding | None:
         f"Loading a sample takes {words.duration(loading / run.samples)}, and handling it another "
         f"{words.duration(overhead / run.samples)}.",
         "Work on larger pieces: a greater batch_size, and fewer separate objects in a batch."
-        + " Data this cheap may load faster with num_workers=0." * (run.worker_count > 0 and not run.is_dali),
+        + words.when(run.worker_count > 0 and not run.is_dali, " Data this cheap may load faster with num_workers=0."),
         {"loading_seconds": loading, "overhead_seconds": overhead},
         overhead,
     )
@@ -56,7 +56,7 @@ def cold_cache(case: Case) -> Finding | None:
     if later.seconds and (disk_bytes(later) > 0.25 * read * (run.epochs.height - 1) or warm > cold / 2):
         return None
     sequel = (
-        f"Later epochs found it in the page cache: a sample was blocked for {words.duration(cold)}, then {words.duration(warm)}."
+        f"Later epochs found it cached: a sample was blocked for {words.duration(cold)}, then {words.duration(warm)}."
         if later.seconds
         else "If the data fits in the page cache, later epochs will be faster than this one."
     )

@@ -25,7 +25,10 @@ class Suggestion:
 
     @property
     def label(self) -> str:
-        speed_ups = [f"{stage} x{factor:g} faster" for stage, factor in self.faster.items()]
+        speed_ups = [
+            f"{stage} made {'twice' if factor == 2 else f'x{factor:g}'} as fast"
+            for stage, factor in self.faster.items()
+        ]
         return ", ".join(filter(None, [words.settings(self.changes), *speed_ups]))
 
 
@@ -118,8 +121,10 @@ class Advisor:
                     found.append(self._least([b for b in both if b["py_num_workers"] > now["py_num_workers"]], given))
         elif now["num_workers"]:
             found.append(self.deeper("prefetch_factor", given))
-            found += [{"persistent_workers": True}] * (run.epochs.height > 1)
-            found += [{"in_order": False}] * (now["in_order"] is not None)
+            if run.epochs.height > 1:
+                found.append({"persistent_workers": True})
+            if now["in_order"] is not None:  # older versions of torch lack it
+                found.append({"in_order": False})
         return [c for c in found if any(now[name] != value for name, value in c.items()) and self._fits({**given, **c})]
 
     def deeper(self, setting: str, given: Settings) -> Settings:

@@ -65,7 +65,7 @@ class CacheModel:
         samples = (
             self._run.timed_samples.drop_nulls("index").join(self._batches.drop("worker_id"), on=BATCH).sort("row")
         )
-        rates = (~self._is_first).astype(float)
+        rates: Shares = (~self._is_first).astype(float)
         if self._is_coarse or samples.is_empty():
             return rates
         has_seen = ~pl.struct("index", pl.col("batch") % workers).is_first_distinct()
@@ -76,7 +76,8 @@ class CacheModel:
             return rates
         if is_reshuffled(self._run):
             return np.minimum(rates, limit / distinct)
-        return rates * (limit >= distinct / workers)  # in a fixed order, LRU evicts each entry just before its turn
+        # In a fixed order, LRU evicts each entry just before its turn.
+        return rates if limit >= distinct / workers else np.zeros_like(rates)
 
     def entries_held(self, settings: dict[str, Any]) -> float:
         """The most that one worker's copy will come to hold."""

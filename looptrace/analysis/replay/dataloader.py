@@ -37,10 +37,10 @@ def read_workload(run: Measurements) -> Workload:
         "pin": costs_of(batches, of_kind("pin")),
     }
     loop = pl.col("lane").is_in(of_kind("wait")["lane"].unique().to_list())
-    inner = of_kind("sampler", "fetch", "receive", "pin", "shutdown").filter(loop)["cpu"].sum()
-    waits_cpu = of_kind("wait")["cpu"].sum()
-    costs["loop"] = uniform(batches, Work(max(0.0, float(waits_cpu - inner)) / 1e9 / batches.height))
-    known_cpu = of_kind("wait", "prepare")["cpu"].sum() + of_kind("receive", "pin").filter(~loop)["cpu"].sum()
+    inner = float(of_kind("sampler", "fetch", "receive", "pin", "shutdown").filter(loop)["cpu"].sum())
+    waits_cpu = float(of_kind("wait")["cpu"].sum())
+    costs["loop"] = uniform(batches, Work(max(0.0, waits_cpu - inner) / 1e9 / batches.height))
+    known_cpu = pl.concat([of_kind("wait", "prepare"), of_kind("receive", "pin").filter(~loop)])["cpu"].sum()
     costs["step"] = step_costs(run, batches, float(known_cpu) / 1e9)
     if not run.worker_count:
         costs |= {stage: uniform(batches, work) for stage, work in _TYPICAL.items()}

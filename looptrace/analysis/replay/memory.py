@@ -29,7 +29,7 @@ class MemoryModel:
         self._cache = cache
         self._per_batch = float(run.delivered.select(pl.col("bytes").mean()).item() or 0)
         self.per_worker = self._measure_workers()
-        machine = run.capture.job.get("machine") or {}
+        machine = run.machine
         available = run.readings("memory_available", None)["value"].to_numpy()
         # In a container, the host's free memory is no guide.
         limit = machine.get("memory", np.inf) - self._peak("resident", run.main.id) - self._total(run.settings)

@@ -1,5 +1,6 @@
 """Predictions: the replay of one loader under other settings, with a range and its assumptions."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from looptrace.analysis.replay.workload import Workload, abridge, uniform
 
 Settings = dict[str, Any]
 
-FEWEST_BATCHES = 4
+_FEWEST_BATCHES = 4
 TOLERATED_MISS = 0.15
 _REPLAYED_BATCHES = 256
 _NOISE, _CPU_NOISE = 0.04, 0.1  # how much reruns of one setting differ, and how much more if they are all CPU
@@ -51,7 +52,7 @@ class Prediction:
 def why_unpredictable(run: Measurements) -> str | None:
     if run.loader.unreached_workers:
         return "its workers were not traced"
-    if run.delivered.height < FEWEST_BATCHES or not run.rate or not run.samples:
+    if run.delivered.height < _FEWEST_BATCHES or not run.rate or not run.samples:
         return f"it delivered only {words.count(run.delivered.height, 'batch')}"
     if run.fetches.is_empty() and (not run.is_dali or run.loader.sources):
         return "none of its loading was recorded"
@@ -117,8 +118,12 @@ class Predictor:
         )
 
     def _corrected(self, rate: float) -> float:
-        """Carry the self-check's error over, so that settings which change nothing predict what was measured."""
-        return rate * self._measured / self.replayed
+        """Carry the self-check's error over, so that settings which change nothing predict what was measured.
+
+        No setting can make a GPU more than fully busy.
+        """
+        ceiling = self._measured / self.run.gpu_busy if self.run.gpu_busy else math.inf
+        return min(rate * self._measured / self.replayed, ceiling)
 
     def _margin(self, gain: float) -> float:
         load = self.run.cores.own * max(1.0, gain)
@@ -187,7 +192,7 @@ class Predictor:
                 f"if that is its limit, the rate stays near {words.number(self._measured)} samples/s."
             )
         if run.loader.facts.get("stream") and workers > had and dataloader.shards_with_data(run) is None:
-            found.append(f"The stream divides its data evenly among any number of workers.")
+            found.append("The stream divides its data evenly among any number of workers.")
         if self._workload.assumed and workers:
             found.append("Workers are forked, and a batch is a few tensors: this run had no hand-off to measure.")
         if self._cache and run.cache and not self._cache.is_measured and survives(settings) != survives(run.settings):
@@ -200,6 +205,6 @@ class Predictor:
             and settings["num_threads"] != run.settings["num_threads"]
         ):
             found.append("The operator threads' sampled CPU time divides evenly among threads.")
-        if run.uses_gpu and is_faster:
+        if run.uses_gpu and run.gpu_busy is None and is_faster:
             found.append("The GPU keeps up: its own time is not recorded.")
         return found

@@ -5,7 +5,7 @@ import difflib
 import polars as pl
 
 from looptrace.analysis.evidence import LENGTH
-from looptrace.analysis.intervals import Intervals
+from looptrace.analysis.intervals import Intervals, total
 from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay.workload import Workload
 from looptrace.errors import LooptraceError
@@ -39,7 +39,8 @@ def named_stages(run: Measurements, workload: Workload) -> dict[str, Parts]:
     stages["collate"] = dict.fromkeys(loads, collating) if collating else {}
     for name, share in operator_shares(run).items():
         stages.setdefault(name, dict.fromkeys(_OPERATOR_STAGES, share))
-    for name, share in shares_of_loading(run, "transform", "span").items():
+    transforms = {name: share * (1 - collating) for name, share in run.transform_shares.items()}
+    for name, share in {**transforms, **_span_shares(run)}.items():
         stages.setdefault(name, dict.fromkeys(loads, share))
     return {name: parts for name, parts in stages.items() if parts}
 
@@ -51,15 +52,15 @@ def operator_shares(run: Measurements) -> dict[str, float]:
     return dict(shares.drop_nans().sort("share", "name", descending=True).iter_rows())
 
 
-def shares_of_loading(run: Measurements, *kinds: str) -> dict[str, float]:
-    """Of the time in fetches, the share inside each named span of these kinds, largest first."""
-    spans = run.capture.spans.filter(pl.col("kind").cast(pl.String).is_in(kinds)).drop_nulls("name")
-    seconds: dict[str, float] = {}
-    for (lane, name), named in spans.join(run.fetches, on="lane", how="semi").group_by("lane", "name"):
-        inside = Intervals.of(named) & Intervals.of(run.fetches.filter(pl.col("lane") == lane))
-        seconds[str(name)] = seconds.get(str(name), 0.0) + inside.seconds
+def _span_shares(run: Measurements) -> dict[str, float]:
+    """Of the time in fetches, the share inside each of the user's own spans."""
+    spans = run.capture.spans.filter(pl.col("kind") == "span").drop_nulls("name")
+    seconds = total(
+        {str(name): (Intervals.of(named) & Intervals.of(run.fetches.filter(pl.col("lane") == lane))).seconds}
+        for (lane, name), named in spans.join(run.fetches, on="lane", how="semi").group_by("lane", "name")
+    )
     loading = float(run.fetches.select(LENGTH.sum()).item()) / 1e9
-    return {name: amount / loading for name, amount in sorted(seconds.items(), key=lambda item: -item[1]) if amount}
+    return {name: amount / loading for name, amount in sorted(seconds.items()) if amount}
 
 
 def canonical(name: str, known: list[str]) -> str:

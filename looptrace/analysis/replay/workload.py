@@ -55,7 +55,7 @@ class Epoch:
 def abridge(workload: Workload, budget: int) -> list[Epoch]:
     """The first epoch and a few later ones, each cut to stretches from all along it."""
     epoch_of = workload.batches["epoch"].to_numpy()
-    starts = np.flatnonzero(np.diff(epoch_of, prepend=epoch_of[0] - 1))
+    starts = np.flatnonzero(np.diff(epoch_of, prepend=epoch_of[0] - 1)).tolist()
     bounds = list(zip(starts, [*starts[1:], len(epoch_of)], strict=True))
     later = bounds[1:]
     kept = int(np.clip(budget * len(later) // max(len(epoch_of) - bounds[0][1], 1), 1, _MOST_EPOCHS - 1))
@@ -120,10 +120,14 @@ def loading_costs(run: Measurements, batches: pl.DataFrame, fetches: pl.DataFram
     if run.cores.helpers > 0.05 * run.cores.loading:
         helpers = costs_of(batches, fetches, pl.col("process_cpu") - pl.col("cpu"))[:, 0]
         costs[:, 3] = helpers
-        costs[:, 1] -= np.minimum(costs[:, 1], helpers * run.worker_count)  # it was waiting for them
+        if run.cores.are_full:  # it was waiting for them, and they for cores
+            costs[:, 1] -= np.minimum(costs[:, 1], helpers * run.worker_count)
     if throttled := run.growth("throttled", None, run.in_epochs):  # a cgroup's pauses look like being blocked
         share = min(1.0, throttled / 1e9 / run.seconds)
         costs[:, 1] = (costs[:, 1] - share * costs_of(batches, fetches, LENGTH)[:, 0]).clip(0)
+    if run.fetches_in_detail:  # those batches have no cost of their own, and take the usual one
+        is_known = costs.any(axis=1)
+        costs[~is_known] = costs[is_known].mean(axis=0) if is_known.any() else 0
     if run.resource and fetches["worker_id"].null_count() == 0:
         costs[:, 2], costs[:, 1] = run.resource.alone * batches["size"].to_numpy(), 0
     return costs

@@ -1,7 +1,9 @@
 """Where a random generator stands, and which sequence it is on. Nothing is drawn from the user's."""
 
+import ctypes
 import random
 import sys
+import zlib
 from typing import Any
 
 from looptrace.probes.dataset_state.peek import digest, is_a, lineage
@@ -31,7 +33,8 @@ class GeneratorReader:
             return self._twister(path, tuple(block), position)
         kinds = lineage(value)
         if ("torch", "Generator") in kinds and value.device.type == "cpu":
-            return digest(hash(tuple(value.get_state().tolist()))), digest(value.initial_seed())
+            state = value.get_state()  # read as bytes: a tensor method would show up in the user's own profile
+            return digest(zlib.crc32(ctypes.string_at(state.data_ptr(), state.numel()))), digest(value.initial_seed())
         if ("numpy", "Generator") in kinds:
             return self._numpy(path, value.bit_generator.state)
         if ("numpy", "RandomState") in kinds:

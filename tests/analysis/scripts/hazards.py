@@ -1,0 +1,265 @@
+"""One loader for each hazard, and for each of its healthy twins. A dataset's name says which it is."""
+
+import functools
+import multiprocessing
+import random
+import warnings
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+
+
+class Items(Dataset):
+    options = ()
+
+    def __len__(self):
+        return 64
+
+    def set_epoch(self, epoch):
+        pass
+
+
+class Stream(IterableDataset):
+    options = ()
+    set_epoch = Items.set_epoch
+
+    def own(self, records):
+        worker = get_worker_info()
+        return list(records)[worker.id :: worker.num_workers]
+
+
+class Persistent(Items):
+    options = (("persistent_workers", True),)
+
+
+@functools.lru_cache(maxsize=1000)
+def square(index):
+    return index * index
+
+
+@functools.lru_cache(maxsize=2)
+def cube(index):
+    return index**3
+
+
+class LostLruCache(Items):
+    def __getitem__(self, index):
+        return square(index)
+
+
+class LostDictCache(Items):
+    def __init__(self):
+        self.seen = {}
+
+    def __getitem__(self, index):
+        return self._cached(index)
+
+    def _cached(self, index):
+        return self.seen.setdefault(index, -index)
+
+
+class LostSlotCache(Items):
+    def __init__(self):
+        self.slots = [None] * len(self)
+
+    def __getitem__(self, index):
+        self.slots[index] = index
+        return index
+
+
+class KeptCache(Persistent, LostLruCache):
+    pass
+
+
+class CacheFilledBeforehand(LostDictCache):
+    def __init__(self):
+        self.seen = dict.fromkeys(range(64), 0)
+
+
+class CacheTooSmallToMatter(Items):
+    def __getitem__(self, index):
+        return cube(index)
+
+
+class GrowingLog(Items):
+    def __init__(self):
+        self.log = []
+
+    def __getitem__(self, index):
+        self.log.append(index)
+        return index
+
+
+class Unsharded(Stream):
+    def __iter__(self):
+        return ({"x": torch.full((3, 50, 50), record), "name": f"{record}.jpg"} for record in range(64))
+
+
+class UnshardedAndShuffled(Stream):
+    def __iter__(self):
+        return iter(np.random.permutation(200))
+
+
+class ShardedWithConstantLabels(Stream):
+    def __iter__(self):
+        return ((np.full(5, record), 1) for record in self.own(range(64)))
+
+
+class ShardedWithFewValues(Stream):
+    def __iter__(self):
+        return (record // 2 % 5 for record in self.own(range(128)))
+
+
+class ShardedZeros(Stream):
+    def __iter__(self):
+        return (torch.zeros(3) for _ in self.own(range(64)))
+
+
+class ShuffledAlikeThenSharded(Stream):
+    def __init__(self):
+        self.rng = random.Random(0)
+
+    def __iter__(self):
+        yield from self.own(self.rng.sample(range(128), 128))
+
+
+class CopiedGenerator(Items):
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def __getitem__(self, index):
+        return self.rng.random(1 + index % 7).sum()
+
+
+class Jitter:
+    def __init__(self):
+        self.source = random.Random(1)
+
+    def __call__(self, index):
+        return sum(self.source.random() for _ in range(20 * index))
+
+
+class CopiedInsideATransform(Items):
+    def __init__(self):
+        self.transforms = [Jitter()]
+
+    def __getitem__(self, index):
+        return float(self.transforms[0](index))
+
+
+NOISE = torch.Generator().manual_seed(3)
+
+
+class CopiedGlobal(Items):
+    def __getitem__(self, index):
+        return torch.rand(2, generator=NOISE)
+
+
+class GlobalsSeededByTorch(Items):
+    def __getitem__(self, index):
+        return np.random.rand() + random.random() + torch.rand(()).item()
+
+
+class SameSeedInEveryWorker(GlobalsSeededByTorch):
+    options = (("worker_init_fn", lambda worker_id: np.random.seed(7)),)
+
+
+def reseed(worker_id):
+    get_worker_info().dataset.rng = np.random.default_rng(worker_id)
+
+
+class ReseededPerWorker(CopiedGenerator):
+    options = (("worker_init_fn", reseed),)
+
+
+class ReseededOnFirstUse(Items):
+    def __init__(self):
+        self.rng, self.is_seeded = np.random.RandomState(0), False
+
+    def __getitem__(self, index):
+        if not self.is_seeded:
+            self.is_seeded = True
+            self.rng.seed(get_worker_info().seed % 2**32)
+        return self.rng.rand()
+
+
+class ReseededPerSample(Items):
+    def __init__(self):
+        self.rng = random.Random(0)
+
+    def __getitem__(self, index):
+        self.rng.seed(index)
+        return self.rng.random()
+
+
+class GeneratorNeverUsed(CopiedGenerator):
+    def __getitem__(self, index):
+        return index
+
+
+class EpochInNewWorkers(Items):
+    def __init__(self):
+        self.epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __getitem__(self, index):
+        return index + self.epoch
+
+
+class FrozenEpoch(Persistent, EpochInNewWorkers):
+    pass
+
+
+class SharedEpoch(Persistent):
+    def __init__(self):
+        self.epoch = multiprocessing.Value("i", 0)
+
+    def set_epoch(self, epoch):
+        self.epoch.value = epoch
+
+    def __getitem__(self, index):
+        return index + self.epoch.value
+
+
+class WorkersCountForThemselves(Persistent):
+    def __init__(self):
+        self.loaded = 0
+
+    def __getitem__(self, index):
+        self.loaded += 1
+        return index
+
+
+class Touchy(Items):
+    """Looking at it must run none of its code."""
+
+    class Cache(dict):
+        def __len__(self):
+            raise SystemExit("a container's method ran")
+
+        __iter__ = items = values = __len__
+
+    def __init__(self):
+        self.cache = self.Cache(a=1)
+        self.cycle = [self]
+
+    @property
+    def rng(self):
+        raise SystemExit("a property ran")
+
+    def __getitem__(self, index):
+        return self.rng if index < 0 else index
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for kind in [kind for kind in globals().values() if isinstance(kind, type) and kind.__module__ == __name__]:
+        if issubclass(kind, Items | Stream) and kind not in (Items, Stream, Persistent):
+            dataset = kind()
+            loader = DataLoader(dataset, 4, num_workers=2, **dict(kind.options))
+            for epoch in range(2):
+                dataset.set_epoch(epoch)
+                list(loader)
