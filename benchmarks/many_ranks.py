@@ -13,7 +13,6 @@ import time
 from pathlib import Path
 
 from looptrace import format as fmt
-from looptrace.capture.writer import host_label
 
 RANKS, RANKS_PER_HOST = 64, 8
 LOOPTRACE = [sys.executable, "-m", "looptrace"]
@@ -44,11 +43,11 @@ def trace_one_rank(folder: Path, batches: int) -> list[Path]:
 
 def copy_as_rank(files: list[Path], rank: int, capture: Path) -> None:
     capture.mkdir(parents=True)
-    stems = {file.stem: f"{rank:02}".rjust(len(host_label()), "r") + file.stem[len(host_label()) :] for file in files}
+    stems = {file.stem: f"{file.stem[:-2]}{rank:02x}" for file in files}
     for file in files:
         content = bytearray(file.read_bytes().replace(b'"rank": 99', b'"rank": %2d' % rank))
         for old, new in stems.items():
-            content = content.replace(old.encode(), new[-len(old) :].encode())
+            content = content.replace(old.encode(), new.encode())
         *start, _ = fmt.FILE_HEADER.unpack_from(content)
         fmt.FILE_HEADER.pack_into(content, 0, *start, b"node-%d" % (rank // RANKS_PER_HOST))
         (capture / (stems[file.stem] + fmt.CAPTURE_SUFFIX)).write_bytes(content)

@@ -25,11 +25,20 @@ def _install(module: "ModuleType") -> None:
     for name in _probes()[module.__name__]:
         try:
             probe = __import__(f"looptrace.probes.{name}", fromlist=["probe"]).probe
-        except Exception:  # the import that we interrupted must succeed whatever happens here
+        except Exception as error:  # the import that we interrupted must succeed whatever happens here
+            _report_failure(module.__name__, error)
             continue
         if probe not in _installed:
             _installed.append(probe)
         probe.install(module)
+
+
+def _report_failure(observed: str, error: Exception) -> None:
+    try:
+        from looptrace.capture.probe import Probe
+    except Exception:
+        return
+    Probe(observed).fail(error)
 
 
 class _NotifyingLoader:

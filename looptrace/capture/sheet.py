@@ -3,6 +3,8 @@
 import json
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat, starmap
+from operator import itemgetter, setitem
 from time import monotonic_ns
 from typing import Any
 
@@ -10,6 +12,7 @@ from looptrace.capture.writer import Writer
 from looptrace.format import Layout, Sheet, Stream
 
 _LONGEST_KEY = 120
+_SECOND = itemgetter(1)
 _SAMPLES, _STAMPS = Stream.SAMPLES, int(Sheet.STAMPS)
 _SIZE, _LAYOUT, _COLLATE_START = int(Sheet.SIZE), int(Sheet.LAYOUT), int(Sheet.COLLATE_START)
 _INDICES, _DATASET_INDICES, _TEXT_KEYS = (
@@ -74,11 +77,10 @@ class SampleSheet:
         return self._size
 
     def __iter__(self) -> Iterator[Any]:
-        words, now = self._words, monotonic_ns
-        words[_STAMPS] = now()
-        for item, position in zip(self._items or (), range(_STAMPS + 1, len(words)), strict=False):
-            yield item
-            words[position] = now()
+        """A stamp before each item, and one as they run out. No Python runs in between, for speed."""
+        clock = starmap(monotonic_ns, repeat(()))
+        stamps = map(setitem, repeat(self._words), range(_STAMPS, len(self._words)), clock)
+        return map(_SECOND, zip(stamps, self._items or (), strict=False))
 
 
 def _with_last_from(hand_over: Callable[[Any], Iterator[Any]], items: Iterable[Any], count: int) -> Iterator[Any]:

@@ -60,6 +60,20 @@ def test_a_run_inside_a_run_gets_its_own_job(here):
     assert result.capture.spans["name"].to_list() == ["x"]
 
 
+def test_a_rank_started_from_inside_a_block_joins_its_run(here):
+    """As under Lightning, whose first process runs the script again for each other rank."""
+    (here / "job.py").write_text(
+        "import looptrace, os, subprocess, sys\n"
+        "with looptrace.trace('run'), looptrace.span(os.environ.get('RANK', 'first')):\n"
+        "    if 'RANK' not in os.environ:\n"
+        "        subprocess.check_call([sys.executable, __file__], env=dict(os.environ, RANK='1', WORLD_SIZE='2'))"
+    )
+    result = execute([sys.executable, "job.py"], here, {"LOOPTRACE_LOCAL_DIR": str(here / "local")})
+    assert result.status == 0, result.stderr
+    assert [event["name"] for event in result.events("span")] == ["first", "1"]
+    assert os.listdir(here / "local") == []
+
+
 def test_the_job_goes_on_when_recording_cannot(here):
     (here / "job.py").write_text(
         "import looptrace, resource\n"
