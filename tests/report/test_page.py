@@ -54,7 +54,7 @@ def test_the_verdict_leads_and_other_loaders_are_a_click_away(visit, recorded):
     first, second, *_ = summary_of(run)["loaders"]
     page = visit(run)
     expect(page.locator("h1")).to_have_text(first["verdict"].replace("`", ""))
-    expect(page.locator(".suggestion > code")).to_have_text([each["label"] for each in first["suggestions"]])
+    expect(page.locator(".suggestion > .label")).to_have_text([each["label"] for each in first["suggestions"]])
     expect(page.locator(".curve .annotation")).to_have_text("now: 2")
     page.locator(".loaders button").nth(1).click()
     expect(page.locator("#verdict .eyebrow b")).to_have_text(second["name"])

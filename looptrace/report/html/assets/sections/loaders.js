@@ -13,5 +13,5 @@ export function loaderPicker(loaders, onPick) {
     const figures = [rate != null && `${number(rate)} samples/s`, waited != null && `waited ${percent(waited)}`];
     return [h("b", loaderTitle(name, rank)), h("span", figures.filter(Boolean).join(" · ") || "no batches")];
   };
-  return h(".loaders", tabs(loaders, label, onPick));
+  return h(".loaders", h("p.caption", `${loaders.length} loaders, the costliest first`), tabs(loaders, label, onPick));
 }

@@ -51,12 +51,12 @@ function nextToTry({ suggestions = [], findings = [] }) {
   );
 }
 
-function suggestion({ label, samples_per_second: rate, low, high, gain, note, risk }) {
+function suggestion({ label, settings, samples_per_second: rate, low, high, gain, note, risk }) {
   const isSame = Math.abs(gain - 1) <= WORTH_SAYING;
   const range = low != null && ` (${estimate(low)} to ${estimate(high)})`;
   return h(
     ".suggestion",
-    h("code", label),
+    h(Object.keys(settings).length ? "code.label" : "span.label", label),
     gain != null && !isSame && h(gain > 1 ? "b.gain" : "b", `×${gain.toFixed(gain < 1.1 ? 2 : 1)}`),
     h("p", rate != null && [`About ${estimate(rate)} samples/s`, range, note && "; "], note && prose(note)),
     risk && h("p.risk", prose(risk)),
