@@ -44,6 +44,8 @@ def _place_in_fetch(tail: Tail, fetch: Any) -> tuple[str, int]:
         return memoryview(tail.read(fetch.value + 8 * start, 8 * count)).cast("q").tolist()
 
     head = words(0, Sheet.STAMPS)
+    if not head:  # the file has grown since it was mapped
+        return "loading a batch", fetch.start
     size, layout = head[Sheet.SIZE], head[Sheet.LAYOUT]
     if head[Sheet.COLLATE_START]:
         return "collating", head[Sheet.COLLATE_START]
@@ -77,7 +79,7 @@ def paces(tail: Tail, now: int, window: int) -> dict[str, Pace]:
         loader = tail.subjects.get(event.subject, {}).get("loader", "")
         if event.kind in (Kind.WAIT, Kind.PREPARE):
             waits[loader].append(event)
-            if event.start < now - window:
+            if 0 < event.end < now - window:
                 break
         elif event.kind == Kind.SAMPLER and event.outcome == Outcome.DONE and event.count > 0:
             sizes[loader].append(event.count)

@@ -76,7 +76,7 @@ def test_a_block_in_every_rank(tmp_path):
 def test_two_agents_share_a_folder_that_they_do_not_map(tmp_path):
     run = two_agents(tmp_path, ["run", "run"], {"LOOPTRACE_LOCAL_DIR": str(tmp_path / "local")})
     assert_one_job(run)
-    assert run.stderr.count("report.html") == run.stderr.count("the last to end writes the report") == 1
+    assert run.stderr.count("Report:") == run.stderr.count("the last to end writes the report") == 1
     assert run.summary["exit_status"] == 0 and len(run.capture.launches) == 2
     assert list((tmp_path / "local").iterdir()) == []
 
