@@ -124,8 +124,11 @@ def verdict(case: Case, cause: Finding) -> str:
 def _suggestions(advisor: Advisor, cause: Finding) -> list[Suggestion]:
     if advisor.predictor.run.delivered.height < FEWEST_BATCHES:
         return []
-    in_code = advisor.if_faster(cause.stage) if cause.stage else None
-    found = [*advisor.suggestions, *filter(None, [in_code])]
+    found = advisor.suggestions
+    if cause.remedy or cause.id == "thread-oversubscription":  # the spare workers are about to be needed
+        found = [suggestion for suggestion in found if suggestion.prediction.gain >= WORTHWHILE]
+    in_code = [cause.stage and advisor.if_faster(cause.stage), cause.remedy and advisor.if_rewritten(*cause.remedy)]
+    found = [*found, *(suggestion for suggestion in in_code if isinstance(suggestion, Suggestion))]
     # A setting beats a rewrite of equal gain.
     return sorted(found, key=lambda suggestion: -round(suggestion.prediction.gain, 1) + 0.15 * bool(suggestion.faster))
 

@@ -42,7 +42,7 @@ def _entry(entry: Json, has_ranks: bool) -> Iterator[RenderableType]:
         f"Self-check: the recorded settings replay at {words.number(check['replayed_samples_per_second'])} samples/s"
     )
     yield paragraph(
-        text(check["warning"], "yellow") if check["warning"] else text(f"{replayed} ({check['error']:+.0%}).", "dim")
+        text(check["warning"], "yellow") if check["warning"] else text(f"{replayed} ({check['error']:+.1%}).", "dim")
     )
     yield ""
 

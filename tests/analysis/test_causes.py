@@ -104,3 +104,10 @@ def test_a_wait_on_the_host_costs_nothing_while_the_gpu_is_full(tmp_path, percen
     assert loader["cause"] == cause
     assert max(point["gain"] for point in loader["curves"][0]["points"]) == pytest.approx(100 / percent)
     assert "upper bound" in loader["how_it_works"][-1]["text"]
+
+
+def test_a_remedy_that_is_no_setting_is_priced_too(tmp_path):
+    [loader] = run_of(tmp_path, workers=4, worker_cores=1, cpu=3, batches=200).loaders()
+    [suggestion] = loader["suggestions"]
+    assert (suggestion["label"], suggestion["settings"]) == ("all 8 cores", {})
+    assert suggestion["gain"] == pytest.approx(4, rel=0.1)

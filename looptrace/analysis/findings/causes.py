@@ -8,6 +8,7 @@ from looptrace.analysis.findings.finding import Case, Finding
 from looptrace.analysis.findings.loading import why_loading_is_slow
 from looptrace.analysis.replay.advice import WORTHWHILE
 from looptrace.analysis.replay.stages import operator_shares
+from looptrace.analysis.replay.workload import SPREAD
 
 HARDLY_WAITS = 0.1
 FEWEST_BATCHES = 8
@@ -193,7 +194,7 @@ def serial_source(case: Case) -> Finding:
         case.waits["serial source"],
         case.typical_stretch,
         reason="the source runs in the training thread, where no worker setting reaches it",
-        stage="sample",
+        remedy=("a parallel source with no state", {SPREAD: True}),
     )
 
 

@@ -24,6 +24,8 @@ class Finding:
     """For a cause: the clause that follows "More workers will not help:"."""
     stage: str | None = None
     """For a cause that lies in the user's code: the stage whose speeding up is worth pricing."""
+    remedy: tuple[str, Settings] | None = None
+    """For a cause that no setting lifts: the remedy in words, and its effect on the replay."""
 
 
 class Case:
@@ -31,7 +33,10 @@ class Case:
 
     def __init__(self, run: Measurements) -> None:
         self.run = run
-        self.advisor = None if why_unpredictable(run) else Advisor(Predictor(run))
+
+    @cached_property
+    def advisor(self) -> Advisor | None:
+        return None if why_unpredictable(self.run) else Advisor(Predictor(self.run))
 
     def gain(self, changes: Settings) -> float:
         return self.advisor.predictor.gain(changes) if self.advisor else 1.0

@@ -10,6 +10,8 @@ from looptrace.analysis.evidence import BLOCKED, LENGTH
 from looptrace.analysis.findings.finding import Case, Finding
 from looptrace.analysis.intervals import Intervals, total
 from looptrace.analysis.replay.advice import WORTHWHILE
+from looptrace.analysis.replay.predictor import Settings
+from looptrace.analysis.replay.workload import SPREAD
 
 _CONFINING_LAUNCHERS = {"taskset", "numactl", "srun", "mpirun"}
 _MOSTLY_IDLE = 0.2
@@ -22,8 +24,15 @@ def why_loading_is_slow(case: Case) -> Finding:
 
 
 def _finding(case: Case, id: str, reason: str, message: str, advice: str, **evidence: object) -> Finding:
+    run, cores = case.run, case.run.cores
     stage = "sample" if id in ("cpu-saturated", "shared-resource") else None
-    return Finding(id, message, advice, evidence, case.waits["loading"], case.typical_stretch, reason, stage)
+    lifted = cores.given if cores.allowed < cores.given else cores.machine
+    remedies: dict[str, tuple[str, Settings]] = {
+        "cpu-restricted": (f"all {lifted:g} cores", {"cores": lifted}),
+        "idle-workers": ("a source with no state" if run.is_dali else "even shards for all workers", {SPREAD: True}),
+    }
+    window, remedy = case.typical_stretch, remedies.get(id)
+    return Finding(id, message, advice, evidence, case.waits["loading"], window, reason, stage, remedy)
 
 
 def _oversubscribed(case: Case) -> Finding | None:
@@ -94,8 +103,11 @@ def _saturated(case: Case) -> Finding | None:
     run, cores = case.run, case.run.cores
     blocked = run.fetches.select(BLOCKED.sum() / LENGTH.sum()).item() or 0
     # Full cores limit only workers that need them, which the replay can tell from those that mostly sleep.
-    needs_cores = blocked < 0.5 or case.gain({"cores": 2 * cores.given}) >= WORTHWHILE or not _more_workers_help(case)
-    if not (cores.are_full and needs_cores):
+    if cores.are_full:
+        is_limit = blocked < 0.5 or case.gain({"cores": 2 * cores.given}) >= WORTHWHILE or not _more_workers_help(case)
+    else:  # what is left may still be too little for one more worker
+        is_limit = blocked < 0.5 and cores.free < 0.5 and not _more_workers_help(case)
+    if not is_limit:
         return None
     cpu = float(run.fetches["cpu"].sum()) / 1e9 / max(run.samples, 1)
     costliest = run.transform_shares
@@ -290,8 +302,9 @@ def _too_few(case: Case) -> Finding:
     run, setting = case.run, case.run.worker_setting
     fetches = run.worker_fetches if run.workers else run.fetches
     blocked = fetches.select(BLOCKED.sum() / LENGTH.sum()).item() or 0
-    needs_queue = run.is_dali and case.advisor is not None and setting in case.advisor.best_settings
-    if not (_more_workers_help(case) or needs_queue):
+    best = case.advisor.best_settings if case.advisor else {}
+    partners = [name for name in best if name != setting]
+    if not (_more_workers_help(case) or best.get(setting, 0) > run.worker_count):
         reason = "the loop waits for loading, yet the replay finds that more workers would gain little"
         advice = "Make samples cheaper to load, or see whether `looptrace sweep` finds a better setting."
         return _finding(case, "unknown", reason, f"No one cause stands out: {reason}.", advice)
@@ -304,7 +317,9 @@ def _too_few(case: Case) -> Finding:
         case,
         "too-few-workers",
         {0: "the loop does its own loading", 1: "the only one is busy"}.get(run.worker_count, "all of them are busy")
-        + words.when(not _more_workers_help(case), ", and the source's queue must grow with them"),
+        + words.when(
+            not _more_workers_help(case), f", but more pay off only with {words.listing(partners)} changed too"
+        ),
         f"{state}. A sample takes {words.duration(run.seconds_per_sample(fetches) or 0)}, {doing}, and "
         f"{words.number(round(run.cores.free, 1))} of {words.count(run.cores.given, 'core')} are free.",
         f"Raise {setting} from {run.worker_count}. Each worker costs memory.",

@@ -12,7 +12,7 @@ _IN_STEP = 0.8
 
 def _holds_up(slow: Case, other: Case) -> float:
     """Seconds that `other` spent between batches while `slow` waited for data, if the two move together."""
-    if slow.run.loader.rank == other.run.loader.rank or slow.run.loader.name != other.run.loader.name:
+    if slow.run.loader.rank == other.run.loader.rank:
         return 0.0
     if slow.share() < max(2 * HARDLY_WAITS, other.share() + 1.5 * HARDLY_WAITS):
         return 0.0
@@ -32,17 +32,19 @@ def _holds_up(slow: Case, other: Case) -> float:
 
 
 def waiting_for_peer(case: Case, cases: list[Case]) -> Finding | None:
-    held = {peer.run.loader.rank: _holds_up(peer, case) for peer in cases}
-    rank = max(held, key=lambda rank: held[rank])
-    if held[rank] < max(1.5 * HARDLY_WAITS * case.run.seconds, case.run.waiting.seconds) or not held[rank]:
+    # The rank that waits most is the one that the others can be waiting for.
+    twins = (peer for peer in cases if peer.run.loader.name == case.run.loader.name)
+    slowest = max(twins, key=lambda peer: peer.share())
+    rank, held = slowest.run.loader.rank, _holds_up(slowest, case)
+    if held < max(1.5 * HARDLY_WAITS * case.run.seconds, case.run.waiting.seconds) or not held:
         return None
     return Finding(
         "waiting-for-peer",
         f"This rank's steps end only when rank {rank} has its batch too. It spent "
-        f"{words.percent(held[rank] / case.run.seconds)} of its time in a step while that rank waited for data.",
+        f"{words.percent(held / case.run.seconds)} of its time in a step while that rank waited for data.",
         f"Fix rank {rank}'s loader. Nothing here needs to change.",
-        {"slow_rank": rank, "seconds": held[rank]},
-        held[rank],
+        {"slow_rank": rank, "seconds": held},
+        held,
         case.typical_stretch,
         reason=f"this loader keeps up, and its rank waits for rank {rank}",
     )

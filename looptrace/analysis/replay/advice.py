@@ -1,7 +1,7 @@
 """The scaling curves of a loader, and the changes worth making, each priced by the replay."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from looptrace.analysis import words
@@ -22,6 +22,8 @@ class Suggestion:
     note: str | None = None
     risk: str | None = None
     faster: dict[str, float] = field(default_factory=dict)
+    rewrite: str | None = None
+    """A change that is no setting, in words."""
 
     @property
     def label(self) -> str:
@@ -29,7 +31,7 @@ class Suggestion:
             f"{stage} made {'twice' if factor == 2 else f'x{factor:g}'} as fast"
             for stage, factor in self.faster.items()
         ]
-        return ", ".join(filter(None, [words.settings(self.changes), *speed_ups]))
+        return ", ".join(filter(None, [self.rewrite, words.settings(self.changes), *speed_ups]))
 
 
 class Advisor:
@@ -177,6 +179,15 @@ class Advisor:
         if "persistent_workers" in changes and run.cache and is_reshuffled(run):
             notes.append("grows with more epochs, as each worker fills its own cache")
         return Suggestion(changes, prediction, "; ".join(notes) or None, " ".join(risks) or None, faster or {})
+
+    def if_rewritten(self, rewrite: str, effect: Settings) -> Suggestion | None:
+        """What lifting a limit would bring, with the present workers or else with enough of them."""
+        setting = self._run.worker_setting
+        has_enough = self.predictor.gain(effect) >= 1.5
+        changes = {} if has_enough else {setting: self.cheapest_at_the_top(setting, effect)[0]}
+        if self.predictor.gain({**effect, **changes}) < WORTHWHILE:
+            return None
+        return replace(self.suggest({**effect, **changes}), changes=changes, rewrite=rewrite)
 
     def if_faster(self, stage: str, factor: float = 2) -> Suggestion | None:
         """What speeding up the code itself would bring, for causes that no setting touches."""

@@ -48,7 +48,7 @@ class CacheModel:
         if self._is_coarse and len(lengths):  # most samples were hits already
             return np.full(costs.shape[1], min(1.0, float(np.median(lengths) / lengths.mean())))
         is_waiting = costs[:, 1:3].sum() > costs[:, 0].sum()
-        return np.array([0.6 if is_waiting else _CPU_LEFT, 0.0, 0.0, _CPU_LEFT])
+        return np.array([2 * _CPU_LEFT if is_waiting else _CPU_LEFT, 0.0, 0.0, _CPU_LEFT])
 
     def apply(self, workload: Workload, settings: dict[str, Any], saving: float) -> Workload:
         """`saving` scales what a hit is assumed to save, for the range."""

@@ -13,6 +13,7 @@ from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay.engine import Activity, Queue, Signal
 from looptrace.analysis.replay.machine import Machine, Work
 from looptrace.analysis.replay.workload import (
+    SPREAD,
     Epoch,
     Workload,
     costs_of,
@@ -25,6 +26,7 @@ from looptrace.analysis.replay.workload import (
 
 _NOTHING = pl.lit(0)
 _TYPICAL_LATENCY_S = 5e-4
+_PART_S = 1.2e-4  # the CPU time that one more task costs the loop's thread; a worker pays twice that
 
 
 def source_stage(number: int) -> str:
@@ -49,6 +51,12 @@ def read_workload(run: Measurements) -> Workload:
     )
     costs["step"] = step_costs(run, batches, loop_cpu / 1e9 + operators_cpu)
     return Workload(batches, costs, {"latency": Work(blocked=_hand_off_latency(run))})
+
+
+def _parts(sources: list[dict[str, Any]], settings: dict[str, Any]) -> int:
+    """How many tasks a batch becomes."""
+    cut = min(settings["py_num_workers"], settings["batch_size"])
+    return sum(1 if source["per_batch"] else cut for source in sources if source["parallel"])
 
 
 def _hand_off_latency(run: Measurements) -> float:
@@ -118,6 +126,9 @@ class Replay:
         self._machine = machine
         self._latency = once["latency"].blocked
         self._sources = run.loader.sources
+        if settings.get(SPREAD):
+            self._sources = [{"parallel": True, "stateful": False, "per_batch": False}] * len(self._sources)
+        self._added_parts = _parts(self._sources, settings) - _parts(run.loader.sources, run.settings)
         self._batch_size = settings["batch_size"]
         self._threads = settings["num_threads"]
         self._workers = settings["py_num_workers"]
@@ -179,7 +190,7 @@ class Replay:
             for number, source in enumerate(self._sources):
                 if not source["parallel"]:
                     yield from self._do(source_stage(number), row)
-            yield from self._do("feed", row)
+            yield machine.cores, max(0.0, self._epoch.stages["feed"][row].cpu + self._added_parts * _PART_S)
             fed.put(row)
 
         for _ in range(self._depth - self._feeds_first):
@@ -196,7 +207,8 @@ class Replay:
     def _schedule(self, row: int) -> list[Signal]:
         """A per-sample callable's batch is cut into one part a worker. Any other source's goes whole."""
         parts = []
-        serializing = self._epoch.stages["serialize"][row].cpu / max(1, len(self._queues))
+        handing_over = self._epoch.stages["serialize"][row].cpu + 2 * self._added_parts * _PART_S
+        serializing = max(0.0, handing_over) / max(1, len(self._queues))
         for number, queue in self._queues.items():
             work = self._epoch.stages[source_stage(number)][row]
             work = work._replace(cpu=work.cpu + serializing)

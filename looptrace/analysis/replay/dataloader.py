@@ -9,11 +9,12 @@ import polars as pl
 
 from looptrace.analysis import waits
 from looptrace.analysis.evidence import BLOCKED, LENGTH
-from looptrace.analysis.intervals import Intervals
+from looptrace.analysis.intervals import Intervals, Shares
 from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay.engine import Activity, Queue
 from looptrace.analysis.replay.machine import Machine, Work
 from looptrace.analysis.replay.workload import (
+    SPREAD,
     Epoch,
     Workload,
     costs_of,
@@ -46,13 +47,41 @@ def read_workload(run: Measurements) -> Workload:
         costs |= {stage: uniform(batches, work) for stage, work in _TYPICAL.items()}
         once = _guess_start_up(run)
         return Workload(batches, costs, once, frozenset([*_TYPICAL, "spawn", "start-up", "shut-down"]))
+    # Hand-off wakes a thread at every turn. With cores to spare, its waits for one are part of its cost.
+    off_core = BLOCKED if run.cores.are_full else LENGTH - pl.col("cpu")
     for stage in ("serialize", "receive"):
         spans = waits.held_up_by_loading(run, of_kind(stage))
-        costs[stage] = costs_of(batches, spans, blocked=(BLOCKED - pl.col("held_up")).clip(0))
+        costs[stage] = costs_of(batches, spans, blocked=(off_core - pl.col("held_up")).clip(0))
     # A large message is written only as fast as the loop reads it, so only its CPU time is the worker's own.
     costs["serialize"] += costs_of(batches, of_kind("send"), blocked=pl.lit(0))
+    costs["loop"][:, 1] = max(0.0, _time_to_take_a_ready_batch(run) - costs["loop"][0, 0])
     costs["between"] = uniform(batches, Work(_time_between_fetches(run)))
-    return Workload(batches, costs, _read_start_up(run))
+    once = _read_start_up(run)
+    for stage in ("load", "serialize", "receive"):
+        costs[stage], warm_up = _without_warm_up(run, batches, costs[stage])
+        once["start-up"] = Work(*np.add(once["start-up"], warm_up).tolist())
+    return Workload(batches, costs, once)
+
+
+def _without_warm_up(run: Measurements, batches: pl.DataFrame, costs: Shares) -> tuple[Shares, Shares]:
+    """A new worker's first batch pays for lazy imports, page faults and connections. That goes with the worker."""
+    same_worker = ["worker_id"] if run.settings["persistent_workers"] else ["worker_id", "epoch"]
+    is_first = batches.select(pl.struct(same_worker).is_first_distinct()).to_series().to_numpy()
+    if is_first.sum() < 2 or is_first.all():
+        return costs, np.zeros(costs.shape[1])
+    warm_up = (np.percentile(costs[is_first], 40, axis=0) - costs[~is_first].mean(axis=0)).clip(0)
+    warm_up[2:] = 0
+    return (costs - is_first[:, None] * warm_up).clip(0), warm_up
+
+
+def _time_to_take_a_ready_batch(run: Measurements) -> float:
+    """Apart from receiving it and drawing the next. It includes handing the GIL to the index queues' threads."""
+    ready = run.delivered.filter(pl.col("serialize_end") < pl.col("wait_start"))
+    if ready.height < run.delivered.height / 4 or run.cores.are_full:
+        return 0.0
+    asked, delivered = ready["wait_start"].to_numpy(), ready["wait_end"].to_numpy()
+    accounted = Intervals.of(run.of_kind("receive", "sampler", "pin")).covering(asked, delivered)
+    return float(np.median(delivered - asked - accounted)) / 1e9
 
 
 def _time_between_fetches(run: Measurements) -> float:
@@ -99,11 +128,12 @@ def _guess_start_up(run: Measurements) -> dict[str, Work]:
 
 
 def shards_with_data(run: Measurements) -> int | None:
-    """For a stream that left workers without data, how many had some. No more than that can ever work."""
-    active = run.worker_fetches["worker_id"].n_unique()
-    ran_dry = run.of_kind("fetch").filter(pl.col("outcome") == "exhausted")["worker_id"].unique()
-    has_empty = not ran_dry.is_in(run.worker_fetches["worker_id"].unique().to_list()).all()
-    return active if run.loader.facts.get("stream") and has_empty and active else None
+    """For a stream that did not divide itself evenly, how many workers had data. More would get none."""
+    built = run.worker_fetches["worker_id"].value_counts()["count"].to_numpy()
+    if not (run.loader.facts.get("stream") and len(built) and run.of_kind("fetch")["outcome"].eq("exhausted").any()):
+        return None
+    is_uneven = built.max() > 1.3 * built.mean() + run.epochs.height
+    return len(built) if is_uneven or len(built) < run.worker_count else None
 
 
 def batches_in_flight(settings: dict[str, Any]) -> int:
@@ -121,8 +151,8 @@ class Replay:
         self._in_order = settings["in_order"] is not False
         self._persistent = bool(settings["persistent_workers"])
         self._is_stream = bool(run.loader.facts.get("stream"))
-        self._recorded_workers = run.worker_count
-        self._shards = shards_with_data(run)
+        self._recorded_workers = None if settings.get(SPREAD) else run.worker_count
+        self._shards = None if settings.get(SPREAD) else shards_with_data(run)
         self._stops_in_epoch = bool(run.epochs["exhausted"].any())
         self._tasks: list[Queue[tuple[int, int | None]]] = []
         self._results: Queue[tuple[int, int | None]] = Queue(machine)

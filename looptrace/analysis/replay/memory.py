@@ -8,6 +8,7 @@ import polars as pl
 
 from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay.caching import CacheModel
+from looptrace.analysis.replay.workload import SPREAD
 
 _HEADROOM = 0.9
 _COPIED_BY_A_FORK = 0.1  # of the main process, assumed when the run had no worker to measure
@@ -56,7 +57,8 @@ class MemoryModel:
         workers = settings[run.worker_setting]
         if run.is_dali:
             parallel = [source for source in run.loader.sources if source["parallel"]]
-            workers = min(workers, len(parallel)) if all(source["stateful"] for source in parallel) else workers
+            if all(source["stateful"] for source in parallel) and not settings.get(SPREAD):
+                workers = min(workers, len(parallel))
         if self._cache and run.cache and run.cache.bytes_per_entry:
             more_entries = self._cache.entries_held(settings) - self._cache.entries_held(run.settings)
             per_worker = max(0.0, per_worker + more_entries * run.cache.bytes_per_entry)

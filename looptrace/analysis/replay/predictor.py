@@ -12,7 +12,7 @@ from looptrace.analysis.replay.caching import CacheModel, survives
 from looptrace.analysis.replay.machine import Hardware, Machine, Work
 from looptrace.analysis.replay.memory import Footprint, MemoryModel
 from looptrace.analysis.replay.stages import Parts, named_stages
-from looptrace.analysis.replay.workload import Workload, abridge, uniform
+from looptrace.analysis.replay.workload import SPREAD, Epoch, Workload, abridge, uniform
 
 Settings = dict[str, Any]
 
@@ -67,6 +67,7 @@ class Predictor:
         self._cache = CacheModel(run, run.cache, self._workload) if run.cache and not run.is_dali else None
         self.memory = MemoryModel(run, self._cache)
         self._measured = run.rate or 0.0
+        self._abridgements: dict[tuple[Any, ...], tuple[dict[str, Work], list[Epoch]]] = {}
         self._replays: dict[tuple[Any, ...], float] = {}
 
     @cached_property
@@ -132,13 +133,25 @@ class Predictor:
     def _replay(self, settings: Settings, faster: dict[str, float], outlook: _Outlook) -> float:
         key = (*settings.items(), *faster.items(), outlook)
         if key not in self._replays:
-            workload = self._adjusted(settings, faster, outlook)
-            machine = Machine(self._hardware(settings, outlook))
-            replay = self._library.Replay(self.run, machine, workload.once, settings)
             budget = max(_REPLAYED_BATCHES, 12 * self._library.batches_in_flight(settings))
-            machine.run(replay.run(abridge(workload, budget)))
+            once, epochs = self._abridged(settings, faster, outlook, budget)
+            machine = Machine(self._hardware(settings, outlook))
+            replay = self._library.Replay(self.run, machine, once, settings)
+            machine.run(replay.run(epochs))
             self._replays[key] = self.run.samples / max(replay.seconds, 1e-9)
         return self._replays[key]
+
+    def _abridged(
+        self, settings: Settings, faster: dict[str, float], outlook: _Outlook, budget: int
+    ) -> tuple[dict[str, Work], list[Epoch]]:
+        """Going over a long run's batches takes longer than replaying a few, and few settings change their costs."""
+        caching = self._cache and (settings["num_workers"], survives(settings))
+        guessing = outlook if self._cache or self._workload.assumed else None
+        key = (caching, guessing, settings.get("step_ms"), *faster.items(), budget)
+        if key not in self._abridgements:
+            workload = self._adjusted(settings, faster, outlook)
+            self._abridgements[key] = workload.once, abridge(workload, budget)
+        return self._abridgements[key]
 
     def _adjusted(self, settings: Settings, faster: dict[str, float], outlook: _Outlook) -> Workload:
         workload = self._workload
@@ -174,18 +187,17 @@ class Predictor:
         confined = cores.allowed if cores.allowed < cores.given and "cores" not in settings else usable
         return Hardware(usable, min(confined, usable), resource.capacity if resource else 1.0, outlook.overlap)
 
+    @cached_property
+    def _is_often_blocked(self) -> bool:
+        loads = [costs for stage, costs in self._workload.costs.items() if stage.startswith("load")]
+        return bool(sum(costs[:, 1].sum() for costs in loads) > 0.3 * sum(costs.sum() for costs in loads))
+
     def _assumptions(self, settings: Settings) -> list[str]:
         run, found = self.run, []
         workers, had = settings[run.worker_setting], max(1, run.worker_count)
-        loading = sum(costs.sum(axis=0) for stage, costs in self._workload.costs.items() if stage.startswith("load"))
         is_deeper = run.is_dali and (settings["source_queue_depth"] or 0) > (run.settings["source_queue_depth"] or 0)
         is_faster = self._replay(settings, {}, _LIKELY) > 1.05 * self.replayed
-        if (
-            is_faster
-            and (workers > had or is_deeper)
-            and not isinstance(loading, int)
-            and loading[1] > 0.3 * loading.sum()
-        ):
+        if is_faster and self._is_often_blocked and (workers > had or is_deeper or settings.get(SPREAD)):
             seen = "one read at a time" if had == 1 else f"up to {had} at a time, with no queueing"
             found.append(
                 f"Whatever samples wait for can serve more workers at once. This run saw {seen}; "

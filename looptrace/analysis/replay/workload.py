@@ -11,6 +11,8 @@ from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay.machine import Work
 
 BATCH = ("epoch", "batch")
+SPREAD = "spread"
+"""No library has this setting. It stands for rewriting a stream or a source so that all workers share it."""
 _MOST_EPOCHS = 6
 _STRETCHES = 8
 
@@ -77,7 +79,7 @@ def _stand_in(workload: Workload, epochs: list[tuple[int, int]], budget: int) ->
     stages = {}
     for stage, costs in workload.costs.items():
         # Rare slow batches fall in or out of the stretches by chance, so restore the true mean.
-        chosen, mean = costs[rows], costs[everything].mean(axis=0)
+        chosen, mean = costs[rows], np.einsum("ij->j", costs[everything]) / len(costs[everything])
         found = chosen.mean(axis=0)
         restored = np.where(found > 0, chosen * mean / np.where(found > 0, found, 1), mean)
         stages[stage] = [Work(*row) for row in restored.tolist()]
