@@ -58,7 +58,7 @@ def name_operators(spans: pl.DataFrame, graph: dict[str, Any]) -> pl.DataFrame:
 def _lines(graph: dict[str, Any], schema: str, given_names: list[str]) -> list[str | None] | None:
     """The file and line of each operator, where certain. None if they are not the user's operators."""
     nodes = [name for name, its_schema in graph.get("operators", {}).items() if its_schema == schema]
-    if len(given_names) > len(nodes):
+    if len(given_names) > len(nodes) or schema == "ExternalSource":  # DALI makes one for each output
         return None
     if schema in given_names:
         is_certain = len(given_names) == len(nodes) and schema not in graph.get("unordered_operators", ())
