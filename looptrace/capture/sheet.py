@@ -79,7 +79,8 @@ class SampleSheet:
     def __iter__(self) -> Iterator[Any]:
         """A stamp before each item, and one as they run out. No Python runs in between, for speed."""
         clock = starmap(monotonic_ns, repeat(()))
-        stamps = map(setitem, repeat(self._words), range(_STAMPS, len(self._words)), clock)
+        words: Any = self._words
+        stamps = map(setitem, repeat(words), range(_STAMPS, len(words)), clock)
         return map(_SECOND, zip(stamps, self._items or (), strict=False))
 
 
