@@ -34,7 +34,8 @@ def find_cache(evidence: Evidence) -> Cache | None:
     entries, limit = fills[0][name]
     first = evidence.fetches.filter(evidence.fetches["epoch"] == evidence.fetches["epoch"].min())
     samples = float(first["count"].sum()) / len(generations[0])
-    if not samples or not (entries >= _FEWEST_ENTRIES or _are_costly(evidence, round(entries * len(generations[0])))):
+    is_per_sample = entries >= max(_FEWEST_ENTRIES, samples / 2) or (limit is not None and entries >= _FEWEST_ENTRIES)
+    if not samples or not (is_per_sample or _are_costly(evidence, round(entries * len(generations[0])))):
         return None
     refills = sum(later.get(name, (0,))[0] >= entries / 2 for later in fills[1:])
     return Cache(name.partition("[:")[0], entries, limit, samples, refills, _bytes_gained(evidence, entries))
@@ -64,7 +65,8 @@ def _are_costly(evidence: Evidence, misses: int) -> bool:
     """A few entries matter if a few samples took much of the time, as when each loads a whole shard."""
     samples = evidence.timed_samples
     lengths = samples.filter(samples["epoch"] == samples["epoch"].min()).select(LENGTH).to_series().to_numpy()
-    return 0 < misses < len(lengths) / 10 and np.sort(lengths)[-misses:].sum() > _COSTLY_SHARE * lengths.sum()
+    share = max(_COSTLY_SHARE, 1.7 * misses / max(len(lengths), 1))
+    return bool(misses and np.sort(lengths)[-misses:].sum() > share * lengths.sum())
 
 
 def _bytes_gained(evidence: Evidence, entries: float) -> float | None:

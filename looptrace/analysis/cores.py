@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from looptrace.analysis.evidence import LENGTH, Evidence
 from looptrace.analysis.intervals import Intervals
 
 _ACTIVE_THREAD_SHARE = 0.02
+_HAND_OFF_THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -99,4 +101,8 @@ def _compute_threads(evidence: Evidence) -> float:
     is_active = pl.col("cpu") > _ACTIVE_THREAD_SHARE * pl.col("cpu").max()
     seen = lanes.group_by("process").agg(active=is_active.sum())["active"].to_list()
     declared = [worker.compute_threads or 1 for worker in evidence.workers]
-    return float(max(*seen, *declared, 1, 1))
+    # Threads that came and went one after another never competed.
+    counts = [evidence.readings("threads", worker.id)["value"].to_numpy() for worker in evidence.workers]
+    at_once = max((np.percentile(count, 75) - _HAND_OFF_THREADS for count in counts if len(count)), default=np.inf)
+    # A thread that hands its work to others only waits for them.
+    return float(max(min(max(seen, default=1), at_once) - 1, *declared, 1))

@@ -151,6 +151,15 @@ class Evidence:
         schema = {"process": pl.Int32, "worker_id": pl.Int32, "epoch": pl.Int32, "end": pl.Int64}
         return spawns.join(pl.DataFrame(readiness, schema, orient="row"), on=["worker_id", "epoch"]).sort("start")
 
+    @cached_property
+    def warm_ups(self) -> pl.DataFrame:
+        """Where workers open things lazily: their first fetches, cut to what each took beyond the usual."""
+        fetches, is_first = self.worker_fetches, pl.col("process").is_first_distinct()
+        firsts, usual = fetches.filter(is_first), fetches.filter(~is_first).select(LENGTH.median()).item()
+        if self.is_dali or not usual or firsts.select(LENGTH.quantile(0.25, "lower")).item() < 3 * usual:
+            return fetches.clear()
+        return firsts.with_columns(end=pl.col("end") - int(usual)).filter(LENGTH > 0)
+
     def readings(self, gauge: str, process: int | None) -> pl.DataFrame:
         return self._readings.get((gauge, process), self.capture.readings.clear())
 

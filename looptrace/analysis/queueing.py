@@ -65,15 +65,20 @@ def _calls(evidence: Evidence) -> tuple[_Calls, float]:
     """Samples where they have their own times, and otherwise whole fetches."""
     fetches = evidence.worker_fetches
     calls, per_call = (
-        fetches.select("start", "end", "worker_id", blocked=BLOCKED),
+        fetches.select("start", "end", "worker_id", "epoch", blocked=BLOCKED),
         float(evidence.settings["batch_size"] or 1),
     )
     if evidence.timed_samples.height:
         # CPU time is known per fetch, and is taken to be even among its samples.
         busy = fetches.select(fetch="span", busy=(LENGTH - BLOCKED) / pl.col("count"))
         samples = evidence.timed_samples.join(busy, on="fetch")
-        calls, per_call = samples.select("start", "end", "worker_id", blocked=(LENGTH - pl.col("busy")).clip(0)), 1.0
+        calls, per_call = (
+            samples.select("start", "end", "worker_id", "epoch", blocked=(LENGTH - pl.col("busy")).clip(0)),
+            1.0,
+        )
     calls = calls.sort("start").head(_MOST_SAMPLES)
+    if evidence.loader.facts.get("stream"):  # a worker may read past others' records, and its first call past fewer
+        calls = calls.filter(~pl.struct("worker_id", "epoch").is_first_distinct())
     start, end = calls["start"].to_numpy(), calls["end"].to_numpy()
     rivals = np.arange(len(start)) - np.searchsorted(np.sort(end), start, "right")
     blocked = calls["blocked"].cast(pl.Float64).to_numpy() / 1e9
@@ -84,21 +89,22 @@ def _judge(calls: _Calls, samples_per_call: float) -> SharedResource | None:
     crowd = int(np.percentile(calls.rivals, 75))
     is_crowded = calls.rivals >= crowd
     crowded = float(calls.blocked[is_crowded].mean())
-    # In order of how exactly each gives the time that a call would take alone.
+    # By Little's law, calls in flight over the time that each takes is the resource's pace.
+    pace = (crowd + 1) / float((calls.end - calls.start)[is_crowded].mean() / 1e9)
     if alone := _time_without_stalls(calls):
         sign = "one worker speeds up whenever another stalls"
     elif turns := _turn_taking(calls, crowd + 1):
         sign, alone = "samples finish in turn, at a pace that no worker sets", crowded * turns / (crowd + 1)
-    elif alone := _time_when_alone(calls, crowd):
+    elif (alone := _time_when_alone(calls, crowd)) > 0.5 / pace:  # any quicker, and it took no turn: a cache hit
         sign = "samples are much quicker while few workers are reading"
     elif turns := _common_delay(calls, crowd + 1):
         sign, alone = "a slow sample in one worker delays the others", crowded * turns / (crowd + 1)
     else:
         return None
-    # By Little's law, calls in flight over the time that each takes is the resource's pace.
-    pace = (crowd + 1) / float((calls.end - calls.start)[is_crowded].mean() / 1e9)
     capacity = max(1.0, pace * alone)
     mean = float(calls.blocked.mean())
+    if capacity / pace > _MARKEDLY * mean:
+        return None
     return SharedResource(capacity, capacity / pace / samples_per_call, mean / samples_per_call, sign)
 
 
@@ -130,7 +136,8 @@ def _time_when_alone(calls: _Calls, crowd: int) -> float:
     ordered, mean = np.sort(usual), usual.mean()
     for most_rivals in range(crowd):
         quiet = calls.blocked[calls.rivals <= most_rivals]
-        if len(quiet) == 0 or quiet.mean() > _MARKEDLY * mean:
+        # Calls that hardly blocked at all were served from a cache, and say nothing of a queue.
+        if len(quiet) == 0 or quiet.mean() > _MARKEDLY * mean or np.percentile(quiet, 25) < 0.15 * quiet.mean():
             continue
         # Either so many that their mean is telling, or each rarer than almost any crowded call.
         by_mean = len(quiet) >= 8 and mean - quiet.mean() > _SIGMAS * usual.std() / np.sqrt(len(quiet))

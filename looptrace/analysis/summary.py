@@ -117,7 +117,8 @@ def verdict(case: Case, cause: Finding) -> str:
     if gain < WORTHWHILE:
         return f"{more}{words.when(cause.id == 'too-few-workers', ' alone')} will not help: {cause.reason}."
     if cause.id == "too-few-workers":
-        return f"{more} will help: {cause.reason}."
+        proviso = words.when(case.run.loader.facts.get("stream"), ", if the stream divides its reading among them")
+        return f"{more} will help{proviso}: {cause.reason}."
     return f"{more} would help (up to x{gain:.1f}), but the cause is that {cause.reason}."
 
 

@@ -120,10 +120,13 @@ def _awaited_batches(evidence: Evidence) -> list[Intervals]:
 
     layers = [stage("pin_start", "pin_end", PINNING), stage("receive_start", "receive_end", RECEIVING)]
     layers += [stage("receive_end", "pin_start", PINNING), stage("fetch_end", "receive_start", HAND_OFF)]
+    getting_ready = pl.concat(
+        part.select("worker_id", "start", "end") for part in (evidence.start_ups, evidence.warm_ups)
+    )
     starting, loading = [], []
     for (worker_id,), own in batches.drop_nulls("worker_id").group_by("worker_id"):
         is_theirs, unfinished = pl.col("worker_id") == worker_id, stage("wait_start", "fetch_end", of=own)
-        starting.append(Intervals.of(evidence.start_ups.filter(is_theirs), START_UP) & unfinished)
+        starting.append(Intervals.of(getting_ready.filter(is_theirs), START_UP) & unfinished)
         loading.append(_loading_in_a_worker(evidence, is_theirs) & unfinished)
     # What a worker does between being sent a task and fetching it is part of passing work to and fro.
     return [*layers, _merged(starting), _merged(loading), stage("dispatch_end", "fetch_start", OVERHEAD)]

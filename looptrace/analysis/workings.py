@@ -28,13 +28,15 @@ def how_it_works(run: Measurements) -> list[dict[str, str]]:
 
 
 def _starting(run: Measurements) -> Topics:
-    if not run.worker_count:
+    if not run.worker_count and (run.loader.sources or not run.is_dali):
         yield "Workers", "None. Samples are loaded in the loop's own thread, when it asks for them."
     first = run.start_ups.filter(pl.col("epoch") == pl.col("epoch").min())
     if first.is_empty():
         return
-    text = f"By {run.loader.facts.get('start_method')}, in the order {_order(first, 'start')}. "
-    text += f"They were ready in the order {_order(first, 'end')}, " if first.height > 1 else "It was ready "
+    text = f"By {run.loader.facts.get('start_method')}. It was ready "
+    if first.height > 1:
+        text = f"By {run.loader.facts.get('start_method')}, in the order {_order(first, 'start')}. "
+        text += f"They were ready in the order {_order(first, 'end')}, "
     text += f"after {_range(first.select((pl.col('end') - pl.col('start').min()) / 1e9).to_series())}."
     if (inits := run.of_kind("worker_init")).height:
         text += f" worker_init_fn ran once in each, for {_range(inits.select(LENGTH / 1e9).to_series())}."
@@ -98,6 +100,9 @@ def _lookahead(run: Measurements) -> Topics:
 def _builders(run: Measurements) -> Topics:
     batches = run.delivered.drop_nulls("worker_id")
     if batches.is_empty():
+        return
+    if run.worker_count == 1:
+        yield "Batches", "The worker builds each whole batch, sample after sample. More would take a batch each."
         return
     turns = ", ".join(batches.head(min(12, 2 * run.worker_count + 1))["worker_id"].cast(pl.String))
     counts = batches["worker_id"].value_counts()["count"].to_numpy()

@@ -2,7 +2,7 @@
 
 import os
 from _thread import get_native_id
-from time import monotonic_ns, thread_time_ns
+from time import monotonic_ns, process_time_ns, thread_time_ns
 
 from looptrace.capture.interruptions import pass_on_if_the_programs
 
@@ -18,6 +18,12 @@ class WallClock:
     @staticmethod
     def read() -> Moment:
         return monotonic_ns(), 0, 0
+
+
+def family_cpu() -> int:
+    """CPU time of all this process's threads, and of the children that it has waited for, such as an ffmpeg."""
+    times = os.times()
+    return process_time_ns() + round(1e9 * (times.children_user + times.children_system))
 
 
 class ThreadClock:

@@ -12,7 +12,7 @@ from looptrace.report.html.document import document
 from looptrace.report.outputs import replacing
 from looptrace.report.terminal import Json, grid, paragraph, show, text, unbroken
 
-_HEADINGS = ("samples/s", "spread", "predicted", "steady", "start-up", "disk", "cause")
+_HEADINGS = ("samples/s", "predicted", "steady", "start-up", "disk", "cause")
 
 
 def publish_sweep(results: Json, folder: Path, terminal: IO[str]) -> None:
@@ -43,11 +43,10 @@ def _table(table: Json) -> Iterator[RenderableType]:
 def _figures(row: Json) -> list[str]:
     predicted = words.number(row["predicted"]["samples_per_second"]) if "predicted" in row else "-"
     if "samples_per_second" not in row:
-        return ["-", "-", predicted, "-", "-", "-", "failed" if row["runs"] else "not run"]
+        return ["-", predicted, "-", "-", "-", "failed" if row["runs"] else "not run"]
     rate = row["samples_per_second"]
     return [
-        words.number(rate),
-        words.percent((row["high"] - row["low"]) / rate) if len(row["runs"]) > 1 else "-",
+        words.number(rate) + words.when(len(row["runs"]) > 1, f" ±{(row['high'] - row['low']) / 2 / rate:.0%}"),
         predicted,
         words.number(row["steady_samples_per_second"]),
         words.duration(row["start_up_seconds"]),

@@ -26,6 +26,10 @@ CAUSES = {
     "a quota": ("cpu-restricted", {"workers": 4, "quota": 1.5, "cpu": 3}),
     "one disk": ("shared-resource", {"workers": 4, "blocked": steady(3), "served_at_once": 1}),
     "new workers each epoch": ("worker-startup", {"epochs": 4, "batches": 10, "start_up": 400, "cpu": 1}),
+    "a file opened lazily": (
+        "worker-startup",
+        {"epochs": 4, "batches": 20, "blocked": lambda n: 300 if n in (0, 4) else 1},
+    ),
     "rare slow samples": ("stragglers", {"workers": 4, "blocked": rare(200, 0.5), "step": steady(4), "batches": 120}),
     "heavy batches": ("transfer", {"receive": 12, "cpu": 0.2}),
     "a mining sampler": ("slow-sampler", {"sampler": 15, "cpu": 0.2}),

@@ -20,6 +20,7 @@ SICK = {
     "CopiedInsideATransform": ("duplicate-rng", "dataset.transforms[0].source"),
     "CopiedGlobal": ("duplicate-rng", "NOISE"),
     "SameSeedInEveryWorker": ("duplicate-rng", "numpy.random"),
+    "FrozenBehindAProperty": ("stale-worker-state", "dataset.epoch"),
     "FrozenEpoch": ("stale-worker-state", "dataset.epoch"),
 }
 
@@ -40,7 +41,7 @@ def test_a_hazard_is_found_and_named(hazards, dataset):
 
 def test_healthy_twins_raise_no_alarm(hazards):
     healthy = {name: found for name, found in hazards.items() if name not in SICK}
-    assert len(healthy) == 17
+    assert len(healthy) == 20
     assert {name: found for name, found in healthy.items() if found} == {}
 
 

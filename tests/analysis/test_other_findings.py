@@ -51,6 +51,7 @@ def test_a_hang_names_the_sample(tmp_path):
     [
         ([10, 60, 110, 160], [500, 450, 400, 350], True),
         ([10, 60, 110, 160], [500, 499, 499, 498], False),  # a buffer or a cache
+        ([10, 45, 80, *[80] * 20], [500, 465, 430, *[430] * 20], False),  # the first batches reuse inherited heap
         ([10, 11, 90, 91], [500, 499, 420, 419], False),  # one pass of the garbage collector
     ],
 )

@@ -35,8 +35,8 @@ def test_the_walk_is_bounded_whatever_the_size():
     bushy = Holder(number=0)
     for _ in range(8):
         bushy = Holder(**{f"child{n}": Holder(inner=bushy, **dict.fromkeys("abcdefgh", n)) for n in range(60)})
-    assert Surveyor().survey(wide)["scalars"] == {}
-    assert 0 < sum(map(len, Surveyor().survey(bushy).values())) <= 400
+    assert list(Surveyor().survey(wide)["scalars"]) == ["dataset.rows[0].number"]
+    assert 0 < len(Surveyor().survey(bushy)["scalars"]) <= 400
 
 
 def test_only_sizes_and_hashes_are_kept():

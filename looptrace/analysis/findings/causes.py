@@ -13,18 +13,20 @@ from looptrace.analysis.replay.workload import SPREAD
 HARDLY_WAITS = 0.1
 FEWEST_BATCHES = 8
 _GPU_FULL = 0.95
-_NEVER_RESTING = 0.9
+_NEVER_RESTING = 0.8
 
 
 def find_cause(case: Case) -> Finding:
     run, largest = case.run, _largest_wait(case)
     restarts = largest == "start-up" and len(run.generations) > 1
+    if run.delivered.is_empty():
+        return unknown("no batch reached the loop", "The dataset is empty, or the job ended first: see its own output.")
     if run.delivered.height < FEWEST_BATCHES and not (restarts and run.delivered.height > 2):
         return unknown(
             f"only {words.count(run.delivered.height, 'batch')} reached the loop, too few to tell",
             "Trace a few dozen batches or more, for example with --stop-after 200batches.",
         )
-    if case.share() < HARDLY_WAITS:
+    if case.share() < HARDLY_WAITS or _is_only_friction(case, largest):
         return _consumer_bound(case)
     if (run.gpu_busy or 0) >= _GPU_FULL and run.cores.ranks == 1:
         return _gpu_bound(case)
@@ -34,6 +36,12 @@ def find_cause(case: Case) -> Finding:
             "Use `looptrace run`, or enter trace() before the workers start.",
         )
     return _BY_LARGEST_WAIT[largest](case)
+
+
+def _is_only_friction(case: Case, largest: str) -> bool:
+    """Beside a short step, the fixed costs of taking a batch add up, though none is worth chasing."""
+    is_small = case.share() < 2.5 * HARDLY_WAITS and case.share(largest) < 1.5 * HARDLY_WAITS
+    return is_small and case.advisor is not None and case.advisor.gain_from_more_workers < WORTHWHILE
 
 
 def _largest_wait(case: Case) -> str:
@@ -85,8 +93,11 @@ def worker_startup(case: Case) -> Finding:
     method, stopping = run.loader.facts.get("start_method"), run.wait_seconds.get(waits.SHUT_DOWN, 0.0)
     init = run.of_kind("worker_init").select(LENGTH.mean()).item() or 0
     ready = run.start_ups.select(LENGTH.mean()).item() or 1
-    why, remedy = "", "Longer epochs or fewer workers also spend less on it."
-    if init > ready / 2:
+    why, remedy = "", "Longer epochs, or fewer workers, spend less on it."
+    if (lazy := run.warm_ups.select(LENGTH.mean()).item() or 0) > ready:
+        why = f" A worker's first batch takes {words.duration(lazy / 1e9)} longer than its others."
+        remedy = "Whatever can be opened or built once in the main process shortens each start."
+    elif init > ready / 2:
         why, remedy = (
             f" worker_init_fn takes {words.duration(init / 1e9)} of it.",
             "Doing less in worker_init_fn shortens each start.",

@@ -42,26 +42,34 @@ class Case:
         return self.advisor.predictor.gain(changes) if self.advisor else 1.0
 
     @cached_property
+    def _one_off(self) -> dict[str, float]:
+        """Warm-up that a longer run would not pay again, and so is no limit. In seconds by group."""
+        run, whole = self.run, by_group(self.run.wait_seconds)
+        is_whole_job = run.epochs["exhausted"].to_list() == [True] and not run.settings.get("persistent_workers")
+        if (
+            len(run.generations) > 1
+            or run.delivered.is_empty()
+            or (is_whole_job and whole["start-up"] > run.seconds / 2)
+        ):
+            return {}
+        in_first_epoch = run.account.during(Intervals.of(run.epochs.head(1))).get(START_UP, 0.0)
+        one_off = {"start-up": in_first_epoch + run.wait_seconds.get(SHUT_DOWN, 0.0)}
+        if run.delivered.height >= 4 * max(2, run.worker_count):  # with fewer, the first round is most of the run
+            filling = Intervals.between([(run.epochs["start"][0], run.delivered["wait_end"][0])])
+            waited = by_group(run.account.during(filling))
+            one_off |= {group: waited[group] for group in ("loading", "transfer", "operators")}
+        return one_off
+
+    @property
     def one_off_seconds(self) -> float:
-        """Start-up that a longer run would not pay again, and so is no limit."""
-        run = self.run
-        seconds = sum(run.wait_seconds.get(cause, 0.0) for cause in (START_UP, SHUT_DOWN))
-        if len(run.generations) > 1:
-            return 0.0
-        is_whole_job = (
-            run.epochs.height == 1 and run.epochs["exhausted"].all() and not run.settings.get("persistent_workers")
-        )
-        if is_whole_job and seconds > 0.5 * run.seconds:
-            return 0.0
-        first = Intervals.of(run.epochs.head(1))
-        return run.account.during(first).get(START_UP, 0.0) + run.wait_seconds.get(SHUT_DOWN, 0.0)
+        return sum(self._one_off.values())
 
     @cached_property
     def waits(self) -> dict[str, float]:
         """The wait that recurs, in seconds by group, largest first."""
-        groups = by_group(self.run.wait_seconds)
-        groups["start-up"] = max(0.0, groups["start-up"] - self.one_off_seconds)
-        return dict(sorted(groups.items(), key=lambda item: -item[1]))
+        groups = by_group(self.run.wait_seconds).items()
+        recurring = ((group, max(0.0, seconds - self._one_off.get(group, 0.0))) for group, seconds in groups)
+        return dict(sorted(recurring, key=lambda item: -item[1]))
 
     def share(self, *groups: str) -> float:
         """Of the loop's time, the part spent waiting for these groups, or for any."""

@@ -16,6 +16,7 @@ from looptrace.analysis.replay.caching import is_reshuffled
 Look = dict[str, Any]
 
 _FEWEST_SHARED_SAMPLES = 4
+_WARM_UP_FETCHES = 4
 _LEAST_COPIED = 40e6
 _ALWAYS_COPIED = 200e6  # more than one pass of the garbage collector over a process's own objects can copy
 
@@ -71,7 +72,7 @@ def duplicate_samples(case: Case) -> Finding | None:
                 f"Workers {words.listing([*map(str, alike)])} yield the same data: {shared} of the first "
                 f"{min(len(first), len(second))} samples of two of them are identical. The loop sees such a record "
                 f"up to {len(alike)} times an epoch.",
-                "Every worker runs the whole of __iter__. Give each its own part, by "
+                "Every worker runs the whole of __iter__. Give each its own files or range to read, by "
                 "torch.utils.data.get_worker_info().id and .num_workers.",
                 {"workers": alike, "identical": shared, "compared": min(len(first), len(second))},
             )
@@ -91,7 +92,9 @@ def duplicate_rng(case: Case) -> Finding | None:
     for workers in _looks_by_epoch(case.run):
         copies: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for worker, looks in workers.items():
-            for mark in _generators_in_use(looks):
+            # A stream that shuffles before it shards needs the same numbers in every worker.
+            shuffles = case.run.loader.facts.get("stream") and looks[-1].get("only_orders")
+            for mark in () if shuffles else _generators_in_use(looks):
                 copies[mark].append(worker)
         for (name, *_), alike in copies.items():
             if len(alike) > 1:
@@ -104,7 +107,7 @@ def duplicate_rng(case: Case) -> Finding | None:
                     "duplicate-rng",
                     f"Workers {words.listing([*map(str, sorted(alike))])} each draw from their own copy of {name}, "
                     "and the copies give the same numbers. Random augmentation repeats across workers.",
-                    f"Seed it {seeding}.",
+                    f"Give it a different seed in each worker: {seeding}.",
                     {"generator": name, "workers": sorted(alike)},
                 )
     return None
@@ -179,12 +182,16 @@ def _copied(run: Measurements, process: int) -> float:
         for gauge in ("shared_dirty", "private")
     )
     readings = private.join_asof(shared, on="time").drop_nulls()
-    steps = np.minimum(np.diff(readings["private"].to_numpy()), -np.diff(readings["shared_dirty"].to_numpy())).clip(0)
-    if len(steps) == 0:
+    fetched = run.worker_fetches.filter(pl.col("process") == process)["end"]
+    if readings.height < 2 or fetched.is_empty():
         return 0.0
+    steps = np.minimum(np.diff(readings["private"].to_numpy()), -np.diff(readings["shared_dirty"].to_numpy())).clip(0)
     net = float(min(steps.sum(), readings["shared_dirty"][0] - readings["shared_dirty"][-1]))
-    is_gradual = steps.max() < 0.75 * steps.sum()
-    return net if net >= (_LEAST_COPIED if is_gradual else _ALWAYS_COPIED) else 0.0
+    # The first batches are built in the free heap that the worker inherited. That copies pages too, but then stops.
+    warmed_up = fetched.head(_WARM_UP_FETCHES)[-1]
+    early = float(np.interp(warmed_up, readings["time"].to_numpy(), np.concatenate([[0], np.cumsum(steps)])))
+    goes_on = net - early >= _LEAST_COPIED and steps.max() < 0.75 * steps.sum()
+    return net if goes_on or net - early >= _ALWAYS_COPIED else 0.0
 
 
 RULES = (duplicate_samples, duplicate_rng, stale_worker_state, cache_lost, memory_growth)

@@ -109,12 +109,16 @@ def _saturated(case: Case) -> Finding | None:
         is_limit = blocked < 0.5 and cores.free < 0.5 and not _more_workers_help(case)
     if not is_limit:
         return None
-    cpu = float(run.fetches["cpu"].sum()) / 1e9 / max(run.samples, 1)
+    cpu = run.fetches.select(pl.max_horizontal("cpu", "process_cpu").sum()).item() / 1e9 / max(run.samples, 1)
     costliest = run.transform_shares
     where = words.listing([f"{words.percent(share)} in {name}" for name, share in costliest.items() if share >= 0.1], 3)
     others = words.when(
         cores.others > 0.15 * cores.given, f", other ranks or programs {words.number(round(cores.others, 1))}"
     )
+    collating = run.fetches.select((pl.col("end") - pl.col("collate_start")).sum() / LENGTH.sum()).item() or 0
+    remedy = "Do less for each sample: store the data decoded or smaller, or move transforms to the GPU. "
+    if collating > 0.5:
+        remedy = f"Make collate_fn cheaper: it takes {words.percent(collating)} of that. "
     loop = cores.own - cores.loading - cores.helpers
     return _finding(
         case,
@@ -124,7 +128,7 @@ def _saturated(case: Case) -> Finding | None:
         f"Of {words.count(cores.given, 'core')}, loading uses {words.number(round(cores.loading + cores.helpers, 1))}, "
         f"the loop and hand-off {words.number(round(max(loop, 0), 1))}{others}. A sample takes "
         f"{words.duration(cpu)} of CPU time" + words.when(where, f": {where}") + ".",
-        "Do less for each sample: store the data decoded or smaller, or move transforms to the GPU. "
+        remedy
         + words.when(not run.fetches_in_detail, "`looptrace run --detail` names the costliest functions. ")
         + "Otherwise, use a machine with more cores.",
         cores=cores.given,
@@ -178,7 +182,7 @@ def _idle(case: Case) -> Finding | None:
     asked, is_stream = run.worker_count, run.loader.facts.get("stream")
     if active <= asked - 0.5 and is_stream:
         why = f"The stream gave data to {words.number(active)} of {asked} workers, and nothing to the rest."
-        advice = f"Split the data into at least {asked} shards, or divide records by get_worker_info()."
+        advice = f"Split the data into at least {asked} shards, or give each worker its own range to read."
     elif active <= asked - 0.5:
         why = f"One worker builds a whole batch, so an epoch has work for only {words.number(active)} of {asked}."
         advice = "Use smaller batches or longer epochs."
@@ -226,7 +230,7 @@ def _stragglers(case: Case) -> Finding | None:
     if run.worker_count < 2 or _idle_while_awaited(case) < _MOSTLY_IDLE or run.settings.get("in_order") is False:
         return None
     # DALI hands a batch over only when its slowest part is done, so there the parts are what straggle.
-    fetches = run.worker_fetches
+    fetches = run.worker_fetches.join(run.warm_ups, on="span", how="anti")
     usual = fetches.select(LENGTH.quantile(0.4)).item()
     slow = fetches.filter(LENGTH.gt(1.5 * usual))
     awaited = run.delivered.join(slow, on=["epoch", "batch"], how="semi").select(start="wait_start", end="wait_end")
@@ -240,7 +244,7 @@ def _stragglers(case: Case) -> Finding | None:
         return None
     worst = fetches.sort(LENGTH).row(-1, named=True)
     samples = run.timed_samples.sort(LENGTH, descending=True).head(3)
-    examples = [f"index {index}" for index in samples["index"].drop_nulls()]
+    examples = [f"index {index}" for index in samples["index"].drop_nulls().unique(maintain_order=True)]
     longest = words.duration((samples.select(LENGTH.max()).item() or 0) / 1e9)
     slowest = words.when(examples, f" The slowest samples: {words.listing(examples)}, up to {longest}.")
     unusual = slow.select(LENGTH.mean()).item()
@@ -302,7 +306,7 @@ def _too_few(case: Case) -> Finding:
     run, setting = case.run, case.run.worker_setting
     fetches = run.worker_fetches if run.workers else run.fetches
     blocked = fetches.select(BLOCKED.sum() / LENGTH.sum()).item() or 0
-    best = case.advisor.best_settings if case.advisor else {}
+    best = case.advisor.best_settings if case.advisor and not _more_workers_help(case) else {}
     partners = [name for name in best if name != setting]
     if not (_more_workers_help(case) or best.get(setting, 0) > run.worker_count):
         reason = "the loop waits for loading, yet the replay finds that more workers would gain little"
@@ -316,13 +320,18 @@ def _too_few(case: Case) -> Finding:
     return _finding(
         case,
         "too-few-workers",
-        {0: "the loop does its own loading", 1: "the only one is busy"}.get(run.worker_count, "all of them are busy")
+        {0: "the loop does its own loading", 1: "the one worker is busy"}.get(
+            run.worker_count, "the workers are all busy"
+        )
         + words.when(
             not _more_workers_help(case), f", but more pay off only with {words.listing(partners)} changed too"
         ),
         f"{state}. A sample takes {words.duration(run.seconds_per_sample(fetches) or 0)}, {doing}, and "
-        f"{words.number(round(run.cores.free, 1))} of {words.count(run.cores.given, 'core')} are free.",
-        f"Raise {setting} from {run.worker_count}. Each worker costs memory.",
+        f"{words.percent(run.cores.free / run.cores.given)} of the machine's CPU time is free.",
+        f"Raise {setting} from {run.worker_count}. Each worker costs memory."
+        + words.when(
+            run.loader.facts.get("stream"), " This gains nothing if each reads the whole stream to keep a part."
+        ),
         workers=run.worker_count,
         workers_busy=run.workers_busy,
         blocked_share=blocked,

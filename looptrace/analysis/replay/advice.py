@@ -166,7 +166,7 @@ class Advisor:
             risks.append("Later changes to the dataset, such as set_epoch, no longer reach the workers.")
         if changes.get("in_order") is False:
             risks.append("Batches arrive in a different order in each run.")
-        if changes.get("prefetch_factor", 0) > (run.settings.get("prefetch_factor") or 2):
+        if (prediction.settings.get("prefetch_factor") or 0) > (run.settings.get("prefetch_factor") or 2):
             risks.append("The sampler runs further ahead of the loop.")
         if changes.get("num_threads", 0) > run.settings.get("num_threads", 0) and run.cores.free >= 0.5:
             notes.append(f"{words.count(run.cores.free, 'core')} free")

@@ -198,13 +198,14 @@ class Predictor:
         is_deeper = run.is_dali and (settings["source_queue_depth"] or 0) > (run.settings["source_queue_depth"] or 0)
         is_faster = self._replay(settings, {}, _LIKELY) > 1.05 * self.replayed
         if is_faster and self._is_often_blocked and (workers > had or is_deeper or settings.get(SPREAD)):
-            seen = "one read at a time" if had == 1 else f"up to {had} at a time, with no queueing"
+            is_serial = had == 1 or (run.workers_busy or 0) * had < 1.1
+            seen = "one read at a time" if is_serial else f"up to {had} at a time, with no queueing"
             found.append(
                 f"Whatever samples wait for can serve more workers at once. This run saw {seen}; "
                 f"if that is its limit, the rate stays near {words.number(self._measured)} samples/s."
             )
         if run.loader.facts.get("stream") and workers > had and dataloader.shards_with_data(run) is None:
-            found.append("The stream divides its data evenly among any number of workers.")
+            found.append("The stream divides its reading evenly among workers, and none reads what it then skips.")
         if self._workload.assumed and workers:
             found.append("Workers are forked, and a batch is a few tensors: this run had no hand-off to measure.")
         if self._cache and run.cache and not self._cache.is_measured and survives(settings) != survives(run.settings):

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Callable
-from time import process_time_ns
 from types import ModuleType
 from typing import Any
 
+from looptrace.capture.clock import family_cpu
 from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
@@ -44,14 +44,14 @@ def _call_in_worker(recorder: Recorder, source: Any, scheduled: Any) -> Hook:
         first = infos.sample_start + infos.slice_start
         sheet = SampleSheet(recorder.writer, len(infos), range(first, first + len(infos)))
         task.sample_range = sheet.standing_in_for(infos)
-    process_cpu = process_time_ns()
+    process_cpu = family_cpu()
     event = recorder.begin(Kind.FETCH, subject, UNKNOWN, scheduled.scheduled_i, sheet.position)
     look = open_look(recorder, subject, sheet)
     _, error = yield None
     look.close()
     task.sample_range = infos
     event.end(error, 0 if error else len(sheet) or UNKNOWN)
-    sheet.set_process_cpu(process_time_ns() - process_cpu)
+    sheet.set_process_cpu(family_cpu() - process_cpu)
 
 
 @probe.around(MODULE, "_multiproc.worker.SharedBatchDispatcher._serialize_done_task")

@@ -7,9 +7,9 @@ reads the clock each time it is asked for the next one.
 import copy
 import sys
 from collections.abc import Sequence
-from time import process_time_ns
 from typing import Any
 
+from looptrace.capture.clock import family_cpu
 from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
@@ -59,7 +59,7 @@ def _fetch(recorder: Recorder, fetcher: Any, keys: Any) -> Hook:
         collate = fetcher.collate_fn = _Collate(fetcher)
     sheet, arguments = _plan(recorder, fetcher, keys)
     collate.sheet, collate.size = sheet, len(sheet) or UNKNOWN
-    process_cpu = producer.in_worker and process_time_ns()
+    process_cpu = producer.in_worker and family_cpu()
     event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, sheet.position)
     look = open_look(recorder, producer.subject, sheet)
     if not fetcher.auto_collation:
@@ -71,7 +71,7 @@ def _fetch(recorder: Recorder, fetcher: Any, keys: Any) -> Hook:
     if error is not None:
         note_failure(recorder, error)
     if process_cpu:
-        sheet.set_process_cpu(process_time_ns() - process_cpu)
+        sheet.set_process_cpu(family_cpu() - process_cpu)
 
 
 def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleSheet, tuple[Any, Any] | None]:

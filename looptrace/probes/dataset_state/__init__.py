@@ -24,9 +24,10 @@ def _is_surveyed(epoch: int) -> bool:
 class _Watch:
     """One worker's dataset over one epoch."""
 
-    def __init__(self, recorder: Recorder, dataset: Any, epoch: int) -> None:
+    def __init__(self, recorder: Recorder, dataset: Any, epoch: int, collate: Any = None) -> None:
         self._recorder = recorder
         self._dataset = dataset
+        self._collate = collate
         self._epoch = epoch
         self._surveyor = Surveyor()
         self._fetches = 0
@@ -35,7 +36,7 @@ class _Watch:
         self.look()
 
     def look(self) -> None:
-        found = self._surveyor.survey(self._dataset)
+        found = self._surveyor.survey(self._dataset, self._collate)
         samples = self.hashes.take()
         self._recorder.note("dataset", epoch=self._epoch, fetches=self._fetches, samples=samples, **found)
 
@@ -71,7 +72,7 @@ def _in_worker(recorder: Recorder, kind: int, dataset: Any, is_batched: bool, co
     _end_watch(recorder)
     if not _is_surveyed(producer.epoch):
         return
-    watch = recorder.shared["dataset_watch"] = _Watch(recorder, dataset, producer.epoch)
+    watch = recorder.shared["dataset_watch"] = _Watch(recorder, dataset, producer.epoch, collate)
 
     def hash_samples(recorder: Recorder, data: Any) -> Hook:
         watch.hashes.add(data if is_batched else [data])

@@ -4,7 +4,7 @@ import itertools
 import time
 from typing import Any
 
-from looptrace.probes.dataset_state.peek import SCALARS, attributes, bounded, digest, is_a, lineage
+from looptrace.probes.dataset_state.peek import attributes, bounded, digest, is_a, is_scalar, lineage
 
 _MOST_SAMPLES = 256
 _ALLOWANCE_NS = 20_000_000
@@ -32,7 +32,7 @@ class SampleHashes:
 
 def _outline(value: Any, depth: int) -> object:
     """A bounded part of a sample, as plain values."""
-    if type(value) in SCALARS:
+    if is_scalar(value):
         return bounded(value)
     kinds = lineage(value)
     if type(value).__name__ in ("Tensor", "ndarray") and kinds & {("torch", "Tensor"), ("numpy", "ndarray")}:
@@ -58,6 +58,7 @@ def _elements(array: Any) -> object:
     try:
         per_axis = max(2, int(_MOST_ELEMENTS ** (1 / max(1, array.ndim))))
         grid = tuple(slice(None, None, max(1, length // per_axis)) for length in array.shape)
-        return tuple(array.shape), array[grid].tolist()
+        first_row = (*[slice(1)] * (array.ndim - 1), slice(64))[: array.ndim]  # the grid may see only padding
+        return tuple(array.shape), array[grid].tolist(), array[first_row].tolist()
     except (RuntimeError, TypeError, NotImplementedError):  # sparse, nested or quantised
         return None

@@ -38,7 +38,7 @@ class GeneratorReader:
         if ("numpy", "Generator") in kinds:
             return self._numpy(path, value.bit_generator.state)
         if ("numpy", "RandomState") in kinds:
-            return self._numpy(path, value.get_state(legacy=False))
+            return self._numpy(path, sys.modules["numpy.random"].RandomState.get_state(value, legacy=False))
         return None
 
     def _numpy(self, path: str, whole: dict[str, Any]) -> tuple[str, str]:

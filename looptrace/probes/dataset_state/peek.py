@@ -5,13 +5,18 @@ import itertools
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-SCALARS = (bool, int, float, str, bytes, type(None))
+_SCALARS = frozenset(map(id, (bool, int, float, str, bytes, type(None))))
 _MOST_ATTRIBUTES = 100
 
 
 def digest(value: object) -> str:
     """A short hash of plain values. Unlike `hash`, it is the same in every process."""
     return hashlib.blake2b(repr(value).encode(errors="replace"), digest_size=6).hexdigest()
+
+
+def is_scalar(value: object) -> bool:
+    """By identity, since comparing classes may run a metaclass's `__eq__`."""
+    return id(type(value)) in _SCALARS
 
 
 def bounded(scalar: Any) -> object:
@@ -35,7 +40,7 @@ def attributes(value: object) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for kind in type(value).__mro__:
         declared = vars(kind)
-        if type(declared.get("__dict__")) in (GetSetDescriptorType, MemberDescriptorType):
+        if is_a(declared.get("__dict__"), (GetSetDescriptorType, MemberDescriptorType)):
             stored = declared["__dict__"].__get__(value)
             found.update(itertools.islice(dict.items(stored), _MOST_ATTRIBUTES) if is_a(stored, dict) else ())
         for name, slot in declared.items() if "__slots__" in declared else ():

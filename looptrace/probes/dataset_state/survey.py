@@ -4,20 +4,25 @@ import dis
 import functools
 import itertools
 import os
+import sys
 import sysconfig
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from looptrace.probes.dataset_state.generators import GeneratorReader, global_generators
-from looptrace.probes.dataset_state.peek import SCALARS, attributes, bounded, digest, is_a
+from looptrace.probes.dataset_state.peek import attributes, bounded, digest, is_a, is_scalar
 
 _MOST_OBJECTS = 400
-_DEEPEST = 6
+_DEEPEST = 10
 _SMALL = 16  # the items of a larger container are data: touching them would copy their pages
 _SLOTS_SAMPLED = 64
 _ENTRY_POINTS = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward")
+_ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_READS_BY_NAME = {"getattr", "vars", "__dict__"}
+_ORDERING = {"shuffle", "sample", "permutation", "randperm", "randrange", "randint", "integers", "choice"}
+_NOISE = {"random", "rand", "randn", "normal", "standard_normal", "uniform", "gauss", "beta", "binomial"}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _LRU_CACHE = type(functools.lru_cache(len))
 
@@ -28,29 +33,45 @@ class Surveyor:
     def __init__(self) -> None:
         self._generators = GeneratorReader()
 
-    def survey(self, dataset: Any) -> dict[str, dict[str, Any]]:
-        """By path: `scalars` (hashes), `lengths`, `stores` (entries, limit, misses) and `generators`."""
+    def survey(self, dataset: Any, collate: Any = None) -> dict[str, Any]:
+        """By path: `scalars` (hashes), `lengths`, `stores` (entries, limit, misses) and `generators`.
+
+        `only_orders` says that the user's code draws on generators to put things in order, and not for noise.
+        """
         found: dict[str, dict[str, Any]] = {"scalars": {}, "lengths": {}, "stores": {}, "generators": {}}
-        roots = [("dataset", dataset), *((name, g) for name, g in global_generators().items() if g is not None)]
-        pending = deque((path, value, 0) for path, value in roots)
+        roots = {"dataset": dataset, "collate_fn": collate, **global_generators()}
+        pending = deque((path, value, 0) for path, value in roots.items() if value is not None)
         seen: dict[int, object] = {}
+        read: set[str] = set()
+        of_users_classes: list[str] = []
         for _ in range(_MOST_OBJECTS):
             if not pending:
                 break
             path, value, depth = pending.popleft()
-            if type(value) in SCALARS:
+            if is_scalar(value):
                 found["scalars"][path] = digest(bounded(value))
             elif id(value) not in seen:
                 seen[id(value)] = value
+                if type(value) is FunctionType and _is_users(value.__code__):
+                    read.update(_names(value.__code__)[1], _READS_BY_NAME.intersection(_names(value.__code__)[0]))
+                if _is_all_users_code(type(value)):
+                    of_users_classes += (f"{path}.{name}" for name in attributes(value))
                 if not self._measure(path, value, found) and depth < _DEEPEST:
                     pending.extend((name, child, depth + 1) for name, child in _children(path, value))
-        return found
+        # What loading never reads cannot go stale.
+        for path in of_users_classes if not pending and not read & _READS_BY_NAME else ():
+            if path.rpartition(".")[2] not in read:
+                found["scalars"].pop(path, None)
+                found["lengths"].pop(path, None)
+        return {**found, "only_orders": bool(read & _ORDERING) and not read & _NOISE}
 
     def _measure(self, path: str, value: Any, found: dict[str, dict[str, Any]]) -> bool:
         """Returns whether there is nothing more to see inside."""
         if type(value) is _LRU_CACHE:
             info = value.cache_info()
             found["stores"][path] = info.currsize, info.maxsize, info.misses
+        elif is_a(value, Counter) or (type(value) is defaultdict and value.default_factory is int):
+            return True  # a tally, which saves no work
         elif is_a(value, dict):
             found["stores"][path] = dict.__len__(value), None, None
         elif is_a(value, list):
@@ -85,6 +106,26 @@ def _children(path: str, value: Any) -> Children:
         yield from _class_members(type(value))
 
 
+def _is_all_users_code(kind: type) -> bool:
+    """Whether this class loads samples, and by no code that we cannot read."""
+    entries = (next((vars(o)[name] for o in kind.__mro__ if name in vars(o)), None) for name in _ENTRY_POINTS)
+    functions = [entry for entry in entries if type(entry) is FunctionType]
+    # torch's Dataset gives every stream a __getitem__ that only raises.
+    real = [function for function in functions if function.__qualname__ != "Dataset.__getitem__"]
+    libraries = {_package(base) for base in kind.__mro__ if not _is_users_class(base)} - {
+        "builtins",
+        "typing",
+        "torch",
+        "collections",
+        "abc",
+    }
+    return bool(real) and not libraries and all(_is_users(function.__code__) for function in real)
+
+
+def _is_users_class(kind: type) -> bool:
+    return _is_users_file(getattr(sys.modules.get(str(kind.__module__)), "__file__", None) or "main")
+
+
 def _package(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
@@ -92,6 +133,9 @@ def _package(kind: type) -> str:
 def _items(path: str, container: Any) -> Children:
     base: Any = next(kind for kind in (dict, list, tuple) if is_a(container, kind))
     if base.__len__(container) > _SMALL:
+        first = list.__getitem__(container, 0) if base is list else None
+        if not (is_scalar(first) or is_a(first, (dict, list, tuple))):  # one of many datasets or transforms
+            yield f"{path}[0]", first
         return
     if base is not dict:
         yield from ((f"{path}[{position}]", item) for position, item in enumerate(base.__iter__(container)))
@@ -109,13 +153,16 @@ def _class_members(kind: type) -> Children:
             if name not in vars(owner):
                 continue
             member = vars(owner)[name]
-            member = member.__func__ if type(member) in (staticmethod, classmethod) else member
+            member = member.fget if type(member) is property else member
+            member = member.__func__ if is_a(member, (staticmethod, classmethod)) else member
             function = member.__wrapped__ if type(member) is _LRU_CACHE else member
             if type(function) is FunctionType and _is_users(function.__code__):
                 wanted += (used for used in _names(function.__code__)[1] if used not in wanted)
             elif name in _ENTRY_POINTS:
                 continue
             yield f"{owner.__name__}.{name}", member
+            if not (type(function) is FunctionType and name in _names(function.__code__)[1]):
+                break  # it does not call the method that it overrides
 
 
 def _reached_by(function: FunctionType) -> Children:
@@ -151,10 +198,12 @@ def _is_users_file(path: str) -> bool:
 
 @functools.lru_cache(maxsize=512)
 def _names(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The globals that code reads, and every name that it uses, nested code included."""
+    """The globals and the attributes that code reads, nested code included."""
     nested = [_names(constant) for constant in code.co_consts if type(constant) is CodeType]
-    read = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    steps = list(dis.get_instructions(code))
+    global_names = [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
+    attribute_names = [step.argval for step in steps if step.opname in _ATTRIBUTE_READS]
     return (
-        tuple(dict.fromkeys(itertools.chain(read, *(names[0] for names in nested)))),
-        tuple(dict.fromkeys(itertools.chain(code.co_names, *(names[1] for names in nested)))),
+        tuple(dict.fromkeys(itertools.chain(global_names, *(names[0] for names in nested)))),
+        tuple(dict.fromkeys(itertools.chain(attribute_names, *(names[1] for names in nested)))),
     )

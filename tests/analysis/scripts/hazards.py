@@ -1,5 +1,6 @@
 """One loader for each hazard, and for each of its healthy twins. A dataset's name says which it is."""
 
+import collections
 import functools
 import multiprocessing
 import random
@@ -91,6 +92,15 @@ class GrowingLog(Items):
         return index
 
 
+class Tally(Items):
+    def __init__(self):
+        self.visits = collections.Counter()
+
+    def __getitem__(self, index):
+        self.visits[index] += 1
+        return index
+
+
 class Unsharded(Stream):
     def __iter__(self):
         return ({"x": torch.full((3, 50, 50), record), "name": f"{record}.jpg"} for record in range(64))
@@ -122,6 +132,15 @@ class ShuffledAlikeThenSharded(Stream):
 
     def __iter__(self):
         yield from self.own(self.rng.sample(range(128), 128))
+
+
+class BufferShuffledAlikeThenSharded(ShuffledAlikeThenSharded):
+    def __iter__(self):
+        worker, left = get_worker_info(), list(range(128))
+        for position in range(128):
+            record = left.pop(self.rng.randrange(len(left)))
+            if position % worker.num_workers == worker.id:
+                yield record
 
 
 class CopiedGenerator(Items):
@@ -222,6 +241,20 @@ class SharedEpoch(Persistent):
 
     def __getitem__(self, index):
         return index + self.epoch.value
+
+
+class EpochThatLoadingIgnores(FrozenEpoch):
+    def __getitem__(self, index):
+        return index
+
+
+class FrozenBehindAProperty(FrozenEpoch):
+    @property
+    def offset(self):
+        return self.epoch
+
+    def __getitem__(self, index):
+        return index + self.offset
 
 
 class WorkersCountForThemselves(Persistent):

@@ -48,6 +48,7 @@ function nextToTry({ suggestions = [], findings = [] }) {
     h("h3", "Try next"),
     !settingHelps && advice && h("p.advice", prose(advice)),
     suggestions.map((each, at) => suggestion({ ...each, risk: isNew(each.risk, at) && each.risk })),
+    [...new Set(suggestions.flatMap((each) => each.assumptions))].map((text) => h("p.caption", `Assumes: ${text}`)),
   );
 }
 
