@@ -152,7 +152,7 @@ def _class_members(kind: type) -> Children:
         for owner in kind.__mro__:
             if name not in vars(owner):
                 continue
-            member = vars(owner)[name]
+            member: Any = vars(owner)[name]
             member = member.fget if type(member) is property else member
             member = member.__func__ if is_a(member, (staticmethod, classmethod)) else member
             function = member.__wrapped__ if type(member) is _LRU_CACHE else member
