@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+MATRIX_VENVS ?= .venv-matrix
 NATIVE_SOURCES := $(wildcard looptrace/probes/native/*.cpp looptrace/probes/native/*.h)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test lint format clean
+.PHONY: help install demo screenshot test test-install test-matrix test-sanitizers lint format clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 install: $(VENV)/.installed ## Set up .venv with looptrace, torch, DALI and the test tools
 
@@ -21,8 +22,17 @@ screenshot: install ## Regenerate docs/report.png from a real run
 	$(BIN)/looptrace run -o looptrace-runs/screenshot examples/dali_jpegs.py
 	$(BIN)/python benchmarks/screenshot.py looptrace-runs/screenshot docs/report.png
 
-test: lint ## Run every check and test
+test: lint ## Run every check, and the quick tests
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-install: install ## Install a wheel, an sdist and a git URL into clean venvs, and use them
+	$(BIN)/pytest -m slow tests/installing
+
+test-matrix: install ## Run the tests on other versions of Python, torch, DALI and our dependencies
+	$(BIN)/python tests/matrix.py --venvs $(MATRIX_VENVS)
+
+test-sanitizers: install ## Run the C++ under the address and thread sanitizers, alone and inside DALI
+	$(BIN)/pytest -m 'slow or not slow' tests/native
 
 lint: install ## Check style, types and import directions
 	$(BIN)/ruff check .
@@ -34,8 +44,8 @@ format: install ## Reformat the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-clean: ## Remove .venv and what was built; runs are kept
-	rm -rf $(VENV) build looptrace.egg-info looptrace/probes/native/*.so
+clean: ## Remove the venvs and what was built; runs are kept
+	rm -rf $(VENV) .venv-matrix build looptrace.egg-info looptrace/probes/native/*.so
 
 # Installing also builds the C++ library.
 $(VENV)/.installed: pyproject.toml $(NATIVE_SOURCES)
