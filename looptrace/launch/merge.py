@@ -9,7 +9,6 @@ from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_FOLDER, CONTROL_FILE, MAGIC
 from looptrace.launch.folder import choose_empty, remember
 from looptrace.model import sources
-from looptrace.model.reader import read_file
 
 
 def merge(runs: list[Path], output: Path | None) -> Path:
@@ -33,8 +32,7 @@ def merge(runs: list[Path], output: Path | None) -> Path:
 
 
 def _check_one_job(folders: list[Path]) -> None:
-    groups = {str(folder): list(filter(None, map(read_file, sources.capture_files(folder)))) for folder in folders}
-    groups = {name: sorted(files, key=lambda file: file.monotonic) for name, files in groups.items() if files}
+    groups = {str(folder): files for folder in folders if (files := sources.read_launch(folder, problems=[]))}
     if groups and (earlier := sources.earlier_jobs(groups)):
         raise LooptraceError(
             f"{earlier[0]} had ended before another of these runs began, so they are not one job. "

@@ -25,6 +25,9 @@ class Roster:
         self.by_pid[file.launch, file.host, pid].append(process)
         return process
 
+    def loader(self, key: str) -> Loader | None:
+        return self.loaders[self.loader_ids[key]] if key in self.loader_ids else None
+
     def find(self, file: CaptureFile, pid: int, time: int) -> Process | None:
         """The process that `file` means by a pid. Pids are reused, so take the holder alive nearest to `time`."""
         holders = self.by_pid.get((file.launch, file.host, pid), ())
@@ -71,7 +74,7 @@ def _apply_notes(roster: Roster, file: CaptureFile) -> None:
     shift, own = roster.shifts[file.host], roster.by_file.get(file.name)
     for note in file.notes:
         topic = note["topic"]
-        loader = roster.loaders[roster.loader_ids[note["loader"]]] if note.get("loader") in roster.loader_ids else None
+        loader = roster.loader(note["loader"]) if topic in ("worker", "unreached-workers", "dali-threads") else None
         if topic == "worker" and own and loader:
             own.role, own.loader, own.rank = "worker", loader.id, loader.rank
             own.worker_id, own.epoch = note["worker_id"], note["epoch"]

@@ -26,13 +26,12 @@ def read_readings(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
 
 
 def _of_file(file: CaptureFile, roster: Roster) -> pl.DataFrame:
-    readings = file.readings[np.isin(file.readings["gauge"], list(Gauge))]
-    frame = pl.DataFrame({name: readings[name].astype(np.int64) for name in READING_FIELDS})
+    frame = pl.DataFrame({name: file.readings[name].astype(np.int64) for name in READING_FIELDS})
     frame = frame.with_columns(pl.col("time") + roster.shifts[file.host])
     visits = frame.select("pid", "time").unique()
     owners = [roster.find(file, pid, time) for pid, time in visits.iter_rows()]
     visits = visits.with_columns(process=pl.Series([owner and owner.id for owner in owners], dtype=pl.Int32))
-    functions = {note["id"]: note["name"] for note in file.about("subject")}
+    functions = {note["id"]: note.get("name") for note in file.about("subject")}
     function = pl.col("value").replace_strict(functions, default=None, return_dtype=pl.String)
     is_gpu = pl.col("gauge") == Gauge.GPU_BUSY.value
     return frame.join(visits, on=["pid", "time"], maintain_order="left").select(

@@ -1,14 +1,17 @@
 """Finds a run's capture files, in one folder or in a part for each launcher, and what each launcher noted."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from looptrace import layout
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX
-from looptrace.model.reader import CaptureFile, read_file
+from looptrace.model.reader import CaptureFile, NotACapture, read_file
+from looptrace.model.vetting import Lifetime, vet
 
 Launch = dict[str, Any]
+_Identity = tuple[str, int, int]
 
 
 def run_folder(path: Path) -> Path:
@@ -34,15 +37,11 @@ def read_files(run: Path) -> tuple[list[CaptureFile], list[Launch], list[str]]:
     """Returns the files, oldest first within each launch, the launches, and what is wrong, in words."""
     problems: list[str] = []
     groups: dict[str, list[CaptureFile]] = {}
-    seen: set[str] = set()  # the excerpts that several ranks take of one outer run hold the same files
+    seen: set[_Identity] = set()  # the excerpts that several ranks take of one outer run hold the same files
     for folder in layout.launcher_folders(run):
-        paths = capture_files(folder)
-        if not paths:
-            problems.append(f"{folder.name} has no records here yet, and is left out.")
-        files = [file for path in paths if path.name not in seen and (file := _read(path, problems))]
-        seen.update(path.name for path in paths)
-        if files:
-            groups[folder.name] = sorted(files, key=lambda file: file.monotonic)
+        if files := [file for file in read_launch(folder, problems) if _identity(file) not in seen]:
+            groups[folder.name] = files
+            seen.update(map(_identity, files))
     if not groups:
         raise LooptraceError(f"{run} holds no readable capture file. {problems[0]}")
     for name in earlier_jobs(groups):
@@ -51,6 +50,57 @@ def read_files(run: Path) -> tuple[list[CaptureFile], list[Launch], list[str]]:
     launches = [_launch(files) for files in groups.values()]
     _tell_hosts_apart(list(groups.values()), launches)
     return [file for files in groups.values() for file in files], launches, list(dict.fromkeys(problems))
+
+
+def read_launch(folder: Path, problems: list[str]) -> list[CaptureFile]:
+    """One launcher's files, oldest first, with nothing impossible in them. Adds what is wrong to `problems`."""
+    paths = capture_files(folder)
+    if not paths:
+        problems.append(f"{folder.name} has no records here yet, and is left out.")
+    files = _without_copies([file for path in paths if (file := _read(path, problems))], problems)
+    lifetimes = {host: Lifetime.of([f for f in files if f.host == host]) for host in {file.host for file in files}}
+    is_settled = any(run.has_ended for run in lifetimes.values()) and not any(file.about("window") for file in files)
+    kept = []
+    for file in sorted(files, key=lambda file: file.monotonic):
+        if not lifetimes[file.host].holds(file.monotonic):
+            problems.append(f"{file.name}{CAPTURE_SUFFIX} was not begun during this run, and is left out.")
+            continue
+        vet(file, lifetimes[file.host])
+        problems += _complaints(file, is_settled)
+        kept.append(file)
+    return kept
+
+
+def _read(path: Path, problems: list[str]) -> CaptureFile | None:
+    try:
+        return read_file(path)
+    except NotACapture as why:
+        problems.append(f"{path.name} {why}, and is left out.")
+        return None
+
+
+def _identity(file: CaptureFile) -> _Identity:
+    return file.host, file.pid, file.monotonic
+
+
+def _without_copies(files: list[CaptureFile], problems: list[str]) -> list[CaptureFile]:
+    originals: dict[_Identity, CaptureFile] = {}
+    for file in sorted(files, key=lambda file: (-len(file.words), -len(file.events), len(file.name))):
+        if (original := originals.setdefault(_identity(file), file)) is not file:
+            problems.append(f"{file.name}{CAPTURE_SUFFIX} repeats {original.name}{CAPTURE_SUFFIX}, and is left out.")
+    return list(originals.values())
+
+
+def _complaints(file: CaptureFile, is_settled: bool) -> Iterator[str]:
+    if damage := file.damage or (is_settled and file.lacks):
+        yield f"{file.name}{CAPTURE_SUFFIX} is damaged: {damage}. What precedes the damage is shown."
+    for note in file.about("probe-failed"):
+        yield (
+            f"The probe for {note['observes']} failed and turned itself off ({note['error']}). "
+            "The job was not affected, but what it did from then on is missing."
+        )
+    for note in file.about("no-detail"):
+        yield f"--detail recorded nothing, because {note['reason']}."
 
 
 def earlier_jobs(groups: dict[str, list[CaptureFile]]) -> list[str]:
@@ -62,26 +112,6 @@ def _last_sign_of_life(file: CaptureFile) -> int:
     ends = (note["time"] for note in file.about("end"))
     last = max(file.monotonic, file.events["end"].max(initial=0), file.readings["time"].max(initial=0), *ends)
     return int(last) - file.monotonic + file.unix_time
-
-
-def _read(path: Path, problems: list[str]) -> CaptureFile | None:
-    try:
-        file = read_file(path)
-    except OSError as error:
-        problems.append(f"{path.name} cannot be read ({error.strerror}), and is left out.")
-        return None
-    if file is None:
-        problems.append(f"{path.name} has no capture header, and is left out.")
-        return None
-    if file.damage:
-        problems.append(f"{path.name} is damaged: {file.damage}. What precedes the damage is shown.")
-    problems += (
-        f"The probe for {note['observes']} failed and turned itself off ({note['error']}). "
-        "The job was not affected, but what it did from then on is missing."
-        for note in file.about("probe-failed")
-    )
-    problems += (f"--detail recorded nothing, because {note['reason']}." for note in file.about("no-detail"))
-    return file
 
 
 def _launch(files: list[CaptureFile]) -> Launch:

@@ -1,0 +1,145 @@
+"""The fields that readers rely on in each topic's notes. Other topics and other fields are allowed.
+
+A shape is a type, a range of integers, a slice of any numbers, a constant, `_Either`, `[shape]` for a list, a tuple
+for a list of fixed length, `{str: shape}` for a mapping, or a dict of fields, in which "name?" may be absent.
+"""
+
+from typing import Any
+
+Note = dict[str, Any]
+
+
+class _Either:
+    def __init__(self, *shapes: Any) -> None:
+        self.shapes = shapes
+
+
+def _or_null(shape: Any) -> _Either:
+    return _Either(shape, None)
+
+
+_ID, _AMOUNT, _INTEGER = range(2**31), range(2**63), range(-(2**63), 2**63)
+_TIME, _FEW, _STATUS = range(2**61), range(2**16), range(-255, 256)
+_CORES, _TEXT = _or_null([_FEW]), _or_null(str)
+
+_MACHINE = {
+    "cores?": range(1, 2**16),
+    "allowed_cores?": _CORES,
+    "cpu_quota?": _or_null(slice(0.001, 2**32)),
+    "memory?": _AMOUNT,
+    "shm_size?": _or_null(_AMOUNT),
+    "descriptor_limit?": _or_null(_INTEGER),
+    "boot?": _TEXT,
+    "clock_error?": _or_null(_AMOUNT),
+}
+_LOADER = {
+    "key": str,
+    "kind": _Either("torch", "dali"),
+    "title": str,
+    "file": str,
+    "line": _or_null(_INTEGER),
+    "rank": _ID,
+    "cores?": _CORES,
+    **{f"{name}?": _TEXT for name in ("purpose", "sampler", "start_method")},
+}
+_LOADER_OF_KIND: dict[str, dict[str, Any]] = {
+    "torch": {
+        "settings": {
+            "num_workers": _FEW,
+            "prefetch_factor": _or_null(range(2**20)),
+            "batch_size": _or_null(_AMOUNT),
+            **dict.fromkeys(("persistent_workers", "in_order"), _Either(bool, _INTEGER, None)),
+        },
+    },
+    "dali": {
+        "settings": {
+            **dict.fromkeys(("num_threads", "prefetch_queue_depth"), range(1, 2**16)),
+            "batch_size": range(1, 2**31),
+            "py_num_workers": _FEW,
+            "source_queue_depth": _or_null(_FEW),
+        },
+        "sources": [{"name": str, "stateful": bool, "per_batch": bool, "parallel": bool}],
+        "operators": {str: str},
+        "operator_lines?": {str: (str, _or_null(_INTEGER))},
+        "unordered_operators?": [str],
+    },
+}
+_TOPICS: dict[str, dict[str, Any]] = {
+    "run": {"command": [str], "way_in": str, "machine": _MACHINE, "time": _TIME},
+    "job": {"pid": _ID},
+    "end": {"status": _or_null(_STATUS), "stopped": bool, "write_failure": _TEXT, "time": _TIME},
+    "window": {"start": _TIME, "end": _TIME},
+    "process": {"parent": _ID},
+    "thread": {"tid": _AMOUNT, "pid?": _ID, "time?": _TIME, "name?": _TEXT, "os_name?": str, "loader?": str},
+    "seen": {"pid": _ID, "parent": _ID, "name": str, "time": _TIME},
+    "gone": {"pid": _ID, "time": _TIME},
+    "subject": {
+        "id": range(2**32),
+        "loader?": str,
+        **{f"{name}?": _TEXT for name in ("name", "operator", "stage", "site")},
+        **{f"{name}?": _FEW for name in ("source", "worker_id")},
+    },
+    "loader": _LOADER,
+    "dali-threads": {"loader": str, "obstacles": {str: _TEXT}, "already_built": bool},
+    "unreached-workers": {"loader": str, "pids": [_or_null(_ID)]},
+    "worker": {"loader": str, "epoch": range(-1, 2**31), "worker_id": _FEW},
+    "ready": {"time": _TIME, "cores": _CORES, "compute_threads?": _or_null(_FEW)},
+    "worker-exit": {"pid": _ID, "status": _STATUS, "time": _TIME},
+    "dataset": {
+        "epoch": range(-1, 2**31),
+        "loader?": str,
+        "samples?": [str],
+        "scalars": {str: str},
+        "lengths": {str: _AMOUNT},
+        "stores": {str: _Either((_AMOUNT, None, _or_null(_AMOUNT)), (_AMOUNT, int, _AMOUNT))},
+        "generators": {str: (str, str)},
+    },
+    "stall": {"pid": _ID, "time": _TIME, "since": _TIME, "doing": str, "blocked": _TEXT, "stack": [str]},
+    "met": {"start": _TIME, "end": _TIME},
+    "probe-failed": {"observes": str, "error": str},
+    "no-detail": {"reason": str},
+}
+TIME_FIELDS = {
+    topic: [name.rstrip("?") for name, shape in fields.items() if shape is _TIME] for topic, fields in _TOPICS.items()
+}
+
+
+def check_note(note: Any) -> Note:
+    """Raises a ValueError that says what is wrong with it."""
+    if not _fits(note, {"topic": str}):
+        raise ValueError("a note has no topic")
+    wrong = _wrong_field(note, _TOPICS.get(topic := note["topic"], {}))
+    if topic == "loader":
+        wrong = wrong or _wrong_field(note, _LOADER_OF_KIND[note["kind"]])
+    if wrong:
+        raise ValueError(f"a {topic!r} note has no valid {wrong!r}")
+    return dict(note)
+
+
+def _wrong_field(value: dict[str, Any], fields: dict[str, Any]) -> str | None:
+    for label, shape in fields.items():
+        name = label.rstrip("?")
+        if not (_fits(value[name], shape) if name in value else name != label):
+            return name
+    return None
+
+
+def _fits(value: Any, shape: Any) -> bool:
+    match shape:
+        case range():
+            return type(value) is int and value in shape
+        case type():
+            return type(value) is shape
+        case slice():
+            return type(value) in (int, float) and bool(shape.start <= value < shape.stop)
+        case _Either():
+            return any(_fits(value, alternative) for alternative in shape.shapes)
+        case list():
+            return type(value) is list and all(_fits(item, shape[0]) for item in value)
+        case tuple():
+            return type(value) is list and len(value) == len(shape) and all(map(_fits, value, shape))
+        case dict() if str in shape:
+            return type(value) is dict and all(_fits(item, shape[str]) for item in value.values())
+        case dict():
+            return type(value) is dict and not _wrong_field(value, shape)
+    return bool(value == shape)

@@ -1,0 +1,186 @@
+"""Takes out of a file the records that cannot be true, so that damage is never turned into figures.
+
+Events and readings end at the first such record, since a loop with batches missing from its middle would look slow.
+Notes and sheets stand alone, so only the one is lost.
+"""
+
+from dataclasses import dataclass
+from statistics import median_low
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from looptrace.format import UNKNOWN, Gauge, Kind, Layout, Outcome, Sheet
+from looptrace.model.reader import CaptureFile
+from looptrace.model.topics import TIME_FIELDS, Note
+
+_SECOND = 10**9
+_LONGEST_RUN = 366 * 86_400 * _SECOND
+_LONGEST_SET_UP = 3600 * _SECOND  # from a launcher's start to its first record
+_GRACE = 10 * _SECOND
+
+_NUMBERED_BY_VALUE = [Kind.DISPATCH, Kind.COLLECT, Kind.OPERATOR_TASK, Kind.DECODE]
+_CPU_TOTALS = [Gauge.CPU, Gauge.MACHINE_BUSY, Gauge.MACHINE_STOLEN, Gauge.THROTTLED]  # of many cores
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """The times at which one launch can have recorded anything, on one host's clock."""
+
+    first: int
+    last: int
+    has_ended: bool
+    """Otherwise it is live or was killed, and `last` is only a bound."""
+
+    @classmethod
+    def of(cls, files: list[CaptureFile]) -> "Lifetime":
+        for file in files:
+            for run in file.about("run"):
+                if 0 <= file.monotonic - run["time"] <= _LONGEST_SET_UP:
+                    return cls._from_launcher(file, run["time"] - _GRACE)
+        middle = median_low(file.monotonic for file in files)
+        return cls(middle - _LONGEST_RUN, middle + _LONGEST_RUN, False)
+
+    @classmethod
+    def _from_launcher(cls, file: CaptureFile, first: int) -> "Lifetime":
+        times = file.readings["time"]
+        earliest_end = max(file.monotonic, int(np.median(times[-9:])) if len(times) else 0)
+        for end in file.about("end"):
+            if earliest_end <= end["time"] <= first + _LONGEST_RUN:
+                return cls(first, end["time"] + _GRACE, True)
+        return cls(first, first + _LONGEST_RUN, False)
+
+    def holds(self, time: Any) -> Any:
+        return (time >= self.first) & (time <= self.last)
+
+    def lived_by(self, file: CaptureFile) -> "Lifetime":
+        """A process may outlive the run, as a worker outlives a `trace()` block."""
+        return Lifetime(max(self.first, file.monotonic - _LONGEST_SET_UP), self.first + 2 * _LONGEST_RUN, False)
+
+
+def vet(file: CaptureFile, run: Lifetime) -> None:
+    own = run.lived_by(file)
+    _vet_notes(file, run, own)
+    file.readings = _up_to(_impossible_readings(file.readings, run), file.readings, "reading", file)
+    file.events = _up_to(_impossible_events(file.events, own), file.events, "event", file)
+    _vet_subjects(file)
+    _vet_sheets(file, own)
+    _end_with_the_run(file, run)
+
+
+def _blame(file: CaptureFile, damage: str) -> None:
+    file.damage = file.damage or damage
+
+
+def _up_to(is_impossible: Mask, records: NDArray[Any], noun: str, file: CaptureFile) -> NDArray[Any]:
+    if not is_impossible.any():
+        return records
+    first = int(is_impossible.argmax())
+    _blame(file, f"{noun} {first + 1:,} of {len(records):,} is impossible")
+    return records[:first]
+
+
+def _vet_notes(file: CaptureFile, run: Lifetime, own: Lifetime) -> None:
+    is_launchers = bool(file.about("run"))
+
+    def is_kept(note: Note) -> bool:
+        times = [note[name] for name in TIME_FIELDS.get(note["topic"], ()) if name in note]
+        if all(map(run.holds, times)) and (note["topic"] != "end" or run.has_ended):
+            return True
+        if is_launchers or not all(map(own.holds, times)):
+            _blame(file, f"a {note['topic']!r} note has an impossible time")
+        return False
+
+    file.notes = list(filter(is_kept, file.notes))
+
+
+def _impossible_events(events: NDArray[Any], own: Lifetime) -> Mask:
+    kind, start, end, value = (np.ascontiguousarray(events[name]) for name in ("kind", "start", "end", "value"))
+    largest_value = np.full(1 << 16, 2**56)
+    largest_value[_NUMBERED_BY_VALUE], largest_value[Kind.WAIT] = 2**31 - 1, 2**63 - 1
+    is_possible: Mask = (
+        np.isin(kind, list(Kind), kind="table")
+        & (events["outcome"] <= max(Outcome))
+        & own.holds(start)
+        & ((events["outcome"] == Outcome.OPEN) | ((end >= start) & (end <= own.last)))
+        & (value >= UNKNOWN)
+        & (value <= largest_value[kind])
+    )
+    for name in ("count", "epoch", "batch"):
+        is_possible &= events[name] >= UNKNOWN
+    return ~is_possible
+
+
+def _end_with_the_run(file: CaptureFile, run: Lifetime) -> None:
+    """What began after the run is no part of it, and what ended after it was still open."""
+    events = file.events
+    is_late = np.maximum(events["start"], np.where(events["outcome"] == Outcome.OPEN, 0, events["end"])) > run.last
+    if is_late.any():
+        # A thread cannot do the same thing again at an earlier time.
+        alike = pl.DataFrame({name: np.ascontiguousarray(events[name]) for name in ("tid", "kind", "subject")})
+        is_followed = (~pl.col("late")).cum_max(reverse=True).over(alike.columns)
+        is_impossible = alike.with_columns(late=is_late).select(pl.col("late") & is_followed).to_series().to_numpy()
+        events = _up_to(is_impossible, events, "event", file)
+        events["outcome"][is_late[: len(events)]] = Outcome.OPEN
+        events = events[events["start"] <= run.last]
+    events["end"][events["outcome"] == Outcome.OPEN] = 0  # a kill can come between the two
+    file.events = events
+
+
+def _impossible_readings(readings: NDArray[Any], run: Lifetime) -> Mask:
+    gauge, value = readings["gauge"], readings["value"]
+    is_possible: Mask = (
+        np.isin(gauge, list(Gauge))
+        & run.holds(readings["time"])
+        & (np.minimum(readings["pid"], readings["tid"]) >= 0)
+        & (value >= 0)
+        & ((value < 2**56) | np.isin(gauge, _CPU_TOTALS))
+    )
+    return ~is_possible
+
+
+def _vet_subjects(file: CaptureFile) -> None:
+    is_known = np.isin(file.events["subject"], [0, *(note["id"] for note in file.about("subject"))])
+    if not is_known.all():
+        file.lacks = file.lacks or "some events refer to notes that it does not hold"
+        file.events = file.events[is_known]
+
+
+def _vet_sheets(file: CaptureFile, own: Lifetime) -> None:
+    """A fetch whose sheet is unsound is kept, without its samples."""
+    words = file.words
+    rows = np.flatnonzero((file.events["kind"] == Kind.FETCH) & (file.events["value"] > 0))
+    if not len(rows):
+        return
+    fetches = file.events[rows]
+    at = fetches["value"] // 8
+    size, layout, process_cpu = (words.take(at + field, mode="clip") for field in list(Sheet)[: Sheet.COLLATE_START])
+    columns = 1 + (layout & Layout.INDICES > 0).astype(int) + (layout & Layout.DATASET_INDICES > 0)
+    is_whole = (size >= 0) & (size < len(words)) & (at + Sheet.STAMPS + size * columns < len(words))
+    is_sound = is_whole & (layout >= 0) & (layout <= sum(Layout)) & (process_cpu < 2**56)
+    is_sound &= np.cumsum(np.where(is_sound, size, 0)) <= len(words)  # sheets cannot share space
+    since, until = fetches["start"], np.where(fetches["outcome"] == Outcome.OPEN, own.last, fetches["end"])
+    is_sound[is_sound] = _are_in_order(words, *(column[is_sound] for column in (at, size, since, until)))
+    if not is_sound.all():
+        file.lacks = file.lacks or f"the samples of {(~is_sound).sum():,} of its fetches are missing or impossible"
+        file.events["value"][rows[~is_sound]] = 0
+
+
+def _are_in_order(words: NDArray[np.int64], at: Any, size: Any, since: Any, until: Any) -> Mask:
+    """Whether each sheet's clock readings rise from `since` to `until`, with only zeros after them."""
+    order = np.argsort(at, kind="stable")  # so that the stretches between sheets are passed over only once
+    first = at + Sheet.STAMPS
+    earlier, later = words[:-1], words[1:]
+    steps_back = np.append((later != 0) & ((later < earlier) | (earlier == 0)), False)
+    pairs = np.column_stack([first, first + size])[order].ravel()
+    is_disordered, latest = np.empty(len(at), bool), np.empty_like(at)
+    is_disordered[order] = np.logical_or.reduceat(steps_back, pairs)[::2]
+    latest[order] = np.maximum.reduceat(words, pairs)[::2]
+    is_in_order: Mask = ~is_disordered | (size == 0)
+    for time in (words[at + Sheet.COLLATE_START], words[first], latest, words[first + size]):
+        is_in_order &= (time == 0) | ((time >= since) & (time <= until))
+    return is_in_order
