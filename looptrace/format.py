@@ -16,6 +16,8 @@ CAPTURE_FOLDER = "capture"
 CAPTURE_SUFFIX = ".ltc"
 CONTROL_FILE = "control"
 STACKS_FILE = "stacks"
+SCRATCH_FOLDER = "scratch"  # inside the capture folder, for what only a running job needs
+SIZES_SUFFIX = ".sizes"
 SUMMARY_FILE, TRACE_FILE, REPORT_FILE = OUTPUTS = "summary.json", "trace.json", "report.html"
 
 # magic, version, pid, monotonic ns, Unix ns at the same moment, host
@@ -56,6 +58,21 @@ def loader_name(note: dict[str, Any]) -> str:
     """What people see a loader called, from its note."""
     purpose = f", {note['purpose']}" if note.get("purpose") else ""
     return f"{note['title']} ({os.path.basename(note['file'])}:{note['line']}{purpose})"
+
+
+class Shared(IntEnum):
+    """Word positions in the control file, which all of a run's processes map. Times are zero until they happen."""
+
+    CLOSED = 1
+    FIRST_BATCH = 2
+    LIMIT_REACHED = 3
+    WRITE_ERRNO = 4
+    BUDGET = 5
+    USED = 6
+    THINNED_AT = 7
+    SPENT_AT = 8
+    WRITE_FAILED_AT = 9
+    OPTIONS = 16  # JSON, to the end of the file
 
 
 class Stream(IntEnum):
@@ -127,6 +144,15 @@ class Layout(IntFlag):
     DATASET_INDICES = 2
     TEXT_KEYS = 4  # a length in bytes, then a JSON list
     DETAILED = 8  # nothing follows: the fetch was slowed by --detail
+
+
+class Tally(IntEnum):
+    """Word positions in a tally: what one loader did after the budget was spent."""
+
+    BATCHES = 0
+    SAMPLES = 1
+    WAITING = 2
+    ELAPSED = 3
 
 
 class Gauge(IntEnum):

@@ -115,10 +115,15 @@ class Evidence:
 
     @cached_property
     def timed_samples(self) -> pl.DataFrame:
-        """Finished samples that have their own times, with their fetch's worker_id, epoch and batch."""
+        """Finished samples that have their own times, with their fetch's worker_id, epoch and batch.
+
+        They stop where the budget began to thin them, since the gaps after that would look like idleness.
+        """
         place = self.capture.spans.select("worker_id", "epoch", "batch")
         samples = self.capture.samples.filter(~pl.col("unfinished"), pl.col("start").is_not_null())
         samples = samples.filter(pl.col("fetch").is_in(self.fetches["span"].implode()))
+        if (thinned_at := self.capture.budget.thinned_at) is not None:
+            samples = samples.filter(pl.col("start") < thinned_at)
         return samples.select("fetch", "start", "end", "index").hstack(place[samples["fetch"]])
 
     def seconds_per_sample(self, fetches: pl.DataFrame) -> float | None:
@@ -186,10 +191,7 @@ class Evidence:
         notes = (note for note in process.notes if note["topic"] == "dataset")
         if process is not self.main:
             return [note for note in notes if "loader" not in note]
-        keys = [note["key"] for note in process.notes if note["topic"] == "loader"]
-        siblings = [loader.id for loader in self.capture.loaders if loader.process == process.id]
-        key = dict(zip(siblings, keys, strict=False)).get(self.loader.id)
-        return [note for note in notes if note.get("loader") == key]
+        return [note for note in notes if note.get("loader") == self.loader.key]
 
     @cached_property
     def uses_gpu(self) -> bool:

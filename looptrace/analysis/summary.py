@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from looptrace.analysis import words
+from looptrace.analysis.budget import budget_notes
 from looptrace.analysis.evidence import LENGTH
 from looptrace.analysis.findings import Case, Finding, diagnose
 from looptrace.analysis.findings.causes import FEWEST_BATCHES
@@ -18,6 +19,7 @@ from looptrace.analysis.replay.predictor import Prediction
 from looptrace.analysis.stages import describe_stages
 from looptrace.analysis.workings import how_it_works
 from looptrace.model import Capture
+from looptrace.model.budget import Totals
 
 SCHEMA_VERSION = 1
 _MOST_ADVISED = 6  # curves and suggestions take dozens of replays, so only the costliest loaders get them
@@ -41,7 +43,9 @@ _UNDIAGNOSED: Json = {
 
 def summarize(capture: Capture) -> Json:
     runs = sorted(measure(capture), key=lambda run: -run.waiting.seconds)
-    notes = run_notes(capture, [run.loader for run in runs])
+    loaders = [run.loader for run in runs]
+    notes = run_notes(capture, loaders) + budget_notes(capture.budget, loaders)
+    budget = capture.budget
     try:
         diagnoses = _diagnoses(runs)
     except Exception as error:  # the trace and the counts must not be lost to a fault in the diagnosis
@@ -52,27 +56,31 @@ def summarize(capture: Capture) -> Json:
         "command": capture.job.get("command"),
         "exit_status": capture.job.get("status"),
         "stopped": bool(capture.job.get("stopped")),
-        "seconds": capture.end / 1e9,
+        "seconds": capture.duration / 1e9,
         "machine": capture.job.get("machine"),
         "notes": notes,
+        "thinned_after": None if budget.thinned_at is None else budget.thinned_at / 1e9,
+        "totals_only_after": None if budget.spent_at is None else budget.spent_at / 1e9,
         "loaders": [{**_counts(run), **diagnosis} for run, diagnosis in zip(runs, diagnoses, strict=True)],
     }
     return dict(plain(summary))
 
 
 def _counts(run: Measurements) -> Json:
+    later = run.capture.budget.totals.get(run.loader.key, Totals())
+    samples, seconds = run.samples + later.samples, run.seconds + later.elapsed / 1e9
     return {
         "id": run.loader.id,
         "name": run.loader.name,
         "kind": run.loader.kind,
         "rank": run.loader.rank,
         "settings": run.settings,
-        "samples": run.samples,
-        "batches": run.delivered.height,
-        "seconds": run.seconds,
-        "samples_per_second": run.rate,
+        "samples": samples,
+        "batches": run.delivered.height + later.batches,
+        "seconds": seconds,
+        "samples_per_second": samples / seconds if seconds else None,
         "steady_samples_per_second": run.steady_rate,
-        "wait_fraction": run.wait_fraction,
+        "wait_fraction": (run.waiting.seconds + later.waiting / 1e9) / seconds if seconds else None,
         "before_the_loop": _before_the_loop(run),
         "disk_bytes": sum(run.growth("disk_read", p.id, run.in_epochs) or 0 for p in run.workers or [run.main]),
         **({"dali_threads": dali_threads(run.capture, run.loader)} if run.is_dali else {}),

@@ -27,26 +27,24 @@ def family_cpu() -> int:
 
 
 class ThreadClock:
-    __slots__ = ("_cpu", "_off_core", "_queued", "_schedstat", "_wall", "tid")
+    __slots__ = ("_last_read", "_off_core", "_queued", "_schedstat", "tid")
 
     def __init__(self) -> None:
         self.tid = get_native_id()
-        self._wall = self._cpu = self._off_core = self._queued = 0
+        self._last_read = self._off_core = self._queued = 0
         self._schedstat = -1
 
     def read(self) -> Moment:
-        """Return (wall, cpu, queued) in ns. Without /proc, `queued` stays zero."""
+        """Return (wall, off a core, queued for one) in ns. Without /proc, `queued` stays zero."""
         wall = monotonic_ns()
-        elapsed = wall - self._wall
-        if elapsed < _RESOLUTION_NS:
-            return wall, self._cpu + elapsed, self._queued
-        self._wall = wall
-        self._cpu = cpu = thread_time_ns()
-        # A thread that never left its core cannot have queued for one.
-        if wall - cpu - self._off_core > _RESOLUTION_NS:
-            self._off_core = wall - cpu
-            self._read_queued()
-        return wall, cpu, self._queued
+        if wall - self._last_read > _RESOLUTION_NS:
+            off_core = wall - thread_time_ns()
+            # A thread that never left its core cannot have queued for one.
+            if off_core - self._off_core > _RESOLUTION_NS:
+                self._read_queued()
+            self._off_core = off_core
+        self._last_read = wall
+        return wall, self._off_core, self._queued
 
     def _read_queued(self) -> None:
         try:

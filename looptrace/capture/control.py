@@ -3,52 +3,63 @@
 import json
 import mmap
 import os
+from array import array
+from time import monotonic_ns
 from typing import Any
 
-from looptrace.format import CONTROL_FILE, MAGIC
+from looptrace.capture.budget import DEFAULT_BUDGET, Budget
+from looptrace.format import CONTROL_FILE, MAGIC, Shared
 
-_CLOSED, _FIRST_BATCH, _LIMIT_REACHED, _WRITE_ERRNO = range(1, 5)
-_OPTIONS_OFFSET = 64
+_OPTIONS_OFFSET = 8 * Shared.OPTIONS
 
 
 class Control:
     def __init__(self, capture_folder: str) -> None:
         with open(os.path.join(capture_folder, CONTROL_FILE), "r+b") as file:
             self.options: dict[str, Any] = json.loads(file.read()[_OPTIONS_OFFSET:])
-            self._words = memoryview(mmap.mmap(file.fileno(), _OPTIONS_OFFSET)).cast("q")
+            self.words = memoryview(mmap.mmap(file.fileno(), _OPTIONS_OFFSET)).cast("q")
+        self.budget = Budget(self.words)
 
     @staticmethod
     def initial_content(options: dict[str, Any]) -> bytes:
-        return MAGIC.ljust(_OPTIONS_OFFSET, b"\0") + json.dumps(options).encode()
+        words = array("q", MAGIC.ljust(_OPTIONS_OFFSET, b"\0"))
+        words[Shared.BUDGET] = options.get("budget", DEFAULT_BUDGET)
+        return words.tobytes() + json.dumps(options).encode()
 
     @property
     def closed(self) -> bool:
         """The run is over; processes that outlive it stop recording."""
-        return self._words[_CLOSED] != 0
+        return self.words[Shared.CLOSED] != 0
 
     def close(self) -> None:
-        self._words[_CLOSED] = 1
+        self.words[Shared.CLOSED] = 1
 
     @property
     def first_batch(self) -> int:
         """When any loader first delivered, in monotonic ns, or zero."""
-        return self._words[_FIRST_BATCH]
+        return self.words[Shared.FIRST_BATCH]
 
     def mark_first_batch(self, now: int) -> None:
-        self._words[_FIRST_BATCH] = self._words[_FIRST_BATCH] or now
+        self.words[Shared.FIRST_BATCH] = self.first_batch or now
 
     @property
     def limit_reached(self) -> bool:
         """A loader has delivered the batches that --stop-after asked for."""
-        return self._words[_LIMIT_REACHED] != 0
+        return self.words[Shared.LIMIT_REACHED] != 0
 
     def mark_limit_reached(self) -> None:
-        self._words[_LIMIT_REACHED] = 1
+        self.words[Shared.LIMIT_REACHED] = 1
 
     @property
     def write_errno(self) -> int:
         """Why a process could not write its file, or zero. This page outlives a full or deleted folder."""
-        return self._words[_WRITE_ERRNO]
+        return self.words[Shared.WRITE_ERRNO]
+
+    @property
+    def write_failed_at(self) -> int:
+        return self.words[Shared.WRITE_FAILED_AT]
 
     def mark_write_failure(self, error: OSError) -> None:
-        self._words[_WRITE_ERRNO] = error.errno or -1
+        if not self.write_errno:
+            self.words[Shared.WRITE_FAILED_AT] = monotonic_ns()
+            self.words[Shared.WRITE_ERRNO] = error.errno or -1

@@ -10,22 +10,54 @@ A hook is a generator. It runs to its `yield` before the call, and is resumed af
 
 It may return early to ignore the call, or yield a tuple to replace the positional arguments.
 The program's exceptions never pass through a hook, and a hook's never reach the program.
+
+Where every microsecond counts, give the two `Halves` as plain functions instead.
 """
 
 import functools
 import sys
 from collections.abc import Callable, Generator
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from looptrace.capture import session
 from looptrace.capture.interruptions import pass_on_if_the_programs
 
-Hook = Generator[tuple[Any, ...] | None, tuple[Any, BaseException | None], None]
-HookFunction = TypeVar("HookFunction", bound=Callable[..., Hook])
+if TYPE_CHECKING:
+    from looptrace.capture.recorder import Recorder
+
+Arguments = tuple[Any, ...]
+Hook = Generator[Arguments | None, tuple[Any, BaseException | None], None]
 Setup = Callable[[ModuleType], Callable[[], None] | None]
 
 _ABSENT = object()
+
+
+class Halves(NamedTuple):
+    before: Callable[["Recorder", Arguments, dict[str, Any]], tuple[Any, Arguments]]
+    """Returns a state, or None to ignore the call, and the positional arguments to make it with."""
+    after: Callable[[Any, Any, BaseException | None], object]
+    """Gets that state, the result and the error."""
+
+
+Watcher = Callable[..., Hook] | Halves
+SomeWatcher = TypeVar("SomeWatcher", bound=Watcher)
+
+
+def _halves_of(hook: Callable[..., Hook]) -> Halves:
+    def before(recorder: "Recorder", args: Arguments, kwargs: dict[str, Any]) -> tuple[Hook | None, Arguments]:
+        watching = hook(recorder, *args, **kwargs)
+        for replacement in watching:
+            return watching, replacement or args
+        return None, args
+
+    def after(watching: Hook, result: object, error: BaseException | None) -> None:
+        try:  # noqa: SIM105 (`suppress` costs as much as the rest)
+            watching.send((result, error))
+        except StopIteration:
+            pass
+
+    return Halves(before, after)
 
 
 def replace(owner: Any, name: str, replacement: object) -> Callable[[], None]:
@@ -63,10 +95,10 @@ class Probe:
 
         return register
 
-    def around(self, module_name: str, path: str) -> Callable[[HookFunction], HookFunction]:
+    def around(self, module_name: str, path: str) -> Callable[[SomeWatcher], SomeWatcher]:
         """Wrap the function at the dotted `path` inside a module."""
 
-        def register(hook: HookFunction) -> HookFunction:
+        def register(hook: SomeWatcher) -> SomeWatcher:
             *parents, name = path.split(".")
 
             def setup(module: ModuleType) -> Callable[[], None]:
@@ -100,7 +132,7 @@ class Probe:
         if not already_failed and (recorder := session.recorder()):
             recorder.note("probe-failed", observes=self.observes, error=f"{type(error).__name__}: {error}"[:300])
 
-    def patch(self, owner: Any, name: str, hook: Callable[..., Hook]) -> Callable[[], None]:
+    def patch(self, owner: Any, name: str, hook: Watcher) -> Callable[[], None]:
         """Put a hook around an attribute. Returns a function that undoes it."""
         declared = vars(owner).get(name, _ABSENT)
         replacement: Any
@@ -112,44 +144,36 @@ class Probe:
             replacement = self.wrap(getattr(owner, name), hook)
         return replace(owner, name, replacement)
 
-    def wrap(self, original: Callable[..., Any], hook: Callable[..., Hook]) -> Callable[..., Any]:
+    def wrap(self, original: Callable[..., Any], hook: Watcher) -> Callable[..., Any]:
+        before, after = hook if isinstance(hook, Halves) else _halves_of(hook)
         # Bound here because finalisers call wrappers while modules are being torn down.
         current_recorder, is_finalizing = session.recorder, sys.is_finalizing
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            watching = None
+            state = result = raised = None
             if not (self._failed or is_finalizing()) and (recorder := current_recorder()):
                 try:
-                    watching = hook(recorder, *args, **kwargs)
-                    replacement = next(watching)
-                    args = replacement or args
-                except StopIteration:
-                    watching = None
+                    state, args = before(recorder, args, kwargs)
                 except Exception as error:
-                    watching = None
                     self.fail(error)
             try:
                 result = original(*args, **kwargs)
+                return result
             except BaseException as error:
                 # Drop this frame, so that the traceback reads as it does untraced.
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-                if watching:
-                    self._resume(watching, None, error)
+                raised = error
                 raise
-            if watching:
-                self._resume(watching, result, None)
-            return result
+            finally:
+                if state is not None:
+                    try:
+                        after(state, result, raised)
+                    except Exception as error:
+                        self.fail(error)
+                del raised  # a cycle through its traceback would keep the program's frames alive
 
         # DALI reads its own constructor with getfullargspec, which does not follow `__wrapped__`.
         if isinstance(original, FunctionType) and (inspect := sys.modules.get("inspect")):
             vars(wrapper)["__signature__"] = inspect.signature(original)
         return wrapper
-
-    def _resume(self, watching: Hook, result: object, error: BaseException | None) -> None:
-        try:
-            watching.send((result, error))
-        except StopIteration:
-            pass
-        except Exception as failure:
-            self.fail(failure)

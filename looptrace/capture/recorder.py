@@ -11,13 +11,16 @@ from typing import Any
 from looptrace import format as fmt
 from looptrace.capture.clock import Moment, ThreadClock, WallClock
 from looptrace.capture.control import Control
-from looptrace.capture.writer import Buffer, Writer
+from looptrace.capture.writer import Segment, Writer
 from looptrace.format import UNKNOWN, Kind, Outcome, Stream
 
 _EVENTS, _EVENT_SIZE, _DONE = Stream.EVENTS, fmt.EVENT.size, Outcome.DONE
 _write_event, _write_end = fmt.EVENT.pack_into, fmt.EVENT_END.pack_into
 _write_int32, _write_int64 = Struct("<i").pack_into, Struct("<q").pack_into
 _WALL = WallClock()
+_MOST_THREADS_REMEMBERED = 4096
+_MOST_SUBJECTS = 10_000  # a span may be named after its step, and memory must not grow with the run
+_THE_REST = {"name": "(further names)"}
 
 
 def outcome_of(error: BaseException | None) -> Outcome:
@@ -27,27 +30,26 @@ def outcome_of(error: BaseException | None) -> Outcome:
 
 
 class Event:
-    """A span that is already in the file, marked as open."""
+    """A span that is already in the file, marked as open. `Recorder.begin` fills it in, which spares a call."""
 
-    __slots__ = ("_buffer", "_offset", "clock", "started")
+    __slots__ = ("clock", "offset", "segment", "started")
 
-    def __init__(self, buffer: Buffer, offset: int, clock: ThreadClock | WallClock, started: Moment) -> None:
-        self._buffer = buffer
-        self._offset = offset
-        self.clock = clock
-        self.started = started
+    segment: Segment
+    offset: int
+    clock: ThreadClock | WallClock
+    started: Moment
 
     def set_batch(self, batch: int) -> None:
-        _write_int32(self._buffer, self._offset + fmt.EVENT_BATCH_OFFSET, batch)
+        _write_int32(self.segment.buffer, self.offset + fmt.EVENT_BATCH_OFFSET, batch)
 
     def set_value(self, value: int) -> None:
-        _write_int64(self._buffer, self._offset + fmt.EVENT_VALUE_OFFSET, value)
+        _write_int64(self.segment.buffer, self.offset + fmt.EVENT_VALUE_OFFSET, value)
 
     def end(self, error: BaseException | None = None, count: int = 0) -> Moment:
-        wall, cpu, queued = now = self.clock.read()
-        _, start_cpu, start_queued = self.started
-        outcome = _DONE if error is None else outcome_of(error)
-        _write_end(self._buffer, self._offset, cpu - start_cpu, queued - start_queued, wall, count, outcome)
+        end, off_core, queued = now = self.clock.read()
+        start, was_off_core, had_queued = self.started
+        cpu, outcome = end - start - (off_core - was_off_core), _DONE if error is None else outcome_of(error)
+        _write_end(self.segment.buffer, self.offset, cpu, queued - had_queued, end, count, outcome)
         return now
 
 
@@ -72,7 +74,8 @@ class Recorder:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.control = Control(folder)
-        self.writer = Writer(folder, self.control.mark_write_failure)
+        self.flags, self.budget = self.control.words, self.control.budget
+        self.writer = Writer(folder, self.control)
         self.attached = Attachments()
         self.local = threading.local()  # what probes remember per thread
         self.shared: dict[str, Any] = {}  # and per process
@@ -94,6 +97,8 @@ class Recorder:
         key = tuple(fields.items())
         number = self._subjects.get(key)
         if number is None:
+            if len(self._subjects) >= _MOST_SUBJECTS and "loader" not in fields and fields != _THE_REST:
+                return self.subject(**_THE_REST)
             number = self._subjects[key] = next(self._subject_ids)
             self.note("subject", id=number, **fields)
         return number
@@ -115,39 +120,30 @@ class Recorder:
         value: int = 0,
         wall_only: bool = False,
     ) -> Event:
-        own = self.clock()
-        clock = _WALL if wall_only else own
-        buffer, offset, _ = self.writer.reserve(_EVENTS, _EVENT_SIZE)
-        now = clock.read()
-        _write_event(buffer, offset, 0, 0, 0, 0, 0, kind, now[0], value, subject, epoch, batch, own.tid)
-        return Event(buffer, offset, clock, now)
+        try:
+            own = self.local.clock
+        except AttributeError:
+            own = self.clock()
+        event = Event()
+        event.segment, event.offset = segment, offset = self.writer.reserve(_EVENTS, _EVENT_SIZE)
+        event.clock = clock = _WALL if wall_only else own
+        event.started = now = clock.read()
+        _write_event(segment.buffer, offset, 0, 0, 0, 0, 0, kind, now[0], value, subject, epoch, batch, own.tid)
+        return event
 
     def add(
-        self,
-        kind: Kind,
-        subject: int,
-        epoch: int,
-        batch: int,
-        since: Moment,
-        *,
-        count: int = 0,
-        value: int = 0,
+        self, kind: Kind, subject: int, epoch: int, batch: int, since: Moment, until: Moment, value: int = 0
     ) -> None:
-        """Write a finished event that began, on this thread, at `since`."""
-        clock = self.clock()
-        end, cpu, queued = clock.read()
-        buffer, offset, _ = self.writer.reserve(_EVENTS, _EVENT_SIZE)
-        closing = cpu - since[1], queued - since[2], end, count, _DONE
-        _write_event(buffer, offset, *closing, kind, since[0], value, subject, epoch, batch, clock.tid)
-
-    def add_between(self, kind: Kind, subject: int, start: int, end: int, value: int) -> None:
-        """Write a finished event of this thread, of which only the wall times are known."""
-        buffer, offset, _ = self.writer.reserve(_EVENTS, _EVENT_SIZE)
-        tid = self.clock().tid
-        _write_event(buffer, offset, 0, 0, end, 0, _DONE, kind, start, value, subject, UNKNOWN, UNKNOWN, tid)
+        """Write a finished event of this thread."""
+        (start, was_off_core, had_queued), (end, off_core, queued) = since, until
+        cpu, queued, tid = end - start - (off_core - was_off_core), queued - had_queued, self.clock().tid
+        segment, offset = self.writer.reserve(_EVENTS, _EVENT_SIZE)
+        _write_event(segment.buffer, offset, cpu, queued, end, 0, _DONE, kind, start, value, subject, epoch, batch, tid)
 
     def _name_thread(self, tid: int) -> None:
         if tid not in self._named_threads:
+            if len(self._named_threads) >= _MOST_THREADS_REMEMBERED:
+                self._named_threads.clear()
             self._named_threads.add(tid)
             # Not current_thread(), which would register a C++ thread with `threading`.
             thread = getattr(threading, "_active", {}).get(threading.get_ident())

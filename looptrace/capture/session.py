@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from looptrace.capture.recorder import Recorder
 
 CAPTURE_VARIABLE = "LOOPTRACE_CAPTURE"
+_CLOSED = 1  # format.Shared.CLOSED
 
 folder: "str | None" = None
 _recorder: "Recorder | None" = None
@@ -31,7 +32,7 @@ def recorder() -> "Recorder | None":
             folder = None
             return None
         _recorder = _recorder or made  # another thread may have been quicker
-    return None if _recorder.control.closed else _recorder
+    return None if _recorder.flags[_CLOSED] else _recorder
 
 
 def start(capture_folder: str) -> None:

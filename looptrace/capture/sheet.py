@@ -1,10 +1,10 @@
 """The samples of one fetch. Their keys are written at once, so each then costs one clock reading."""
 
+import functools
 import json
+import struct
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat, starmap
-from operator import itemgetter, setitem
 from time import monotonic_ns
 from typing import Any
 
@@ -12,18 +12,21 @@ from looptrace.capture.writer import Writer
 from looptrace.format import Layout, Sheet, Stream
 
 _LONGEST_KEY = 120
-_SECOND = itemgetter(1)
-_SAMPLES, _STAMPS = Stream.SAMPLES, int(Sheet.STAMPS)
-_SIZE, _LAYOUT, _COLLATE_START = int(Sheet.SIZE), int(Sheet.LAYOUT), int(Sheet.COLLATE_START)
-_INDICES, _DATASET_INDICES, _TEXT_KEYS = (
-    int(Layout.INDICES),
-    int(Layout.DATASET_INDICES),
-    int(Layout.TEXT_KEYS),
+_NOT_AN_INDEX = (struct.error, TypeError, OverflowError, ValueError, RuntimeError)
+_SAMPLES = Stream.SAMPLES
+_LAYOUT, _PROCESS_CPU, _COLLATE_START, _STAMPS = map(
+    int, (Sheet.LAYOUT, Sheet.PROCESS_CPU, Sheet.COLLATE_START, Sheet.STAMPS)
 )
+_INDICES, _DATASET_INDICES, _TEXT_KEYS = map(int, (Layout.INDICES, Layout.DATASET_INDICES, Layout.TEXT_KEYS))
+
+
+@functools.lru_cache(64)
+def _indexed_sheet(size: int) -> struct.Struct:
+    return struct.Struct(f"<2q{8 * (size + 3)}x{size}q")
 
 
 class SampleSheet:
-    __slots__ = ("_items", "_next_stamp", "_size", "_words", "position")
+    __slots__ = ("_at", "_items", "_stamped", "_words", "position", "size")
 
     def __init__(
         self,
@@ -32,28 +35,37 @@ class SampleSheet:
         keys: Sequence[Any] | None = None,
         dataset_keys: Sequence[Any] | None = None,
     ) -> None:
-        layout, tail = (0, b"") if keys is None else _encode(keys, dataset_keys)
-        head = 8 * (_STAMPS + size + 1)
-        end = head + len(tail)
-        buffer, offset, self.position = writer.reserve(_SAMPLES, end)
-        buffer[offset + head : offset + end] = tail
-        self._words = words = memoryview(buffer)[offset : offset + head].cast("q")
-        words[_SIZE] = self._size = size
-        words[_LAYOUT] = layout
-        self._next_stamp = _STAMPS
+        self.size = size
+        self._stamped = 0
         self._items: Iterable[Any] | None = None
+        is_written = False
+        if keys and dataset_keys is None and type(keys[0]) is int:  # the usual case, in one call
+            whole = _indexed_sheet(size)
+            segment, offset = writer.reserve(_SAMPLES, whole.size)
+            try:
+                whole.pack_into(segment.buffer, offset, size, _INDICES, *keys)
+                is_written = True
+            except _NOT_AN_INDEX:
+                pass
+        if not is_written:
+            layout, tail = (0, b"") if keys is None else _encode(keys, dataset_keys)
+            head = 8 * (_STAMPS + size + 1)
+            segment, offset = writer.reserve(_SAMPLES, head + len(tail))
+            segment.buffer[offset + head : offset + head + len(tail)] = tail
+            struct.pack_into("<2q", segment.buffer, offset, size, layout)
+        self._words, self._at, self.position = segment.words, offset >> 3, segment.file_offset + offset
 
     def stamp(self) -> None:
         """Mark the boundary between one sample and the next."""
-        if self._next_stamp <= _STAMPS + self._size:
-            self._words[self._next_stamp] = monotonic_ns()
-            self._next_stamp += 1
+        if self.size and self._stamped <= self.size:
+            self._words[self._at + _STAMPS + self._stamped] = monotonic_ns()
+            self._stamped += 1
 
     def start_collating(self) -> None:
-        self._words[_COLLATE_START] = monotonic_ns()
+        self._words[self._at + _COLLATE_START] = monotonic_ns()
 
     def set_process_cpu(self, nanoseconds: int) -> None:
-        self._words[Sheet.PROCESS_CPU] = nanoseconds
+        self._words[self._at + _PROCESS_CPU] = nanoseconds
 
     def standing_in_for(self, items: Iterable[Any]) -> "SampleSheet":
         """Act as `items` in the library's own loop, which then times itself by asking for the next one."""
@@ -61,27 +73,31 @@ class SampleSheet:
         return self
 
     def mark_detailed(self) -> None:
-        self._words[_LAYOUT] |= Layout.DETAILED
+        self._words[self._at + _LAYOUT] |= Layout.DETAILED
 
     def surround_last(self, hand_over: Callable[[Any], Iterator[Any]]) -> bool:
         """Have the last item yielded by `hand_over`. False if the sheet is not standing in for the items."""
         if self._items is not None:
-            self._items = _with_last_from(hand_over, self._items, self._size)
+            self._items = _with_last_from(hand_over, self._items, self.size)
         return self._items is not None
 
     def boundaries(self) -> list[int]:
         """When samples and collation began and ended, so far."""
-        return sorted(filter(None, self._words[_COLLATE_START:]))
+        return sorted(filter(None, self._words[self._at + _COLLATE_START : self._at + _STAMPS + self.size + 1]))
 
     def __len__(self) -> int:
-        return self._size
+        return self.size
 
     def __iter__(self) -> Iterator[Any]:
-        """A stamp before each item, and one as they run out. No Python runs in between, for speed."""
-        clock = starmap(monotonic_ns, repeat(()))
-        words: Any = self._words
-        stamps = map(setitem, repeat(words), range(_STAMPS, len(words)), clock)
-        return map(_SECOND, zip(stamps, self._items or (), strict=False))
+        """A stamp before each item, and one after the last."""
+        words, at, now = self._words, self._at + _STAMPS, monotonic_ns
+        last = at + self.size
+        words[at] = now()
+        for item in self._items or ():
+            yield item
+            if at < last:  # the dataset may have lengthened the list
+                at += 1
+                words[at] = now()
 
 
 def _with_last_from(hand_over: Callable[[Any], Iterator[Any]], items: Iterable[Any], count: int) -> Iterator[Any]:
@@ -101,7 +117,7 @@ def _encode(keys: Sequence[Any], dataset_keys: Sequence[Any] | None) -> tuple[in
 def _as_integers(keys: Sequence[Any]) -> bytes | None:
     try:
         return array("q", keys).tobytes()
-    except (TypeError, OverflowError, ValueError, RuntimeError):
+    except _NOT_AN_INDEX:
         return None
 
 

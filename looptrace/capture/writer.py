@@ -1,21 +1,20 @@
 """One process's capture file, written through memory maps so that a kill loses nothing."""
 
+import contextlib
 import errno
 import json
 import mmap
 import os
 import time
 from _thread import RLock
-from collections.abc import Callable
 
 from looptrace import format as fmt
+from looptrace.capture.control import Control
 from looptrace.capture.interruptions import pass_on_if_the_programs
 from looptrace.format import Stream
 
-_FIRST_SEGMENT = 4096
-_LARGEST_SEGMENT = 1 << 20
-
-Buffer = mmap.mmap | bytearray
+_LARGEST_SCRATCH_FILE = 1 << 20
+_SCRATCH_SEGMENT = 1 << 16
 
 
 def host_label() -> str:
@@ -27,64 +26,31 @@ def unique_stem() -> str:
     return f"{host_label()}-{os.getpid()}-{time.monotonic_ns():x}"
 
 
-class _Segment:
-    __slots__ = ("buffer", "cursor", "file_offset", "limit", "size")
+class Segment:
+    """`buffer` and `words` are the same memory, and begin at `file_offset` in the file."""
 
-    def __init__(self, buffer: Buffer, file_offset: int, start: int, size: int) -> None:
+    __slots__ = ("buffer", "cursor", "file_offset", "limit", "size", "words")
+
+    def __init__(self, buffer: mmap.mmap | bytearray, file_offset: int = 0, start: int = 0) -> None:
         self.buffer = buffer
+        self.words = memoryview(buffer).cast("q")
         self.file_offset = file_offset
         self.cursor = start + fmt.SEGMENT_HEADER.size
-        self.limit = start + size
-        self.size = size
+        self.limit = len(buffer)
+        self.size = self.limit - start
 
 
-class Writer:
-    """Hands out zeroed space in the file. It never raises: once the file fails, space is scratch."""
-
-    def __init__(self, folder: str, on_failure: Callable[[OSError], None]) -> None:
+class _File:
+    def __init__(self, folder: str) -> None:
         self.stem = unique_stem()
-        self._path = os.path.join(folder, self.stem + fmt.CAPTURE_SUFFIX)
-        self._on_failure = on_failure
-        self._failed = False
-        self._length = 0
-        self._segments = dict.fromkeys(Stream, _Segment(bytearray(), 0, 0, 0))
-        self._lock = RLock()  # re-entrant, since a finaliser or signal handler may record too
+        self.path = os.path.join(folder, self.stem + fmt.CAPTURE_SUFFIX)
+        self.length = 0
 
-    def reserve(self, stream: Stream, size: int) -> tuple[Buffer, int, int]:
-        """Return a buffer, the offset of `size` fresh bytes in it, and their offset in the file."""
-        with self._lock:
-            segment = self._segments[stream]
-            if segment.cursor + size > segment.limit:
-                segment = self._segments[stream] = self._grow(stream, size, segment.size)
-            offset = segment.cursor
-            segment.cursor = offset + size
-        return segment.buffer, offset, segment.file_offset + offset
-
-    def note(self, topic: str, /, **fields: object) -> None:
-        text = json.dumps({"topic": topic, **fields}).encode()
-        header = fmt.NOTE_LENGTH.size
-        buffer, offset, _ = self.reserve(Stream.NOTES, header + len(text) + -len(text) % 8)
-        buffer[offset + header : offset + header + len(text)] = text
-        fmt.NOTE_LENGTH.pack_into(buffer, offset, len(text))
-
-    def _grow(self, stream: Stream, needed: int, last_size: int) -> _Segment:
-        # Small at first, so that thousands of short-lived workers cost little disk.
-        size = min(max(2 * last_size, _FIRST_SEGMENT), _LARGEST_SEGMENT)
-        size = max(size, fmt.SEGMENT_HEADER.size + needed + -needed % 64)
-        if not self._failed:
-            try:
-                return self._map(stream, size)
-            except OSError as error:
-                pass_on_if_the_programs(error)
-                self._failed = True
-                self._on_failure(error)
-        return _Segment(bytearray(size), 0, 0, size)
-
-    def _map(self, stream: Stream, size: int) -> _Segment:
-        is_new = self._length == 0
-        start = self._length or fmt.FILE_HEADER.size
-        self._length = start + size
-        descriptor = os.open(self._path, os.O_RDWR | (os.O_CREAT | os.O_EXCL if is_new else 0), 0o666)
+    def extend(self, stream: Stream, size: int) -> Segment:
+        is_new = self.length == 0
+        start = self.length or fmt.FILE_HEADER.size
+        self.length = start + size
+        descriptor = os.open(self.path, os.O_RDWR | (os.O_CREAT | os.O_EXCL if is_new else 0), 0o666)
         try:
             if is_new:
                 os.write(descriptor, _file_header())
@@ -92,10 +58,88 @@ class Writer:
             os.pwrite(descriptor, fmt.SEGMENT_HEADER.pack(fmt.SEGMENT_MAGIC, stream, size), start)
             lead = start % mmap.ALLOCATIONGRANULARITY
             # A full segment is unmapped when the last open event in it lets go of the buffer.
-            buffer = mmap.mmap(descriptor, lead + size, offset=start - lead)
+            return Segment(mmap.mmap(descriptor, lead + size, offset=start - lead), start - lead, lead)
         finally:
             os.close(descriptor)
-        return _Segment(buffer, start - lead, lead, size)
+
+
+class Writer:
+    """Hands out zeroed space in the file. It never raises: once the file fails, space is plain memory.
+
+    When the budget is spent it goes on in small scratch files, each replacing the last, so that `top` and
+    stall warnings still work. An exempt writer, whose few records must be kept, never does.
+    """
+
+    def __init__(self, folder: str, control: Control, is_exempt: bool = False) -> None:
+        self._control = control
+        self._is_exempt = is_exempt
+        self._scratch_folder = os.path.join(folder, fmt.SCRATCH_FOLDER)
+        self._file = self._kept_file = _File(folder)
+        self.stem = self._file.stem
+        self._failed = False
+        self._segments = _no_segments()
+        self._standing_notes: list[bytes] = []
+        self._lock = RLock()  # re-entrant, since a finaliser or signal handler may record too
+
+    def reserve(self, stream: Stream, size: int) -> tuple[Segment, int]:
+        """Return a segment, and the offset of `size` fresh bytes in its buffer."""
+        segment = self._segments[stream]
+        # No lock: CPython runs no other thread or signal handler inside a statement without calls.
+        segment.cursor = end = segment.cursor + size
+        if end <= segment.limit:
+            return segment, end - size
+        with self._lock:
+            if self._segments[stream] is segment:
+                self._grow(stream, size)
+        return self.reserve(stream, size)
+
+    def note(self, topic: str, /, **fields: object) -> None:
+        text = json.dumps({"topic": topic, **fields}).encode()
+        self._write_note(text)
+        if topic in ("loader", "worker", "ready", "stack-signal") or (topic == "subject" and "loader" in fields):
+            self._standing_notes.append(text)
+
+    def _write_note(self, text: bytes) -> None:
+        header = fmt.NOTE_LENGTH.size
+        segment, offset = self.reserve(Stream.NOTES, header + len(text) + -len(text) % 8)
+        segment.buffer[offset + header : offset + header + len(text)] = text
+        fmt.NOTE_LENGTH.pack_into(segment.buffer, offset, len(text))
+
+    def _grow(self, stream: Stream, needed: int) -> None:
+        budget, least = self._control.budget, fmt.SEGMENT_HEADER.size + needed + -needed % 64
+        size = max(budget.segment_after(self._segments[stream].size), least)
+        if not self._failed:
+            try:
+                if budget.claim(size) or self._is_exempt:
+                    self._segments[stream] = self._file.extend(stream, size)
+                elif self._file is self._kept_file or self._file.length > _LARGEST_SCRATCH_FILE + self._standing_size:
+                    self._start_scratch_file()
+                else:
+                    self._segments[stream] = self._file.extend(stream, max(min(size, _SCRATCH_SEGMENT), least))
+                return
+            except OSError as error:
+                pass_on_if_the_programs(error)
+                self._failed = True
+                if not budget.spent_at:
+                    self._control.mark_write_failure(error)
+        self._segments[stream] = Segment(bytearray(size))
+
+    @property
+    def _standing_size(self) -> int:
+        return 3 * sum(map(len, self._standing_notes))  # with room for headers and unfilled segments
+
+    def _start_scratch_file(self) -> None:
+        if self._file is not self._kept_file:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._file.path)
+        self._file, self._segments = _File(self._scratch_folder), _no_segments()
+        for text in self._standing_notes:
+            self._write_note(text)
+
+
+def _no_segments() -> list[Segment]:
+    """By stream number."""
+    return [Segment(bytearray()) for _ in range(max(Stream) + 1)]
 
 
 def _file_header() -> bytes:

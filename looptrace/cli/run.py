@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from looptrace.capture.budget import DEFAULT_BUDGET, budget_in_bytes
 from looptrace.cli import settings, values
 from looptrace.cli.console import say
 from looptrace.cli.launching import JobCommand, job_command
@@ -32,6 +33,13 @@ from looptrace.launch.watch import watch_block
     metavar="TIME",
     help="Warn when one sample takes this long (default 30s; 0 for never).",
 )
+@click.option(
+    "--budget",
+    type=budget_in_bytes,
+    default=DEFAULT_BUDGET,
+    metavar="SIZE",
+    help="The most disk space for the capture (default 1GB). Detail is thinned as it is neared.",
+)
 def run(
     output: Path | None,
     stop_after: job.StopAfter | None,
@@ -40,13 +48,14 @@ def run(
     no_native: bool,
     detail: bool,
     stall_after: float,
+    budget: int,
     words: list[str],
 ) -> None:
     """Trace a script, a module or any command that starts Python."""
     command, label = job_command(words)
     imposed = settings.single(changes, settings.IMPOSABLE)
     overrides = tuple({"name": name, "value": value, "loader": loader} for name, value in imposed.items())
-    plan = job.Job(command, label, stop_after, not no_native, detail, stall_after or None, overrides)
+    plan = job.Job(command, label, stop_after, not no_native, detail, stall_after or None, overrides, budget)
     ending = job.run(plan, output, say)
     if not ending.is_ours_to_report:
         say(f"this part of the job has ended; the last to end writes the report, or `looptrace report {ending.folder}`")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from looptrace.capture import session
+from looptrace.capture.budget import DEFAULT_BUDGET, budget_in_bytes
 from looptrace.capture.control import Control
 from looptrace.capture.writer import Writer
 from looptrace.errors import LooptraceError
@@ -25,14 +26,20 @@ class trace:
     """Trace the loaders used inside the block, and write the run's outputs on leaving it.
 
     `folder` defaults to a new one under looptrace-runs/. `native=False` keeps the C++ probe out of DALI.
-    `detail=True` records every function call in a few samples of each worker.
+    `detail=True` records every function call in a few samples of each worker. `budget` is the most disk space
+    that the capture may take, in bytes or as text such as "200MB".
     """
 
     def __init__(
-        self, folder: str | os.PathLike[str] | None = None, *, native: bool = True, detail: bool = False
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        native: bool = True,
+        detail: bool = False,
+        budget: int | str = DEFAULT_BUDGET,
     ) -> None:
         self._requested = folder
-        self._options = {"native": native, "detail": detail}
+        self._options = {"native": native, "detail": detail, "budget": budget_in_bytes(budget)}
         self._folder: Path | None = None
         self._exits: list[contextlib.ExitStack] = []
 
@@ -106,7 +113,7 @@ def _excerpt(folder: RunFolder, outer_capture: str) -> Iterator[None]:
             with contextlib.suppress(OSError):
                 for file in Path(outer_capture).glob("*" + CAPTURE_SUFFIX):
                     shutil.copy(file, folder.capture)
-                Writer(str(folder.capture), folder.control.mark_write_failure).note("window", start=began, end=ended)
+                Writer(str(folder.capture), folder.control).note("window", start=began, end=ended)
             _finish(folder, _start_looptrace(python, "_watch", str(folder.resolved)), python)
 
 

@@ -12,9 +12,9 @@ from typing import Any
 from looptrace import layout
 from looptrace.capture.control import Control
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, MAGIC, OUTPUTS, STACKS_FILE
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, MAGIC, OUTPUTS, SCRATCH_FOLDER, STACKS_FILE
 from looptrace.launch.siblings import job_id
-from looptrace.launch.staging import LOCAL_VARIABLE, gather, stage
+from looptrace.launch.staging import LOCAL_VARIABLE, gather, remove_scratch, stage
 
 RUNS = Path("looptrace-runs")
 _REPORTER_MARK = ".reported"
@@ -42,6 +42,7 @@ class RunFolder:
             self.capture = stage(home)
             if self.capture != home:
                 (self.capture / CONTROL_FILE).write_bytes(content)
+            (self.capture / SCRATCH_FOLDER).mkdir(exist_ok=True)
             self.control = Control(str(self.capture))
         except OSError as error:
             where = error.filename if os.environ.get(LOCAL_VARIABLE) else path or RUNS
@@ -168,6 +169,7 @@ def _remove_run(path: Path) -> None:
     capture = path / CAPTURE_FOLDER
     written = [path / name for name in (*OUTPUTS, _REPORTER_MARK)]
     if _starts_with_magic(capture / CONTROL_FILE):
+        remove_scratch(capture)
         written += filter(_starts_with_magic, capture.glob("*" + CAPTURE_SUFFIX))
         written += (capture / name for name in (STACKS_FILE, layout.STAGING_POINTER, CONTROL_FILE))
     for file in written:

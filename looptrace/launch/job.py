@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from looptrace.capture import boot
+from looptrace.capture.budget import DEFAULT_BUDGET
 from looptrace.capture.control import Control
 from looptrace.capture.session import CAPTURE_VARIABLE
 from looptrace.errors import LooptraceError
@@ -46,6 +47,7 @@ class Job:
     """Seconds without progress in one sample, after which to warn."""
     overrides: tuple[dict[str, Any], ...] = ()
     """Settings to impose, each with a name, a value, and the loader that it is for or None."""
+    budget: int = DEFAULT_BUDGET
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         "python": sys.executable,
         "native": job.native,
         "detail": job.detail,
+        "budget": job.budget,
         "stacks": job.stall_after is not None,
         "overrides": job.overrides,
         "batch_limit": job.stop_after and job.stop_after.batches,
@@ -79,7 +82,7 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         relay.follow(process.pid)
         sampler = watch.follow(process.pid, leave_out=relay.witness)
         stopper = _Stopper(job.stop_after, folder.control, sampler, say)
-        chores = [sampler.sample_if_due]
+        chores = [sampler.sample_if_due, watch.mind_budget]
         if job.stall_after is not None:
             chores.append(StallWatch(folder.capture, job.stall_after, watch.writer, say).check_if_due)
         while process.poll() is None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import psutil
 
 from looptrace import format as fmt
+from looptrace.capture.budget import Budget
 from looptrace.capture.writer import Writer
 from looptrace.format import Gauge, Stream
 from looptrace.launch import machine
@@ -40,8 +41,9 @@ class _Watched:
 
 
 class Sampler:
-    def __init__(self, writer: Writer, root: int, leave_out: int) -> None:
+    def __init__(self, writer: Writer, budget: Budget, root: int, leave_out: int) -> None:
         self._writer = writer
+        self._budget = budget
         self._leave_out = leave_out
         self._watched: dict[int, _Watched] = {}
         self._machine = _Watched(psutil.Process())
@@ -78,7 +80,7 @@ class Sampler:
                 continue
             except (OSError, psutil.Error, IndexError, ValueError):
                 del self._watched[pid]
-                self._writer.note("gone", pid=pid, time=time.monotonic_ns())
+                self._note("gone", pid=pid, time=time.monotonic_ns())
         with contextlib.suppress(OSError):
             self._record(0, self._machine, self._machine_gauges())
 
@@ -89,7 +91,7 @@ class Sampler:
             process = psutil.Process(pid)
             if process.status() == psutil.STATUS_ZOMBIE:
                 return False
-            self._writer.note("seen", pid=pid, parent=process.ppid(), name=process.name(), time=time.monotonic_ns())
+            self._note("seen", pid=pid, parent=process.ppid(), name=process.name(), time=time.monotonic_ns())
         except psutil.Error:
             return False
         self._watched[pid] = _Watched(process)
@@ -109,14 +111,21 @@ class Sampler:
                 return [int(child) for tid in parents for child in _read(f"/proc/{pid}/task/{tid}/children").split()]
         return [child.pid for child in watched.process.children()]
 
+    def _note(self, topic: str, /, **fields: object) -> None:
+        """Once the budget is spent, processes are followed only so that they can be stopped."""
+        if not self._budget.spent_at:
+            self._writer.note(topic, **fields)
+
     def _record(self, pid: int, watched: _Watched, gauges: Iterator[tuple[int, Gauge, int]]) -> None:
         """Write the gauges that have changed. A reading of the thread count always marks the visit."""
+        if self._budget.spent_at:
+            return
         now = time.monotonic_ns()
         for tid, gauge, value in gauges:
             if watched.last.get((tid, gauge)) != value or gauge is Gauge.THREADS:
                 watched.last[tid, gauge] = value
-                buffer, offset, _ = self._writer.reserve(Stream.READINGS, fmt.READING.size)
-                fmt.READING.pack_into(buffer, offset, now, value, pid, tid, gauge)
+                segment, offset = self._writer.reserve(Stream.READINGS, fmt.READING.size)
+                fmt.READING.pack_into(segment.buffer, offset, now, value, pid, tid, gauge)
 
     def _process_gauges(self, pid: int, watched: _Watched) -> Iterator[tuple[int, Gauge, int]]:
         stat = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
@@ -172,12 +181,12 @@ class Sampler:
                 name = _read(f"/proc/{pid}/task/{tid}/comm").rstrip("\n")
                 if name and name != watched.thread_names.get(tid):
                     watched.thread_names[tid] = name
-                    self._writer.note("thread", pid=pid, tid=tid, os_name=name, time=time.monotonic_ns())
+                    self._note("thread", pid=pid, tid=tid, os_name=name, time=time.monotonic_ns())
 
     def _kernel_function(self, name: str) -> int:
         if name and name not in self._kernel_functions:
             self._kernel_functions[name] = len(self._kernel_functions)
-            self._writer.note("subject", id=self._kernel_functions[name], name=name)
+            self._note("subject", id=self._kernel_functions[name], name=name)
         return self._kernel_functions.get(name, 0)
 
     def _machine_gauges(self) -> Iterator[tuple[int, Gauge, int]]:

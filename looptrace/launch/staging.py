@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 
 from looptrace.capture.writer import unique_stem
-from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, STACKS_FILE
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, SCRATCH_FOLDER, SIZES_SUFFIX, STACKS_FILE
 from looptrace.layout import STAGING_POINTER, records
 
 LOCAL_VARIABLE = "LOOPTRACE_LOCAL_DIR"
@@ -35,6 +35,7 @@ def stage(capture: Path) -> Path:
 def gather(run: Path) -> None:
     """Move a staged run's records home. If that fails they stay where they are, and can still be read there."""
     staged, home = records(run), run / CAPTURE_FOLDER
+    remove_scratch(staged)
     if staged == home:
         return
     with contextlib.suppress(OSError):
@@ -45,6 +46,14 @@ def gather(run: Path) -> None:
         for file in (*files, staged / CONTROL_FILE, staged / STACKS_FILE):
             file.unlink(missing_ok=True)
         staged.rmdir()
+
+
+def remove_scratch(capture: Path) -> None:
+    with contextlib.suppress(OSError):
+        for suffix in (CAPTURE_SUFFIX, SIZES_SUFFIX):
+            for file in (capture / SCRATCH_FOLDER).glob("*" + suffix):
+                file.unlink()
+        (capture / SCRATCH_FOLDER).rmdir()
 
 
 def is_mappable(folder: Path) -> bool:

@@ -7,6 +7,7 @@ import polars as pl
 
 from looptrace.model import dali
 from looptrace.model.batches import find_batches, find_epochs, number_streams
+from looptrace.model.budget import read_budget, stop_where_spent
 from looptrace.model.clocks import align
 from looptrace.model.inside import place_in_fetches
 from looptrace.model.lanes import find_lanes
@@ -25,8 +26,11 @@ def read_run(path: Path) -> Capture:
     job = whole_job(launches)
     clocks = align(files, launches)
     origin = min(launch["time"] + clocks.offsets[launch["host"]] for launch in launches)
-    roster = call_roll(files, {host: offset - origin for host, offset in clocks.offsets.items()})
-    end = _close_processes(roster, launches)
+    shifts = {host: offset - origin for host, offset in clocks.offsets.items()}
+    budget = read_budget(files, shifts)
+    stops = stop_where_spent(files)
+    roster = call_roll(files, shifts)
+    end = _close_processes(roster, launches, stops)
     readings = read_readings(files, roster)
     spans, samples = read_spans(files, roster)
     if windows := [(note, roster.shifts[file.host]) for file in files for note in file.about("window")]:
@@ -43,6 +47,7 @@ def read_run(path: Path) -> Capture:
         origin=origin,
         unix_origin=files[0].unix_time - files[0].monotonic + origin,
         end=end,
+        duration=max(end, *(launch["ended"] + shifts[launch["host"]] for launch in launches if "ended" in launch), 0),
         job=job,
         launches=launches,
         clocks=clocks,
@@ -55,19 +60,23 @@ def read_run(path: Path) -> Capture:
         batches=find_batches(spans, roster.loaders),
         epochs=find_epochs(spans),
         readings=readings,
+        budget=budget,
     )
 
 
-def _close_processes(roster: Roster, launches: list[Launch]) -> int:
-    """Returns the run's end. A process that was not seen to go ends with its launch."""
-    ends: list[int] = [(launch.get("ended") or launch["time"]) + roster.shifts[launch["host"]] for launch in launches]
+def _close_processes(roster: Roster, launches: list[Launch], stops: dict[int, int]) -> int:
+    """Returns where the records end. A process that was not seen to go ends with its launch."""
+    ends: list[int] = [
+        (stops.get(number) or launch.get("ended") or launch["time"]) + roster.shifts[launch["host"]]
+        for number, launch in enumerate(launches)
+    ]
     for process in roster.processes:
         ends[process.launch] = max(ends[process.launch], process.end)
     for process in roster.processes:
         launch = launches[process.launch]
         if not process.has_ended:
             process.end = ends[process.launch]
-        if process.pid == launch.get("pid") and process.host == launch["host"]:
+        if process.launch not in stops and process.pid == launch.get("pid") and process.host == launch["host"]:
             process.exit_status = launch.get("status")
     return max(ends)
 

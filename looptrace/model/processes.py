@@ -65,6 +65,7 @@ def _add_loaders(roster: Roster, file: CaptureFile, process: Process) -> None:
         }
         name = loader_name(note)
         loader = Loader(len(roster.loaders), name, note["kind"], note["rank"], process.id, note["settings"], facts)
+        loader.key = note["key"]
         roster.loaders.append(loader)
         roster.loader_ids[note["key"]] = loader.id
         process.role, process.rank, process.cores = "main", loader.rank, note.get("cores")

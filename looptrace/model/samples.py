@@ -23,19 +23,13 @@ SCHEMA = {
 
 
 class Sheets:
-    """The sheets of one file whose headers and extents lie inside it."""
+    """The sheets of one vetted file."""
 
     def __init__(self, file: CaptureFile) -> None:
-        self._words = words = file.words
-        rows = np.flatnonzero(file.events["kind"] == Kind.FETCH)
-        at = file.events["value"][rows] // 8
-        is_inside = (at > 0) & (at < len(words) - Sheet.STAMPS)
-        rows, at = rows[is_inside], at[is_inside]
-        size, layout = words[at + Sheet.SIZE], words[at + Sheet.LAYOUT]
-        columns = 1 + (layout & Layout.INDICES > 0).astype(int) + (layout & Layout.DATASET_INDICES > 0)
-        is_whole = (size >= 0) & (size < len(words)) & (at + Sheet.STAMPS + 1 + size * columns <= len(words))
-        is_whole &= np.cumsum(np.where(is_whole, size, 0)) <= len(words)  # sheets cannot share space
-        self.rows, self._at, self._size, self._layout = (column[is_whole] for column in (rows, at, size, layout))
+        self._words = file.words
+        self.rows = np.flatnonzero((file.events["kind"] == Kind.FETCH) & (file.events["value"] > 0))
+        self._at = file.events["value"][self.rows] // 8
+        self._size, self._layout = self.header(Sheet.SIZE), self.header(Sheet.LAYOUT)
         self._outcome = file.events["outcome"][self.rows]
 
     def header(self, field: Sheet) -> Integers:
@@ -87,7 +81,7 @@ class Sheets:
         try:
             length = int(self._words[at])
             return [valid_text(str(key)) for key in json.loads(self._words[at + 1 :].view(np.uint8)[:length].tobytes())]
-        except (ValueError, IndexError, TypeError):
+        except (ValueError, IndexError, TypeError, RecursionError):
             return []
 
 

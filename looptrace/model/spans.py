@@ -44,10 +44,6 @@ def read_spans(files: list[CaptureFile], roster: Roster) -> tuple[pl.DataFrame, 
             detailed=layout & Layout.DETAILED.value != 0,
         )
         .with_row_index("span")
-        .filter(
-            pl.col("kind").is_between(min(Kind).value, max(Kind).value),
-            pl.col("outcome") <= max(Outcome).value,
-        )
         .join(_owners(files, roster), on="file")
         .join(_subjects(files, roster), on=["file", "subject"], how="left")
     )

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from looptrace.format import Gauge, Kind, Outcome
+from looptrace.model.budget import BudgetUse
 from looptrace.model.clocks import Alignment
 
 KIND = pl.Enum([kind.name.lower() for kind in Kind] + ["collate"])
@@ -62,6 +63,8 @@ class Loader:
     settings: dict[str, Any]
     facts: dict[str, Any]
     """The rest of what the probe noted: file, line, version, start_method, stream, sources, operators..."""
+    key: str = ""
+    """What notes call it."""
     unreached_workers: list[int] = field(default_factory=list)
 
     @property
@@ -76,6 +79,8 @@ class Capture:
     """The first host's monotonic clock at time zero."""
     unix_origin: int
     end: int
+    duration: int
+    """Of the job, which goes on past `end` if its budget was spent."""
     job: dict[str, Any]
     """command, way_in, machine, pid and, once it has ended, status, stopped and write_failure."""
     launches: list[dict[str, Any]]
@@ -106,6 +111,8 @@ class Capture:
     readings: pl.DataFrame
     """time, launch, process (null for that launch's machine), tid (null for a process), gauge, value, and a name:
     the kernel function for blocked_in, or "GPU 0" and so on for gpu_busy."""
+
+    budget: BudgetUse
 
     def located_samples(self) -> pl.DataFrame:
         """Samples with their fetch's lane, ids and batch. The stored table leaves these out to stay small."""

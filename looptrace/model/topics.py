@@ -95,6 +95,8 @@ _TOPICS: dict[str, dict[str, Any]] = {
         "generators": {str: (str, str)},
     },
     "stall": {"pid": _ID, "time": _TIME, "since": _TIME, "doing": str, "blocked": _TEXT, "stack": [str]},
+    "budget": {"size": _AMOUNT, "thinned_at": _or_null(_TIME), "spent_at": _or_null(_TIME)},
+    "tally": {"key": str, "subject": range(2**32), "name": str, "since": _TIME, "at": _AMOUNT},
     "met": {"start": _TIME, "end": _TIME},
     "probe-failed": {"observes": str, "error": str},
     "no-detail": {"reason": str},

@@ -5,18 +5,21 @@ import sys
 import sysconfig
 import time
 from types import FrameType
+from typing import Any
 
 import looptrace
 from looptrace.capture.clock import Moment
 from looptrace.capture.identity import rank, world_size
 from looptrace.capture.recorder import Event, Recorder
-from looptrace.format import UNKNOWN, Kind
+from looptrace.format import UNKNOWN, Kind, Shared, loader_name
 from looptrace.probes.failures import note_failure
+from looptrace.probes.tally import Totals
 
 OWN_CODE = os.path.dirname(looptrace.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _LOADER_LIBRARIES = ("torch", "nvidia")
 _INTERRUPT_PATIENCE_S = 1.0
+_STEP, _SPENT_AT = Kind.STEP, int(Shared.SPENT_AT)
 
 CallSite = tuple[tuple[str, int], ...]
 
@@ -45,67 +48,90 @@ def allowed_cores() -> list[int] | None:
 class Loader:
     """One DataLoader or DALI pipeline in this process, over all its epochs."""
 
-    def __init__(self, recorder: Recorder, site: CallSite, **description: object) -> None:
+    def __init__(self, recorder: Recorder, site: CallSite, **description: Any) -> None:
         recorder.shared["loaders"] = serial = recorder.shared.get("loaders", 0) + 1
+        self._recorder = recorder
         self.key = f"{recorder.writer.stem}/{serial}"
         self.subject = recorder.subject(loader=self.key)
         self.epochs_begun = 0
         self.delivered = 0
         self.batch_limit = recorder.control.options.get("batch_limit")
         file, line = site[0]
-        recorder.note(
-            "loader",
-            key=self.key,
-            file=file,
-            line=line,
-            rank=rank(),
-            world_size=world_size(),
-            cores=allowed_cores(),
-            **description,
-        )
+        self.facts = {"file": file, "line": line, **description}
+        self._totals: Totals | None = None
+        recorder.note("loader", key=self.key, rank=rank(), world_size=world_size(), cores=allowed_cores(), **self.facts)
+
+    def tally(self, start: int, end: int, previous_end: int | None = None) -> Totals:
+        """Count a call from the loop that ended after the budget was spent. `previous_end` is the epoch's last."""
+        if self._totals is None:
+            self._totals = Totals(self._recorder, self.key, self.subject, loader_name(self.facts), start)
+        self._totals.add_time(end - start, end - (previous_end or start))
+        return self._totals
 
 
 class Loop:
     """The user's side of a loader: each call into it is a wait, and the time between calls is a step."""
 
-    __slots__ = ("_clock", "_returned", "_step_batch", "_step_epoch", "loader", "recorder")
+    __slots__ = ("_step_batch", "_step_epoch", "_step_samples", "clock", "loader", "recorder", "returned")
 
     def __init__(self, recorder: Recorder, loader: Loader) -> None:
         self.recorder = recorder
         self.loader = loader
-        self._returned: Moment | None = None
-        self._clock: object = None  # of the thread that made the last call
-        self._step_epoch = self._step_batch = UNKNOWN
+        self.returned: Moment | None = None
+        self.clock: object = None  # of the thread that made the last call
+        self._step_epoch = self._step_batch = self._step_samples = UNKNOWN
 
     def enter(self, kind: Kind, epoch: int, batch: int = UNKNOWN) -> Event:
-        recorder, loader = self.recorder, self.loader
-        if self._returned and self._clock is recorder.clock():
-            recorder.add(Kind.STEP, loader.subject, self._step_epoch, self._step_batch, self._returned)
+        loader = self.loader
         if loader.delivered == loader.batch_limit and kind is Kind.WAIT:
             self._await_interrupt()
-        return recorder.begin(kind, loader.subject, epoch, batch)
+        event = self.recorder.begin(kind, loader.subject, epoch, batch)
+        self._end_step(event.clock, event.started)
+        return event
 
     def leave(self, event: Event, error: BaseException | None) -> None:
         """End a call that delivered nothing. A step that it interrupted goes on."""
         returned = event.end(error)
         note_failure(self.recorder, error)
-        self._returned = returned if self._returned and error is None else None
-        self._clock = event.clock
+        if self.recorder.flags[_SPENT_AT] and (error is None or isinstance(error, StopIteration)):
+            self._tally(event, returned, None)
+        self.returned = returned if self.returned and error is None else None
+        self.clock = event.clock
 
     def deliver(self, event: Event, epoch: int, batch: int, samples: int) -> None:
-        event.set_batch(batch)
-        self._returned, self._clock = event.end(None, samples), event.clock
-        self._step_epoch, self._step_batch = epoch, batch
+        returned = event.end(None, samples)
+        if self.recorder.flags[_SPENT_AT]:
+            self._tally(event, returned, (epoch, batch, samples))
+        self.returned, self.clock = returned, event.clock
+        self._step_epoch, self._step_batch, self._step_samples = epoch, batch, samples
         self.loader.delivered += 1
         if self.loader.delivered == 1:
-            self.recorder.control.mark_first_batch(self._returned[0])
+            self.recorder.control.mark_first_batch(returned[0])
 
     def forget_step(self) -> None:
         """The loop left this epoch early, so the time since its last batch is not a step."""
-        self._returned = None
+        self.returned = None
+
+    def size_of(self, epoch: int, batch: int) -> int:
+        """Of a batch whose size was not known as it was delivered."""
+        return 1
+
+    def _end_step(self, clock: object, now: Moment) -> None:
+        if self.returned and self.clock is clock:
+            self.recorder.add(_STEP, self.loader.subject, self._step_epoch, self._step_batch, self.returned, now)
+
+    def _tally(self, event: Event, returned: Moment, delivery: tuple[int, int, int] | None) -> None:
+        totals = self.loader.tally(event.started[0], returned[0], self.returned[0] if self.returned else None)
+        if self.loader.facts.get("reads_ahead"):  # the loop is getting the batch before this one
+            delivery = (self._step_epoch, self._step_batch, self._step_samples) if self.returned else None
+        if delivery:
+            epoch, batch, samples = delivery
+            totals.add_batch(self.size_of(epoch, batch) if samples == UNKNOWN else samples)
 
     def _await_interrupt(self) -> None:
         """Ask the launcher to stop the job, and hold still so that the count comes out exact."""
-        self._returned = self.loader.batch_limit = None
+        clock = self.recorder.clock()
+        self._end_step(clock, clock.read())
+        self.returned = self.loader.batch_limit = None
         self.recorder.control.mark_limit_reached()
         time.sleep(_INTERRUPT_PATIENCE_S)

@@ -67,7 +67,7 @@ def test_following_a_file_as_it_grows_sees_what_reading_it_does(rounds):
 def test_a_segment_that_was_never_made_is_stepped_over(tmp_path):
     recorder, _ = new_recorder(tmp_path)
     recorder.subject(name="first")
-    recorder.writer._length += 4096  # as Ctrl-C can leave it
+    recorder.writer._file.length += 4096  # as Ctrl-C can leave it
     fetch(recorder, [1, 2])
     capture = read_run(tmp_path)
     assert (capture.problems, capture.samples.height) == ([], 2)

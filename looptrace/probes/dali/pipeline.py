@@ -53,7 +53,7 @@ def _build(recorder: Recorder, pipeline: Any, *_: object, **__: object) -> Hook:
             feed = feed_for(recorder, pipeline)
             feed.unnamed_threads = threads.thread_ids() - earlier_threads
             threads.attach(recorder, feed, already_built=False)
-            recorder.add(Kind.BUILD, feed.loader.subject, UNKNOWN, UNKNOWN, since)
+            recorder.add(Kind.BUILD, feed.loader.subject, UNKNOWN, UNKNOWN, since, recorder.clock().read())
             if first_request := getattr(recorder.local, "after_build", None):
                 first_request(pipeline, feed)
 

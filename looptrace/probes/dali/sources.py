@@ -37,8 +37,8 @@ def _call_in_worker(recorder: Recorder, source: Any, scheduled: Any) -> Hook:
         return
     subject = recorder.subject(loader=recorder.shared["dali_loader"], source=scheduled.context_i)
     task = scheduled.task
-    infos = task.sample_range
-    if infos is None:
+    infos, is_timed = task.sample_range, recorder.budget.times_next_fetch()
+    if infos is None or not is_timed:
         sheet = SampleSheet(recorder.writer, 0)
     else:
         first = infos.sample_start + infos.slice_start
@@ -46,11 +46,11 @@ def _call_in_worker(recorder: Recorder, source: Any, scheduled: Any) -> Hook:
         task.sample_range = sheet.standing_in_for(infos)
     process_cpu = family_cpu()
     event = recorder.begin(Kind.FETCH, subject, UNKNOWN, scheduled.scheduled_i, sheet.position)
-    look = open_look(recorder, subject, sheet)
+    look = open_look(recorder, subject, sheet, is_timed)
     _, error = yield None
     look.close()
     task.sample_range = infos
-    event.end(error, 0 if error else len(sheet) or UNKNOWN)
+    event.end(error, 0 if error else UNKNOWN if infos is None else len(infos))
     sheet.set_process_cpu(family_cpu() - process_cpu)
 
 
@@ -88,7 +88,8 @@ def _call_in_loop(recorder: Recorder, group: Any, pipeline: Any, batch_size: int
     feed: Feed | None = recorder.attached.get(pipeline)
     if feed is None or id(group) not in feed.serial_sources:
         return
-    if group.batch:
+    is_timed = recorder.budget.times_next_fetch()
+    if group.batch or not is_timed:
         sheet = SampleSheet(recorder.writer, 0)
     else:
         first = group.current_sample
@@ -102,14 +103,14 @@ def _call_in_loop(recorder: Recorder, group: Any, pipeline: Any, batch_size: int
         group.callback_args = stamp_and_make_arguments
     subject = feed.serial_sources[id(group)]
     event = recorder.begin(Kind.FETCH, subject, feed.feed_epoch, feed.feed_batch, sheet.position)
-    look = open_look(recorder, subject, sheet)
+    look = open_look(recorder, subject, sheet, is_timed)
     _result, error = yield None
-    if not group.batch:
+    if sheet.size:
         del group.callback_args
         if error is None:
             sheet.stamp()
     look.close()
-    event.end(error, 0 if error else len(sheet) or UNKNOWN)
+    event.end(error, 0 if error else UNKNOWN if group.batch else batch_size)
 
 
 @probe.on_import(MODULE)

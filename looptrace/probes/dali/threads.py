@@ -8,7 +8,7 @@ from looptrace.capture import session
 from looptrace.capture.identity import thread_name
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.writer import unique_stem
-from looptrace.format import CAPTURE_SUFFIX
+from looptrace.format import CAPTURE_SUFFIX, CONTROL_FILE
 from looptrace.probes import native
 from looptrace.probes.dali.state import MODULE, Feed, probe
 
@@ -44,7 +44,7 @@ def prepare(recorder: Recorder) -> dict[str, str | None]:
 def _start(recorder: Recorder) -> dict[str, str | None]:
     if not recorder.control.options.get("native", True):
         return dict.fromkeys(("operators", "tasks"), "disabled")
-    if not native.start(os.path.join(recorder.folder, unique_stem() + CAPTURE_SUFFIX)):
+    if not native.start(*(os.path.join(recorder.folder, n) for n in (unique_stem() + CAPTURE_SUFFIX, CONTROL_FILE))):
         return dict.fromkeys(("operators", "tasks"), "not-built")
     is_taken = os.path.basename(os.environ.get(_NVTX_VARIABLE, "")) != os.path.basename(native.path() or "")
     return {

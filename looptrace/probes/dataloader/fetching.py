@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from looptrace.capture.clock import family_cpu
-from looptrace.capture.probe import Hook
+from looptrace.capture.probe import Arguments, Halves
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
 from looptrace.format import UNKNOWN, Kind
@@ -18,6 +18,7 @@ from looptrace.probes.dataloader.frameworks import is_array
 from looptrace.probes.dataloader.state import MODULE, Producer, probe
 from looptrace.probes.failures import note_failure
 from looptrace.probes.inside.look import open_look
+from looptrace.probes.tally import publish_size
 
 _FETCH = Kind.FETCH
 _PLAIN_SEQUENCES = (list, tuple, range)
@@ -48,30 +49,41 @@ class _Collate:
             raise
 
 
-@probe.around(MODULE, "_utils.fetch._MapDatasetFetcher.fetch")
-@probe.around(MODULE, "_utils.fetch._IterableDatasetFetcher.fetch")
-def _fetch(recorder: Recorder, fetcher: Any, keys: Any) -> Hook:
+def _before_fetch(recorder: Recorder, args: Arguments, _: object) -> tuple[Any, Arguments]:
     producer: Producer | None = getattr(recorder.local, "producer", None)
     if producer is None:
-        return
+        return None, args
+    fetcher, keys = args
     collate = fetcher.collate_fn
     if type(collate) is not _Collate:
         collate = fetcher.collate_fn = _Collate(fetcher)
-    sheet, arguments = _plan(recorder, fetcher, keys)
-    collate.sheet, collate.size = sheet, len(sheet) or UNKNOWN
+    is_timed = recorder.budget.times_next_fetch()
+    sheet, arguments = _plan(recorder, fetcher, keys) if is_timed else (SampleSheet(recorder.writer, 0), None)
+    asked_for = (len(keys) if type(keys) in (list, tuple) else UNKNOWN) if collate.is_batch else 1
+    collate.sheet, collate.size = sheet, sheet.size or asked_for
     process_cpu = producer.in_worker and family_cpu()
     event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, sheet.position)
-    look = open_look(recorder, producer.subject, sheet)
-    if not fetcher.auto_collation:
+    look = open_look(recorder, producer.subject, sheet, is_timed)
+    if is_timed and not collate.is_batch:
         sheet.stamp()
-    _, error = yield arguments
+    return (recorder, producer, collate, asked_for, sheet, event, look, process_cpu), arguments or args
+
+
+def _after_fetch(state: Any, _: object, error: BaseException | None) -> None:
+    recorder, producer, collate, asked_for, sheet, event, look, process_cpu = state
     look.close()
     collate.sheet = None
     event.end(error, 0 if error else collate.size)
     if error is not None:
         note_failure(recorder, error)
+    elif collate.size != asked_for and recorder.budget.thinned_at:
+        publish_size(recorder, producer.loader, producer.epoch, producer.batch, collate.size)
     if process_cpu:
         sheet.set_process_cpu(family_cpu() - process_cpu)
+
+
+for _fetcher in ("_MapDatasetFetcher", "_IterableDatasetFetcher"):
+    probe.around(MODULE, f"_utils.fetch.{_fetcher}.fetch")(Halves(_before_fetch, _after_fetch))
 
 
 def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleSheet, tuple[Any, Any] | None]:

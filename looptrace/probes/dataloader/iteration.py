@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from looptrace.capture.probe import Hook
+from looptrace.capture.probe import Arguments, Halves, Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.dataloader.frameworks import remember_origin, rows_in, yields_batches
@@ -20,8 +20,10 @@ from looptrace.probes.dataloader.state import (
 from looptrace.probes.failures import note_failure
 from looptrace.probes.loop import Loader
 from looptrace.probes.processes import Hiring
+from looptrace.probes.tally import MOST_IN_FLIGHT
 
 _SAMPLER, _WAIT = Kind.SAMPLER, Kind.WAIT
+_LISTS = (list, tuple)
 
 
 _Register = Callable[[Callable[..., Hook]], Callable[..., Hook]]
@@ -52,8 +54,10 @@ def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
     has_begun = getattr(dataloader, "_initial_iter_for_state_dict", False) and loader.epochs_begun
     event = recorder.begin(Kind.PREPARE, loader.subject, loader.epochs_begun - bool(has_begun))
     _, error = yield None
-    event.end(error)
+    end = event.end(error)[0]
     note_failure(recorder, error)
+    if recorder.budget.spent_at and error is None:
+        loader.tally(event.started[0], end)
 
 
 @_around_iterator("__init__", "SingleProcess")
@@ -61,7 +65,7 @@ def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
 def _new_iterator(recorder: Recorder, iterator: Any, loader: Any, *_: object, **__: object) -> Hook:
     owner = loader_for(recorder, loader)
     owner.epochs_begun += 1
-    iteration = Iteration(recorder, owner)
+    iteration = Iteration(recorder, owner, loader._auto_collation, loader._index_sampler)
     iteration.gets_whole_batches = loader.batch_sampler is None and yields_batches(loader.dataset)
     recorder.attached.set(iterator, iteration)
     outer = getattr(recorder.local, "hiring", None)
@@ -90,7 +94,7 @@ def _start_sampler(recorder: Recorder, iterator: Any, *_: object, **__: object) 
 
 def _adopt(recorder: Recorder, iterator: Any, loader: Loader) -> Iteration:
     """Take on an iterator from before tracing began. Its workers, if it has any, are out of reach."""
-    iteration = Iteration(recorder, loader)
+    iteration = Iteration(recorder, loader, iterator._auto_collation, iterator._index_sampler)
     recorder.attached.set(iterator, iteration)
     if iterator._num_workers:
         recorder.note("unreached-workers", loader=loader.key, pids=[worker.pid for worker in iterator._workers])
@@ -98,39 +102,52 @@ def _adopt(recorder: Recorder, iterator: Any, loader: Loader) -> Iteration:
     return iteration
 
 
-@probe.around(MODULE, "_BaseDataLoaderIter.__next__")
-def _wait(recorder: Recorder, iterator: Any) -> Hook:
+def _before_wait(recorder: Recorder, args: Arguments, _: object) -> tuple[Any, Arguments]:
+    iterator = args[0]
     iteration: Iteration = recorder.attached.get(iterator) or _adopt(
         recorder, iterator, loader_of_running(recorder, iterator)
     )
-    loop, epoch = iteration.loop, iteration.epoch
+    local, outer = recorder.local, None
     if iterator._num_workers:
-        in_order = getattr(iterator, "_in_order", True)
-        event = loop.enter(_WAIT, epoch, iterator._rcvd_idx if in_order else UNKNOWN)
-        data, error = yield None
-        batch = iterator._rcvd_idx - 1 if in_order else iteration.last_taken
+        batch = iterator._rcvd_idx if getattr(iterator, "_in_order", True) else UNKNOWN
     else:
-        local = recorder.local
         # torch does not count a batch that raised, and the loop may go on after one.
-        batch = iteration.producer.batch = max(iteration.producer.batch + 1, iterator._num_yielded)
-        event = loop.enter(_WAIT, epoch, batch)
-        outer, local.producer = getattr(local, "producer", None), iteration.producer
-        data, error = yield None
-        local.producer = outer
+        producer = iteration.producer
+        batch = producer.batch = max(producer.batch + 1, iterator._num_yielded)
+        outer, local.producer = getattr(local, "producer", None), producer
+    return (iterator, iteration, iteration.enter(_WAIT, iteration.epoch, batch), local, outer), args
+
+
+def _after_wait(state: Any, data: Any, error: BaseException | None) -> None:
+    iterator, iteration, event, local, outer = state
+    if not iterator._num_workers:
+        batch, local.producer = iteration.producer.batch, outer
+    elif error is None:
+        batch = iterator._rcvd_idx - 1 if getattr(iterator, "_in_order", True) else iteration.last_taken
+        event.set_batch(batch)
     if error is None:
-        loop.deliver(event, epoch, batch, rows_in(data) if iteration.gets_whole_batches else UNKNOWN)
+        iteration.deliver(event, iteration.epoch, batch, rows_in(data) if iteration.gets_whole_batches else UNKNOWN)
     else:
-        loop.leave(event, error)
+        iteration.leave(event, error)
 
 
-@probe.around(MODULE, "_BaseDataLoaderIter._next_index")
-def _sample(recorder: Recorder, iterator: Any) -> Hook:
-    if iteration := recorder.attached.get(iterator):
-        batch = iterator._send_idx if iterator._num_workers else iteration.producer.batch
-        event = recorder.begin(_SAMPLER, iteration.loader.subject, iteration.epoch, batch)
-        keys, error = yield None
-        is_batch = iterator._auto_collation or type(iterator._index_sampler).__name__ == "BatchSampler"
-        event.end(error, (len(keys) if type(keys) in (list, tuple) else UNKNOWN) if is_batch else 1)
+def _before_sampler(recorder: Recorder, args: Arguments, _: object) -> tuple[Any, Arguments]:
+    iterator = args[0]
+    if not (iteration := recorder.attached.get(iterator)):
+        return None, args
+    batch = iterator._send_idx if iterator._num_workers else iteration.producer.batch
+    return (iteration, batch, recorder.begin(_SAMPLER, iteration.loader.subject, iteration.epoch, batch)), args
+
+
+def _after_sampler(state: Any, keys: Any, error: BaseException | None) -> None:
+    iteration, batch, event = state
+    size = (len(keys) if type(keys) in _LISTS else UNKNOWN) if iteration.samples_batches else 1
+    event.end(error, size)
+    iteration.sampled_sizes[batch % MOST_IN_FLIGHT] = size
+
+
+probe.around(MODULE, "_BaseDataLoaderIter.__next__")(Halves(_before_wait, _after_wait))
+probe.around(MODULE, "_BaseDataLoaderIter._next_index")(Halves(_before_sampler, _after_sampler))
 
 
 @_around_iterator("_reset")
@@ -140,7 +157,7 @@ def _reset(recorder: Recorder, iterator: Any, loader: Any, first_iter: bool = Fa
         iteration = iteration or _adopt(recorder, iterator, loader_for(recorder, loader))
         iteration.epoch = iteration.loader.epochs_begun
         iteration.loader.epochs_begun += 1
-        iteration.loop.forget_step()
+        iteration.forget_step()
     elif iteration:
         watch_receipts(recorder, iterator, iteration)
     yield None
@@ -154,8 +171,8 @@ def _dispatch(recorder: Recorder, iterator: Any) -> Hook:
         batch, since = iterator._send_idx, recorder.clock().read()
         yield None
         if iterator._send_idx > batch:
-            worker_id = iterator._task_info[batch][0]
-            recorder.add(Kind.DISPATCH, iteration.loader.subject, iteration.epoch, batch, since, value=worker_id)
+            worker_id, now = iterator._task_info[batch][0], recorder.clock().read()
+            recorder.add(Kind.DISPATCH, iteration.loader.subject, iteration.epoch, batch, since, now, worker_id)
 
 
 @_around_iterator("_get_data")

@@ -11,6 +11,7 @@ from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN
 from looptrace.probes.dataloader.frameworks import Origin, origin_of, reads_ahead
 from looptrace.probes.loop import Loader, Loop, call_site
+from looptrace.probes.tally import MOST_IN_FLIGHT, published_size
 
 MODULE = "torch.utils.data.dataloader"
 STATEFUL = "torchdata.stateful_dataloader.stateful_dataloader"  # the same design, in classes of its own
@@ -23,25 +24,33 @@ _SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", "in_order",
 class Producer:
     """Whose batch a thread is about to fetch."""
 
-    __slots__ = ("batch", "epoch", "in_worker", "subject")
+    __slots__ = ("batch", "epoch", "in_worker", "loader", "subject")
 
-    def __init__(self, subject: int, epoch: int, in_worker: bool) -> None:
+    def __init__(self, loader: str, subject: int, epoch: int, in_worker: bool) -> None:
+        self.loader = loader
         self.subject = subject
         self.epoch = epoch
         self.batch = UNKNOWN
         self.in_worker = in_worker
 
 
-class Iteration:
+class Iteration(Loop):
     """One DataLoader iterator. With persistent workers it serves many epochs."""
 
-    def __init__(self, recorder: Recorder, loader: Loader) -> None:
-        self.loader = loader
-        self.loop = Loop(recorder, loader)
+    def __init__(self, recorder: Recorder, loader: Loader, is_batched: bool, sampler: object) -> None:
+        super().__init__(recorder, loader)
         self.epoch = self.receiving_epoch = loader.epochs_begun - 1
-        self.producer = Producer(loader.subject, self.epoch, in_worker=False)
+        self.producer = Producer(loader.key, loader.subject, self.epoch, in_worker=False)
         self.last_taken = UNKNOWN
         self.gets_whole_batches = False  # from a dataset that collates them itself
+        self.samples_batches = is_batched or type(sampler).__name__ == "BatchSampler"
+        self.sampled_sizes: dict[int, int] = {}  # by batch, modulo MOST_IN_FLIGHT
+
+    def size_of(self, epoch: int, batch: int) -> int:
+        sampled = self.sampled_sizes.get(batch % MOST_IN_FLIGHT, UNKNOWN)
+        if sampled != UNKNOWN and not self.loader.facts["stream"]:
+            return sampled
+        return published_size(self.recorder, self.loader.key, epoch, batch) or max(sampled, 1)
 
 
 def is_new_epoch(message: object) -> bool:

@@ -16,7 +16,7 @@ from looptrace.probes.processes import WORKER_SETUPS
 def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
     call = inspect.signature(process._target).bind(*process._args)
     subject = recorder.subject(loader=loader)
-    producer = recorder.local.producer = Producer(subject, epoch, in_worker=True)
+    producer = recorder.local.producer = Producer(loader, subject, epoch, in_worker=True)
     is_ready = False
 
     def initialize(recorder: Recorder, worker_id: int) -> Hook:

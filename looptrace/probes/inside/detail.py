@@ -10,7 +10,7 @@ from typing import Any
 
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
-from looptrace.format import Kind
+from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.loop import OWN_CODE
 
 _FETCHES = (1, 3, 7)  # not the first, which pays for lazy imports
@@ -72,7 +72,8 @@ class Detail:
             name, site = re.fullmatch(r"(.*?)(?: \((.*:\d+)\))?", event["name"], re.DOTALL).groups()  # type: ignore[union-attr]
             is_in_one_part = bisect_right(boundaries, start) == bisect_right(boundaries, end)
             if is_in_one_part and not (site or "").startswith(OWN_CODE):
-                self._recorder.add_between(Kind.CALL, self._recorder.subject(name=name, site=site), start, end, tid)
+                subject = self._recorder.subject(name=name, site=site)
+                self._recorder.add(Kind.CALL, subject, UNKNOWN, UNKNOWN, (start, 0, 0), (end, 0, 0), tid)
 
 
 def _tracer(recorder: Recorder) -> Any:

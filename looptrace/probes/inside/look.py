@@ -37,12 +37,12 @@ class Look:
             self._subjects[name] = self.recorder.subject(name=name[:_LONGEST_NAME])
         return self._subjects[name]
 
-    def open(self, sheet: SampleSheet) -> None:
+    def open(self, sheet: SampleSheet, is_timed: bool) -> None:
         self._outer, current.look = current.look, self
-        self.detail = Detail.if_due(self.recorder, self._fetches, sheet)
+        self.detail = Detail.if_due(self.recorder, self._fetches, sheet) if is_timed else None
         stride = 1 << self.spent // _SPANS_BEFORE_HALVING
-        self.is_open = self._fetches % stride == 0 and self.detail is None
-        self._fetches += 1
+        self.is_open = is_timed and self._fetches % stride == 0 and self.detail is None
+        self._fetches += is_timed
         if stride > 1 and not self._is_thinned:
             self._is_thinned = True
             self.recorder.note("thinned")
@@ -62,9 +62,9 @@ current = _Current()
 os.register_at_fork(after_in_child=lambda: vars(current).clear())
 
 
-def open_look(recorder: Recorder, subject: int, sheet: SampleSheet) -> Look:
+def open_look(recorder: Recorder, subject: int, sheet: SampleSheet, is_timed: bool) -> Look:
     """Call as a fetch begins, and close the look just before it ends."""
     looks: dict[int, Look] = vars(recorder.local).setdefault("looks", {})
     look = looks.get(subject) or looks.setdefault(subject, Look(recorder))
-    look.open(sheet)
+    look.open(sheet, is_timed)
     return look

@@ -14,13 +14,13 @@ def path() -> str | None:
     return found[0] if found else None
 
 
-def start(capture_file: str) -> bool:
+def start(capture_file: str, control_file: str) -> bool:
     global _library
     try:
         _library = _library or ctypes.CDLL(path() or "libdali_threads is not built")
     except OSError:
         return False
-    return bool(_library.looptrace_start(os.fsencode(capture_file), VERSION))
+    return bool(_library.looptrace_start(os.fsencode(capture_file), os.fsencode(control_file), VERSION))
 
 
 def wrap_pools() -> bool:

@@ -5,16 +5,19 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
-#include <time.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
+
+#include "control.h"
 
 namespace looptrace {
 
@@ -40,7 +43,7 @@ namespace {
 
 constexpr uint32_t kFormatVersion = 1;
 constexpr uint32_t kEventStream = 1, kNoteStream = 3;
-constexpr size_t kFirstSegment = 4096, kLargestSegment = 1 << 20;
+constexpr int64_t kShortGapNs = 20'000, kWorkPerGap = 50;
 constexpr size_t kMostInstances = 10'000;
 
 struct FileHeader {
@@ -56,12 +59,6 @@ struct SegmentHeader {
   int64_t size;
   char padding[48];
 };
-
-int64_t Now(clockid_t clock) {
-  timespec time;
-  clock_gettime(clock, &time);
-  return time.tv_sec * 1'000'000'000LL + time.tv_nsec;
-}
 
 void Release(Segment* segment) {
   if (segment && segment->users.fetch_sub(1) == 1) {
@@ -79,21 +76,49 @@ std::string Quoted(std::string_view text) {
   return quoted + '"';
 }
 
+// A thread's latest event of one kind, which it may only touch while that segment is the one being filled.
+struct Latest {
+  Record* record = nullptr;
+  uint32_t file = 0;
+  size_t segment_end = 0;
+};
+
 // All access is under `lock`.
 class File {
  public:
-  File(int descriptor, uint32_t serial) : serial(serial), descriptor_(descriptor) {}
+  File(const char* path, const char* control_path) : control(control_path), path_(path) {}
 
   ~File() {
     Release(events_.segment);
     Release(notes_.segment);
-    close(descriptor_);
   }
 
-  Record* NewRecord(Segment** segment) {
+  bool Create() {
+    FileHeader header{"LOOPTRC", kFormatVersion, static_cast<uint32_t>(getpid()),
+                      Now(CLOCK_MONOTONIC), Now(CLOCK_REALTIME), {}};
+    utsname system;
+    if (uname(&system) == 0) std::snprintf(header.host, sizeof header.host, "%s", system.nodename);
+    const int descriptor = open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    has_stopped_ = descriptor < 0 || write(descriptor, &header, sizeof header) != sizeof header;
+    if (has_stopped_) control.MarkWriteFailure(errno);
+    if (descriptor >= 0) close(descriptor);
+    return !has_stopped_;
+  }
+
+  Event NewEvent(Latest& latest) {
     auto* record = reinterpret_cast<Record*>(Reserve(events_, sizeof(Record)));
-    if (record) (*segment = events_.segment)->users.fetch_add(1);
-    return record;
+    latest = {record, serial, events_.end};
+    return record ? Held(record) : Event{};
+  }
+
+  // Near the budget, work that follows straight on from its like extends that event, so the totals stay exact.
+  Event Reopened(const Latest& latest, uint32_t subject) {
+    if (!latest.record || latest.file != serial || latest.segment_end != events_.end || !control.IsThinning()) return {};
+    const Record& record = *latest.record;
+    const bool is_straight_after =
+        Now(CLOCK_MONOTONIC) - record.end < std::max(kShortGapNs, (record.end - record.start) / kWorkPerGap);
+    const bool is_done = record.outcome == static_cast<uint16_t>(Outcome::kDone);
+    return is_done && is_straight_after && record.subject == subject ? Held(latest.record) : Event{};
   }
 
   void Note(const std::string& json) {
@@ -113,41 +138,56 @@ class File {
     return entry->second;
   }
 
-  const uint32_t serial;
+  Control control;
+  uint32_t serial = 0;
 
  private:
   struct Stream {
     uint32_t id;
-    size_t next_size = kFirstSegment;
+    size_t size = 0, end = 0;  // of its segment, in the file
     Segment* segment = nullptr;
   };
 
+  Event Held(Record* record) {
+    events_.segment->users.fetch_add(1);
+    return {record, events_.segment};
+  }
+
   char* Reserve(Stream& stream, size_t size) {
     const bool fits = stream.segment && stream.segment->cursor + size <= stream.segment->mapped;
-    if (!fits && (has_failed_ = has_failed_ || !Grow(stream))) return nullptr;
+    if (!fits && (has_stopped_ = has_stopped_ || !Grow(stream))) return nullptr;
     stream.segment->cursor += size;
     return stream.segment->mapping + stream.segment->cursor - size;
   }
 
   bool Grow(Stream& stream) {
-    const size_t size = stream.next_size, lead = length_ % sysconf(_SC_PAGESIZE);
-    const SegmentHeader header{{'L', 'T', 'S', 'G'}, stream.id, static_cast<int64_t>(size), {}};
-    // Claim real blocks first: writing to a mapped hole on a full disk is a SIGBUS.
-    if (posix_fallocate(descriptor_, length_, size) != 0) return false;
-    if (pwrite(descriptor_, &header, sizeof header, length_) != sizeof header) return false;
-    void* mapping = mmap(nullptr, lead + size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, length_ - lead);
-    if (mapping == MAP_FAILED) return false;
+    const size_t size = control.SegmentAfter(stream.size), lead = length_ % sysconf(_SC_PAGESIZE);
+    if (!control.Claim(size)) return false;
+    char* mapping = Map({{'L', 'T', 'S', 'G'}, stream.id, static_cast<int64_t>(size), {}}, lead);
+    if (!mapping) return false;
     Segment* full = stream.segment;
-    stream.segment = new Segment{static_cast<char*>(mapping), lead + size, lead + sizeof header};
+    stream = {stream.id, size, length_ += size, new Segment{mapping, lead + size, lead + sizeof(SegmentHeader)}};
     Release(full);
-    stream.next_size = std::min(2 * size, kLargestSegment);
-    length_ += size;
     return true;
   }
 
-  const int descriptor_;
+  // The file is opened each time: a descriptor that we kept, the program might close and then use for its own.
+  char* Map(const SegmentHeader& header, size_t lead) {
+    void* mapping = MAP_FAILED;
+    const int descriptor = open(path_.c_str(), O_RDWR | O_CLOEXEC);
+    // Claim real blocks first: writing to a mapped hole on a full disk is a SIGBUS.
+    if (descriptor >= 0 && (errno = posix_fallocate(descriptor, length_, header.size)) == 0 &&
+        pwrite(descriptor, &header, sizeof header, length_) == sizeof header) {
+      mapping = mmap(nullptr, lead + header.size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, length_ - lead);
+    }
+    if (mapping == MAP_FAILED) control.MarkWriteFailure(errno);
+    if (descriptor >= 0) close(descriptor);
+    return mapping == MAP_FAILED ? nullptr : static_cast<char*>(mapping);
+  }
+
+  const std::string path_;
   size_t length_ = sizeof(FileHeader);
-  bool has_failed_ = false;
+  bool has_stopped_ = false;
   Stream events_{kEventStream}, notes_{kNoteStream};
   std::map<std::pair<const void*, std::string>, uint32_t> subjects_;
 };
@@ -159,6 +199,9 @@ uint32_t files_opened = 0;
 thread_local uint32_t thread_id = 0;
 thread_local uint32_t introduced_to = 0;
 thread_local Subject current_operator;
+thread_local Latest latest_of_kind[static_cast<int>(Kind::kReaderWait) + 1];
+
+bool IsPerSample(Kind kind) { return kind == Kind::kOperatorTask || kind == Kind::kDecode || kind == Kind::kRead; }
 
 void IntroduceThread(File& to) {
   char name[16] = "";
@@ -176,14 +219,6 @@ void GuardAgainstFork() {
                    ForgetOpenRanges();
                    lock.unlock();
                  });
-}
-
-bool WriteHeader(int descriptor) {
-  FileHeader header{"LOOPTRC", kFormatVersion, static_cast<uint32_t>(getpid()),
-                    Now(CLOCK_MONOTONIC), Now(CLOCK_REALTIME), {}};
-  utsname system;
-  if (uname(&system) == 0) std::snprintf(header.host, sizeof header.host, "%s", system.nodename);
-  return write(descriptor, &header, sizeof header) == sizeof header;
 }
 
 }  // namespace
@@ -208,16 +243,24 @@ Event Begin(Kind kind, Subject subject, int64_t value) noexcept try {
     if (!to) return {};
     if (introduced_to != to->serial) IntroduceThread(*to);
     if (subject.file != to->serial) subject = {};
-    if (!(event.record = to->NewRecord(&event.segment))) return {};
+    Latest& latest = latest_of_kind[static_cast<int>(kind)];
+    if (IsPerSample(kind)) event = to->Reopened(latest, subject.id);
+    if (!event.record && !(event = to->NewEvent(latest)).record) return {};
   }
   Record& record = *event.record;
-  record.kind = static_cast<uint16_t>(kind);
-  record.subject = subject.id;
-  record.value = value;
-  record.queued = record.epoch = record.batch = kUnknown;
-  record.start = Now(CLOCK_MONOTONIC);
-  __atomic_store_n(&record.tid, thread_id, __ATOMIC_RELEASE);
-  event.cpu_at_start = Now(CLOCK_THREAD_CPUTIME_ID);
+  if (record.tid) {
+    record.count = std::max(record.count, 1) + 1;
+    if (record.value != value) record.value = kUnknown;
+    __atomic_store_n(&record.outcome, static_cast<uint16_t>(Outcome::kOpen), __ATOMIC_RELEASE);
+  } else {
+    record.kind = static_cast<uint16_t>(kind);
+    record.subject = subject.id;
+    record.value = value;
+    record.queued = record.epoch = record.batch = kUnknown;
+    record.start = Now(CLOCK_MONOTONIC);
+    __atomic_store_n(&record.tid, thread_id, __ATOMIC_RELEASE);
+  }
+  event.cpu_at_start = Now(CLOCK_THREAD_CPUTIME_ID) - record.cpu;
   return event;
 } catch (...) {
   return {};
@@ -231,17 +274,14 @@ void End(const Event& event, Outcome outcome) noexcept {
   Release(event.segment);
 }
 
-LOOPTRACE_EXPORT int looptrace_start(const char* path, uint32_t format_version) try {
+LOOPTRACE_EXPORT int looptrace_start(const char* path, const char* control_path, uint32_t format_version) try {
   static const bool guarded = (GuardAgainstFork(), true);
   if (!guarded || format_version != kFormatVersion) return 0;
-  const int descriptor = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor < 0) return 0;
-  if (!WriteHeader(descriptor)) {
-    close(descriptor);
-    return 0;
-  }
+  auto made = std::make_unique<File>(path, control_path);
+  if (!made->control.IsOpen() || !made->Create()) return 0;
   std::lock_guard guard(lock);
-  delete file.exchange(new File(descriptor, ++files_opened));
+  made->serial = ++files_opened;
+  delete file.exchange(made.release());
   return 1;
 } catch (...) {
   return 0;

@@ -20,7 +20,7 @@ enum class Kind : uint16_t {
   kReaderWait = 25,
 };
 
-enum class Outcome : uint16_t { kDone = 1, kRaised = 3 };
+enum class Outcome : uint16_t { kOpen = 0, kDone = 1, kRaised = 3 };
 
 constexpr int64_t kUnknown = -1;
 

@@ -1,0 +1,55 @@
+"""A loader's totals after the capture's budget is spent, kept in place in a few words."""
+
+import contextlib
+import os
+from struct import Struct
+
+from looptrace.capture.recorder import Recorder
+from looptrace.capture.writer import Writer
+from looptrace.format import SCRATCH_FOLDER, SIZES_SUFFIX, Stream, Tally
+
+MOST_IN_FLIGHT = 4096
+_SIZE = Struct("<iiq")  # epoch, batch, samples
+
+
+class Totals:
+    def __init__(self, recorder: Recorder, loader: str, subject: int, name: str, since: int) -> None:
+        """`since` is when the first call that is counted here began."""
+        if "tallies" not in recorder.shared:
+            recorder.shared["tallies"] = Writer(recorder.folder, recorder.control, is_exempt=True)
+            recorder.shared["tallies"].note("budget", **recorder.budget.state())
+        writer: Writer = recorder.shared["tallies"]
+        segment, offset = writer.reserve(Stream.SAMPLES, 8 * len(Tally))
+        self._words = segment.words[offset // 8 :]
+        writer.note("tally", key=loader, subject=subject, name=name, since=since, at=segment.file_offset + offset)
+
+    def add_time(self, waiting: int, elapsed: int) -> None:
+        self._words[Tally.WAITING] += waiting
+        self._words[Tally.ELAPSED] += elapsed
+
+    def add_batch(self, samples: int) -> None:
+        self._words[Tally.BATCHES] += 1
+        self._words[Tally.SAMPLES] += samples
+
+
+def publish_size(recorder: Recorder, loader: str, epoch: int, batch: int, samples: int) -> None:
+    """Only the process that fetched a batch knows that a stream ran out in the middle of it."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(_sizes_file(recorder, loader), os.O_WRONLY | os.O_CREAT, 0o666)
+        try:
+            os.pwrite(descriptor, _SIZE.pack(epoch, batch, samples), batch % MOST_IN_FLIGHT * _SIZE.size)
+        finally:
+            os.close(descriptor)
+
+
+def published_size(recorder: Recorder, loader: str, epoch: int, batch: int) -> int | None:
+    with contextlib.suppress(OSError), open(_sizes_file(recorder, loader), "rb", buffering=0) as file:
+        found = os.pread(file.fileno(), _SIZE.size, batch % MOST_IN_FLIGHT * _SIZE.size)
+        *address, samples = _SIZE.unpack(found.ljust(_SIZE.size, b"\0"))
+        if address == [epoch, batch] and samples:
+            return int(samples)
+    return None
+
+
+def _sizes_file(recorder: Recorder, loader: str) -> str:
+    return os.path.join(recorder.folder, SCRATCH_FOLDER, loader.replace("/", "-") + SIZES_SUFFIX)
