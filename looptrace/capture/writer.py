@@ -13,8 +13,7 @@ from looptrace.capture.control import Control
 from looptrace.capture.interruptions import pass_on_if_the_programs
 from looptrace.format import Stream
 
-_LARGEST_SCRATCH_FILE = 1 << 20
-_SCRATCH_SEGMENT = 1 << 16
+_SCRATCH_FILE, _SCRATCH_SEGMENT = 1 << 20, 1 << 16
 
 
 def host_label() -> str:
@@ -89,8 +88,10 @@ class Writer:
         if end <= segment.limit:
             return segment, end - size
         with self._lock:
-            if self._segments[stream] is segment:
-                self._grow(stream, size)
+            # Checked twice: another thread may have grown it, and a finaliser may while we do.
+            if self._segments[stream] is segment and (grown := self._grow(stream, size)):  # noqa: SIM102
+                if self._segments[stream] is segment:
+                    self._segments[stream] = grown
         return self.reserve(stream, size)
 
     def note(self, topic: str, /, **fields: object) -> None:
@@ -105,24 +106,24 @@ class Writer:
         segment.buffer[offset + header : offset + header + len(text)] = text
         fmt.NOTE_LENGTH.pack_into(segment.buffer, offset, len(text))
 
-    def _grow(self, stream: Stream, needed: int) -> None:
+    def _grow(self, stream: Stream, needed: int) -> Segment | None:
+        """None if a new file was begun instead."""
         budget, least = self._control.budget, fmt.SEGMENT_HEADER.size + needed + -needed % 64
         size = max(budget.segment_after(self._segments[stream].size), least)
         if not self._failed:
             try:
                 if budget.claim(size) or self._is_exempt:
-                    self._segments[stream] = self._file.extend(stream, size)
-                elif self._file is self._kept_file or self._file.length > _LARGEST_SCRATCH_FILE + self._standing_size:
-                    self._start_scratch_file()
-                else:
-                    self._segments[stream] = self._file.extend(stream, max(min(size, _SCRATCH_SEGMENT), least))
-                return
+                    return self._file.extend(stream, size)
+                if self._file is not self._kept_file and self._file.length < _SCRATCH_FILE + self._standing_size:
+                    return self._file.extend(stream, max(min(size, _SCRATCH_SEGMENT), least))
+                self._start_scratch_file()
+                return None
             except OSError as error:
                 pass_on_if_the_programs(error)
                 self._failed = True
                 if not budget.spent_at:
                     self._control.mark_write_failure(error)
-        self._segments[stream] = Segment(bytearray(size))
+        return Segment(bytearray(size))
 
     @property
     def _standing_size(self) -> int:

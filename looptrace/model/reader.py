@@ -129,9 +129,11 @@ def _after_zeros(file: BinaryIO, offset: int) -> int:
 def _records(bodies: list[memoryview], dtype: np.dtype[Any], mark: str) -> tuple[NDArray[Any], bool]:
     """The slots whose `mark` is set, and whether a blank page ended them early.
 
-    A thread that is interrupted leaves one slot blank. A page of them is what a disk loses when the power fails.
+    A thread that is interrupted leaves one slot blank, or the whole segment that it was making. A blank page
+    among records is what a disk loses when the power fails.
     """
-    slots = np.concatenate([np.empty(0, dtype), *(np.frombuffer(b, dtype, len(b) // dtype.itemsize) for b in bodies)])
+    segments = (np.frombuffer(body, dtype, len(body) // dtype.itemsize) for body in bodies)
+    slots = np.concatenate([np.empty(0, dtype), *(segment for segment in segments if segment[mark].any())])
     filled = np.flatnonzero(slots[mark])
     after_blanks = np.flatnonzero(np.diff(filled, prepend=-1) >= 4096 // dtype.itemsize)
     filled = filled[: after_blanks[0]] if len(after_blanks) else filled

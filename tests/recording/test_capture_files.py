@@ -73,6 +73,16 @@ def test_a_segment_that_was_never_made_is_stepped_over(tmp_path):
     assert (capture.problems, capture.samples.height) == ([], 2)
 
 
+def test_a_segment_that_was_made_and_never_used_is_stepped_over(tmp_path):
+    recorder, _ = new_recorder(tmp_path)
+    fetch(recorder, [1])
+    recorder.writer._file.extend(fmt.Stream.EVENTS, 8192)  # as a signal handler that raises can leave it
+    for _ in range(100):
+        fetch(recorder, [1])
+    capture = read_run(tmp_path)
+    assert (capture.problems, capture.samples.height) == ([], 101)
+
+
 @given(st.data())
 def test_a_run_with_a_file_cut_short_anywhere_can_still_be_read(data):
     with tempfile.TemporaryDirectory() as folder:
