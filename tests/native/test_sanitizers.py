@@ -1,0 +1,125 @@
+"""The C++ library under the sanitizers: from driver.cpp, and inside real DALI."""
+
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from running import SCRIPTS, execute, succeeded, untraced
+
+import looptrace
+from looptrace.format import VERSION, Kind, Outcome
+from looptrace.model.reader import read_file
+
+pytestmark = pytest.mark.needs("g++", "setarch")
+HERE = Path(__file__).parent
+PACKAGE = Path(looptrace.__file__).parent
+ADDRESS, THREAD = "address,undefined", "thread"
+BATCHES, ROUNDS = 4 * 1000, 20  # as in driver.cpp
+FIXED_ADDRESSES = ["setarch", "--addr-no-randomize"]  # or older sanitizers crash at random on newer kernels
+
+
+def compile_with(sanitizer, *words, cwd):
+    flags = ["-std=c++17", "-g1", "-fPIC", "-pthread", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
+    subprocess.run(["g++", *flags, *words, "-ldl"], cwd=cwd, check=True)
+
+
+def build_library(sanitizer, folder):
+    sources = sorted((PACKAGE / "probes" / "native").glob("*.cpp"))
+    compile_with(sanitizer, "-shared", "-fvisibility=hidden", *sources, "-o", "libdali_threads.so", cwd=folder)
+    return folder / "libdali_threads.so"
+
+
+@dataclass
+class Driven:
+    stdout: str
+    files: dict
+
+
+@pytest.fixture(scope="module", params=[ADDRESS, THREAD])
+def driver(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sanitized")
+    library = build_library(request.param, folder)
+    compile_with(request.param, "-shared", HERE / "dali.cpp", "-o", "libdali.so", cwd=folder)
+    linking = ["-L.", "-ldali", library, f"-Wl,-rpath,{folder}"]
+    compile_with(request.param, HERE / "driver.cpp", *linking, "-o", "driver", cwd=folder)
+    return folder / "driver"
+
+
+@pytest.fixture
+def drive(driver, tmp_path):
+    def run(scenario):
+        variables = {
+            "NVTX_INJECTION64_PATH": str(driver.with_name("libdali_threads.so")),
+            "ASAN_OPTIONS": "detect_stack_use_after_return=1",
+            "TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=50",
+        }
+        done = execute([*FIXED_ADDRESSES, driver, scenario, VERSION], tmp_path, variables, timeout=120)
+        assert (done.status, done.stderr) == (0, ""), done.stderr
+        files = {path.stem: file for path in tmp_path.glob("*.ltc") if (file := read_file(path))}
+        return Driven(done.stdout, files)
+
+    return run
+
+
+def count(file):
+    """Events by kind, operator and outcome."""
+    operators = {0: None} | {note["id"]: note["operator"] for note in file.about("subject")}
+    rows = file.events[["kind", "subject", "outcome"]].tolist()
+    return Counter((Kind(kind), operators[subject], Outcome(outcome)) for kind, subject, outcome in rows)
+
+
+def test_every_event_of_many_threads_is_recorded_once(drive):
+    file = drive("many-threads").files["main"]
+    assert count(file) == {
+        (Kind.OPERATOR, "Decoder", Outcome.DONE): BATCHES,
+        (Kind.OPERATOR_TASK, "Decoder", Outcome.DONE): 2 * BATCHES,
+        (Kind.OPERATOR_TASK, "Decoder", Outcome.RAISED): BATCHES,
+        (Kind.DECODE, "Decoder", Outcome.DONE): 2 * BATCHES,
+    }
+    assert set(file.events["tid"]) == {note["tid"] for note in file.about("thread")}
+    assert file.damage is None
+
+
+def test_odd_names_deep_nesting_and_a_stray_pop_do_no_harm(drive):
+    assert count(drive("odd-ranges").files["main"]) == {
+        (Kind.OPERATOR, "x" * 200, Outcome.DONE): 1,
+        (Kind.OPERATOR, '"a\\ \ufffd', Outcome.DONE): 1,
+        (Kind.READER_WAIT, None, Outcome.DONE): 32,
+        (Kind.READ, None, Outcome.DONE): 1,
+    }
+
+
+def test_events_that_outlive_their_file_still_end(drive):
+    files = drive("restarting").files
+    assert len(files) == ROUNDS
+    for file in files.values():
+        counts = count(file)
+        assert counts[Kind.READ, None, Outcome.DONE] == 1
+        assert counts[Kind.OPERATOR_TASK, "Decoder", Outcome.DONE] >= 2
+        assert Outcome.OPEN not in file.events["outcome"] and file.damage is None
+
+
+def test_a_forked_child_writes_only_to_its_own_file(drive):
+    driven = drive("forking")
+    assert count(driven.files.pop("main")) == {
+        (Kind.READ, None, Outcome.DONE): int(driven.stdout),
+        (Kind.OPERATOR, "Forker", Outcome.OPEN): ROUNDS,
+    }
+    assert len(driven.files) == ROUNDS
+    for file in driven.files.values():
+        assert file.events[["kind", "tid"]].tolist() == [(Kind.READ, file.pid)]
+
+
+def test_a_process_may_exit_while_its_threads_record(drive):
+    assert count(drive("exiting").files["main"])[Kind.OPERATOR, "Decoder", Outcome.DONE] >= 1000
+
+
+def test_the_work_goes_on_when_the_file_cannot_grow(drive):
+    files = drive("failing-file").files
+    assert list(files) == ["main"]
+    assert 0 < count(files["main"])[Kind.OPERATOR, "Decoder", Outcome.DONE] < BATCHES
+    assert Outcome.OPEN not in files["main"].events["outcome"] and files["main"].damage is None
