@@ -1,5 +1,5 @@
 // Works the library hard through its exported functions. Usage: driver SCENARIO FORMAT_VERSION
-// Capture files are left in the working folder, for test_sanitizers.py to count.
+// The working folder has a run's control file, and gets the capture files, for test_sanitizers.py to count.
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -15,7 +15,7 @@
 #include "dali.h"
 
 extern "C" {
-int looptrace_start(const char* path, uint32_t format_version);
+int looptrace_start(const char* path, const char* control_path, uint32_t format_version);
 void looptrace_stop();
 int looptrace_wrap_pools();
 void looptrace_unwrap_pools();
@@ -36,7 +36,7 @@ std::atomic<bool> is_stopping{false};
 std::atomic<int> batches_run{0};
 
 bool Start(const std::string& name, uint32_t version = format_version) {
-  return looptrace_start((name + ".ltc").c_str(), version);
+  return looptrace_start((name + ".ltc").c_str(), "control", version);
 }
 
 void Read() { Range read("[DALI][Loader] ReadOne"); }
@@ -66,7 +66,8 @@ class Pipelines {
  public:
   explicit Pipelines(int batches = -1) {
     for (int number = 0; number < kPipelines; ++number) {
-      threads_.emplace_back(number % 2 ? RunPipeline<dali::OldThreadPool> : RunPipeline<dali::ThreadPoolFacade>, batches);
+      const auto run = number % 2 ? RunPipeline<dali::OldThreadPool> : RunPipeline<dali::ThreadPoolFacade>;
+      threads_.emplace_back(run, batches);
     }
   }
 
@@ -87,6 +88,17 @@ void AwaitBatches(int count = kPipelines + 1) {
 void ManyThreads() {
   CHECK(Start("main"));
   Pipelines pipelines(kBatches);
+}
+
+void ManyReads() {
+  CHECK(Start("main"));
+  std::vector<std::thread> readers;
+  for (int number = 0; number < kPipelines; ++number) {
+    readers.emplace_back([] {
+      for (int read = 0; read < 10 * kBatches; ++read) Read();
+    });
+  }
+  for (std::thread& reader : readers) reader.join();
 }
 
 void OddRanges() {
@@ -155,22 +167,33 @@ void Exiting() {
   std::exit(0);
 }
 
-void FailingFile() {
-  CHECK(!Start("no such folder/main") && !Start("main", format_version + 1));
+void LimitFilesTo(rlim_t bytes) {
   signal(SIGXFSZ, SIG_IGN);  // as Python does
-  rlimit limit{10, 100'000};
-  CHECK(setrlimit(RLIMIT_FSIZE, &limit) == 0 && !Start("no room for a header"));
-  limit.rlim_cur = limit.rlim_max;
-  CHECK(setrlimit(RLIMIT_FSIZE, &limit) == 0 && Start("main") && !Start("main"));
-  Pipelines pipelines(kBatches);
+  const rlimit limit{bytes, bytes};
+  CHECK(setrlimit(RLIMIT_FSIZE, &limit) == 0);
+}
+
+void FailingFile() {
+  LimitFilesTo(100'000);
+  ManyThreads();
+}
+
+void Refusing() {
+  CHECK(Start("main"));
+  CHECK(!Start("main") && !Start("no such folder/main") && !Start("newer", format_version + 1));
+  CHECK(!looptrace_start("lost.ltc", "no such control file", format_version));
+  Read();
+  LimitFilesTo(10);
+  CHECK(!looptrace_start("no room for a header", "control", format_version));
 }
 
 }  // namespace
 
 int main(int, char** words) {
   const std::map<std::string, void (*)()> scenarios = {
-      {"many-threads", ManyThreads}, {"odd-ranges", OddRanges}, {"restarting", Restarting},
-      {"forking", Forking},          {"exiting", Exiting},      {"failing-file", FailingFile},
+      {"many-threads", ManyThreads}, {"many-reads", ManyReads}, {"odd-ranges", OddRanges},
+      {"restarting", Restarting},    {"forking", Forking},      {"exiting", Exiting},
+      {"failing-file", FailingFile}, {"refusing", Refusing},
   };
   format_version = std::atoi(words[2]);
   CHECK(dali::ConnectNvtx() && looptrace_sees_operators() && looptrace_wrap_pools());

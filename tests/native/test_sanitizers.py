@@ -1,17 +1,17 @@
-"""The C++ library under the sanitizers: from driver.cpp, and inside real DALI."""
+"""The C++ library under the sanitizers, worked by driver.cpp."""
 
-import shutil
+import errno
 import subprocess
-import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from running import SCRIPTS, execute, succeeded, untraced
+from running import execute
 
 import looptrace
-from looptrace.format import VERSION, Kind, Outcome
+from looptrace.capture.control import Control
+from looptrace.format import CONTROL_FILE, VERSION, Kind, Outcome, Shared
 from looptrace.model.reader import read_file
 
 pytestmark = pytest.mark.needs("g++", "setarch")
@@ -37,6 +37,7 @@ def build_library(sanitizer, folder):
 class Driven:
     stdout: str
     files: dict
+    control: Control
 
 
 @pytest.fixture(scope="module", params=[ADDRESS, THREAD])
@@ -51,7 +52,8 @@ def driver(request, tmp_path_factory):
 
 @pytest.fixture
 def drive(driver, tmp_path):
-    def run(scenario):
+    def run(scenario, **options):
+        (tmp_path / CONTROL_FILE).write_bytes(Control.initial_content(options))
         variables = {
             "NVTX_INJECTION64_PATH": str(driver.with_name("libdali_threads.so")),
             "ASAN_OPTIONS": "detect_stack_use_after_return=1",
@@ -59,8 +61,8 @@ def drive(driver, tmp_path):
         }
         done = execute([*FIXED_ADDRESSES, driver, scenario, VERSION], tmp_path, variables, timeout=120)
         assert (done.status, done.stderr) == (0, ""), done.stderr
-        files = {path.stem: file for path in tmp_path.glob("*.ltc") if (file := read_file(path))}
-        return Driven(done.stdout, files)
+        files = {path.stem: read_file(path) for path in tmp_path.glob("*.ltc")}
+        return Driven(done.stdout, files, Control(str(tmp_path)))
 
     return run
 
@@ -118,8 +120,31 @@ def test_a_process_may_exit_while_its_threads_record(drive):
     assert count(drive("exiting").files["main"])[Kind.OPERATOR, "Decoder", Outcome.DONE] >= 1000
 
 
+def test_near_the_budget_events_are_merged_and_the_total_is_exact(drive):
+    driven = drive("many-reads", budget=3_000_000)  # enough for all of them, but they pass half of it
+    events = driven.files["main"].events
+    assert len(events) < events["count"].clip(1).sum() == 10 * BATCHES
+    assert set(events["outcome"]) == {Outcome.DONE} and not driven.control.words[Shared.SPENT_AT]
+
+
+def assert_stopped_cleanly(file):
+    assert 0 < count(file)[Kind.OPERATOR, "Decoder", Outcome.DONE] < BATCHES
+    assert Outcome.OPEN not in file.events["outcome"] and file.damage is None
+
+
+def test_the_work_goes_on_when_the_budget_is_spent(drive):
+    driven = drive("many-threads", budget=100_000)
+    assert_stopped_cleanly(driven.files["main"])
+    assert driven.files["main"].events.nbytes < 100_000
+    assert driven.control.words[Shared.SPENT_AT] and not driven.control.write_errno
+
+
 def test_the_work_goes_on_when_the_file_cannot_grow(drive):
-    files = drive("failing-file").files
-    assert list(files) == ["main"]
-    assert 0 < count(files["main"])[Kind.OPERATOR, "Decoder", Outcome.DONE] < BATCHES
-    assert Outcome.OPEN not in files["main"].events["outcome"] and files["main"].damage is None
+    driven = drive("failing-file")
+    assert_stopped_cleanly(driven.files["main"])
+    assert driven.control.write_errno == errno.EFBIG
+
+
+def test_a_start_that_fails_leaves_the_earlier_file_recording(drive):
+    files = drive("refusing").files
+    assert {name: count(file) for name, file in files.items()} == {"main": {(Kind.READ, None, Outcome.DONE): 1}}
