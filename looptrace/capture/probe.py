@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from looptrace.capture import session
 from looptrace.capture.interruptions import pass_on_if_the_programs
+from looptrace.capture.tracebacks import drop_this_frame
 
 if TYPE_CHECKING:
     from looptrace.capture.recorder import Recorder
@@ -161,9 +162,8 @@ class Probe:
                 result = original(*args, **kwargs)
                 return result
             except BaseException as error:
-                # Drop this frame, so that the traceback reads as it does untraced.
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raised = error
+                drop_this_frame(error)
                 raise
             finally:
                 if state is not None:

@@ -13,6 +13,7 @@ from looptrace.capture.clock import family_cpu
 from looptrace.capture.probe import Arguments, Halves
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
+from looptrace.capture.tracebacks import drop_this_frame
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.dataloader.frameworks import is_array
 from looptrace.probes.dataloader.state import MODULE, Producer, probe
@@ -45,7 +46,7 @@ class _Collate:
         try:
             return self.collate(data)
         except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            drop_this_frame(error)
             raise
 
 

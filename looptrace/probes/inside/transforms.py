@@ -12,6 +12,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, Sim
 from typing import Any
 
 from looptrace.capture.probe import Probe, replace
+from looptrace.capture.tracebacks import drop_this_frame
 from looptrace.probes.inside.look import current
 
 probe = Probe("transforms")
@@ -24,8 +25,8 @@ def name_of(work: Any) -> str:
     return str(getattr(work, "__name__", "function")) if is_function else type(work).__name__
 
 
-def _timed(bind: Callable[[Any], Any], stand_in: Callable[[Any], Any] | None = None) -> Callable[..., Any]:
-    """A function of a transform and its input, which calls `bind(transform)` on that input.
+def _timed(function: Any, bind: Any = None, stand_in: Callable[[Any], Any] | None = None) -> Callable[..., Any]:
+    """A function of a transform and its input. It calls `function` on both, or else `bind(transform)` on the input.
 
     With `stand_in`, the call is not timed, and is made on what that returns for the transform.
     """
@@ -39,9 +40,9 @@ def _timed(bind: Callable[[Any], Any], stand_in: Callable[[Any], Any] | None = N
             else:
                 event = look.begin(name_of(transform))
         try:
-            result = bind(transform)(*args, **kwargs)
+            result = function(transform, *args, **kwargs) if bind is None else bind(transform)(*args, **kwargs)
         except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            drop_this_frame(error)
             if event:
                 event.end(error)
             raise
@@ -55,13 +56,13 @@ def _timed(bind: Callable[[Any], Any], stand_in: Callable[[Any], Any] | None = N
 def _patch(owner: Any, name: str, stand_in: Callable[[Any], Any] | None = None) -> None:
     original = getattr(owner, name)
     # An inherited method is looked up on each call, since torch.fx replaces Module.__call__ as it traces.
-    bind = original.__get__ if name in vars(owner) else lambda transform: getattr(super(owner, transform), name)
-    wrapper = functools.wraps(original)(_timed(bind, stand_in))
+    bind = None if name in vars(owner) else lambda transform: getattr(super(owner, transform), name)
+    wrapper = functools.wraps(original)(_timed(original, bind, stand_in))
     vars(wrapper)["looptrace_times_it"] = True
     probe.keep(replace(owner, name, wrapper))
 
 
-_call_member = _timed(lambda member: member)
+_call_member = _timed(None, lambda member: member)
 
 
 def _with_timed_members(compose: Any) -> Any:
