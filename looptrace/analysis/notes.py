@@ -8,7 +8,7 @@ from looptrace.model import Capture, Loader
 
 _LEVELS = {
     "full": "every operator run and every work item was recorded",
-    "operators": "operator runs and decoder samples were recorded, but not the pool's work items",
+    "operators": "operator runs were recorded, but not the pool's work items",
     "tasks": "the pool's work items were recorded, but not which operator each belongs to",
     "sampled": "only each thread's CPU time was sampled",
     "none": "nothing was recorded",

@@ -29,11 +29,33 @@ def resolve(spans: pl.DataFrame, lanes: pl.DataFrame, loaders: list[Loader]) -> 
 
 
 def _of_pipeline(spans: pl.DataFrame, pipeline: Loader) -> pl.DataFrame:
-    spans = _number_operator_runs(_address_worker_tasks(join_setups_to_runs(spans)), pipeline)
+    spans = _adopt_decodes(join_setups_to_runs(spans), pipeline)
+    spans = _number_operator_runs(_address_worker_tasks(spans), pipeline)
     spans = name_operators(_readdress_for_the_loop(spans), pipeline.facts)
     sources = {number: source["name"] for number, source in enumerate(pipeline.sources)}
     source_name = pl.col("source").replace_strict(sources, default=None, return_dtype=pl.String)
     return spans.with_columns(name=pl.when(pl.col("kind") == "fetch").then(source_name).otherwise("name"))
+
+
+def _adopt_decodes(spans: pl.DataFrame, pipeline: Loader) -> pl.DataFrame:
+    """Outside a wrapped pool an image knows no operator. It is given the decoder that ran then, if only one did."""
+    is_stray = (pl.col("kind") == "decode") & pl.col("name").is_null()
+    if not spans.select(is_stray.any()).item():
+        return spans
+    schema = pl.col("name").replace(pipeline.facts.get("operators", {}))
+    runs = spans.filter(pl.col("kind") == "operator", schema.str.contains("(?i)decoder")).select(
+        "start",
+        decoder="instance",
+        decoder_name="name",
+        alone_from=pl.col("end").cum_max().shift(fill_value=0),
+        alone_until="end",
+    )
+    is_adopted = is_stray & pl.col("start").is_between("alone_from", "alone_until")
+    adopted = spans.join_asof(runs, on="start").with_columns(
+        instance=pl.when(is_adopted).then("decoder").otherwise("instance"),
+        name=pl.when(is_adopted).then("decoder_name").otherwise("name"),
+    )
+    return adopted.select(spans.columns)
 
 
 def _address_worker_tasks(spans: pl.DataFrame) -> pl.DataFrame:

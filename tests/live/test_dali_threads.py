@@ -5,15 +5,19 @@ from pathlib import Path
 import polars as pl
 import pytest
 from running import SCRIPTS, execute, succeeded, traced, untraced
+from versions import DECODER_HAS_RANGES, SEES_POOLS, with_pools
 
 import looptrace
 from looptrace.probes import native
 
 pytestmark = pytest.mark.needs("nvidia.dali", "g++")
 EXECUTORS = ("dynamic", "legacy", "synchronous")
+DECODER = "decoders.image" if DECODER_HAS_RANGES else "experimental.decoders.image"
 
 
-@pytest.fixture(scope="module", params=["0", "1"], ids=["old pool", "new pool"])
+@pytest.fixture(
+    scope="module", params=[pytest.param("0", id="old pool"), pytest.param("1", id="new pool", marks=with_pools)]
+)
 def run(request, tmp_path_factory):
     return traced(
         "operators.py", cwd=tmp_path_factory.mktemp("threads"), env={"DALI_USE_NEW_THREAD_POOL": request.param}
@@ -35,16 +39,17 @@ def level(run):
 
 def test_the_program_cannot_tell(run, plain):
     assert_unharmed(run, plain)
-    assert level(run) == "full"
+    assert level(run) == ("full" if SEES_POOLS else "operators")
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)
 def test_every_operator_run_is_recorded_with_its_batch(run, executor):
     runs = run.spans(executor, "operator").filter(pl.col("batch") < 5)
-    for name in ("readers.file", "decoders.image", "flip", "random.coin_flip"):
+    for name in ("readers.file", DECODER, "flip", "random.coin_flip"):
         assert runs.filter(name=name)["batch"].to_list() == [0, 1, 2, 3, 4]
 
 
+@with_pools
 @pytest.mark.parametrize("executor", EXECUTORS)
 def test_every_resize_is_on_its_pool_thread(run, executor):
     tasks = run.spans(executor, "operator_task").filter(pl.col("name").str.starts_with("resize"))
@@ -69,8 +74,10 @@ def test_two_operators_of_one_type_are_told_apart_by_their_lines(run, executor):
     runs = run.spans(executor, "operator").filter(pl.col("name").str.starts_with("resize"), pl.col("batch") < 5)
     assert runs.select("batch", "name").rows() == [(n, f"resize ({line})") for n in range(5) for line in expected]
     assert runs["site"].head(2).to_list() == [str(SCRIPTS / line) for line in expected]
-    for kind in ("operator_task", "operator_setup") if executor == "dynamic" else ("operator_task",):
-        assert set(run.spans(executor, kind)["name"]) >= set(runs["name"])
+    if executor == "dynamic":
+        assert set(run.spans(executor, "operator_setup")["name"]) >= set(runs["name"])
+    if SEES_POOLS:
+        assert set(run.spans(executor, "operator_task")["name"]) >= set(runs["name"])
 
 
 def test_operators_whose_order_the_graph_leaves_open_are_only_numbered(run):
@@ -80,8 +87,8 @@ def test_operators_whose_order_the_graph_leaves_open_are_only_numbered(run):
 
 def test_the_chrome_trace_names_operators_and_threads(run):
     flips = [event["args"] for event in run.events("operator_task") if event["args"]["operator"] == "flip"]
-    assert {args["thread_index"] for args in flips} <= {0, 1}
-    assert {event["args"]["operator"] for event in run.events("operator")} >= {"flip", "decoders.image"}
+    assert bool(flips) == SEES_POOLS and {args["thread_index"] for args in flips} <= {0, 1}
+    assert {event["args"]["operator"] for event in run.events("operator")} >= {"flip", DECODER}
 
 
 def test_no_native_falls_back_to_sampling(tmp_path, plain):
@@ -95,10 +102,11 @@ def test_no_native_falls_back_to_sampling(tmp_path, plain):
 def test_nsight_keeps_its_variable(tmp_path, plain):
     run = traced("operators.py", cwd=tmp_path, env={"NVTX_INJECTION64_PATH": str(tmp_path / "libToolsInjection64.so")})
     assert_unharmed(run, plain)
-    assert level(run) == "tasks" and "Nsight" in run.notes
-    assert run.spans("dynamic", "operator_task").height > 0
+    assert level(run) == ("tasks" if SEES_POOLS else "sampled") and "Nsight" in run.notes
+    assert (run.spans("dynamic", "operator_task").height > 0) == SEES_POOLS
 
 
+@with_pools
 def test_entering_after_build_still_shows_the_pool(tmp_path):
     run = untraced("operators.py", "late", cwd=tmp_path)
     assert level(run) == "tasks" and "built before tracing began" in run.notes
@@ -134,4 +142,6 @@ def test_an_unknown_pool_is_left_alone(tmp_path, plain):
     assert_unharmed(run, plain)
     assert level(run) == "operators" and "not one that looptrace was tested on" in run.notes
     assert run.spans("dynamic", "operator_task").is_empty()
-    assert run.spans("dynamic", "decode").height >= 20
+    for executor in EXECUTORS:
+        decodes = run.spans(executor, "decode").filter(pl.col("batch") < 5)
+        assert decodes.select("name", "batch").rows() == [(DECODER, batch) for batch in range(5) for _ in range(4)]

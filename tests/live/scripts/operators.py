@@ -5,7 +5,7 @@ import hashlib
 import os
 import sys
 
-from nvidia.dali import fn, pipeline_def
+from nvidia.dali import __version__, fn, pipeline_def
 from pictures import write_jpegs
 from telling import tell
 
@@ -16,12 +16,13 @@ EXECUTORS = {
     "legacy": {"exec_dynamic": False},
     "synchronous": {"exec_dynamic": False, "exec_async": False, "exec_pipelined": False},
 }
+decoders = fn.experimental.decoders if __version__.startswith("1.") else fn.decoders  # those that mark each image
 
 
 @pipeline_def(batch_size=4, num_threads=2, device_id=None, seed=1, prefetch_queue_depth=1)
 def pictures(name):
     encoded, _ = fn.readers.file(file_root="pictures", random_shuffle=True, name=name)
-    images = fn.decoders.image(encoded, device="cpu")
+    images = decoders.image(encoded, device="cpu")
     large = fn.resize(images, size=[32, 32])  # first resize
     small = fn.resize(large, size=[8, 8])  # second resize
     flipped = fn.flip(small, horizontal=fn.random.coin_flip())
