@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from versions import SEES_POOLS
+
 SCRIPTS = Path(__file__).parent / "scripts"
 
 
@@ -17,7 +19,7 @@ def trace(folder, script, *arguments, flags=(), under=()):
     done = looptrace("run", "-o", folder / "run", *flags, SCRIPTS / script, *arguments, under=under)
     assert (folder / "run" / "summary.json").exists(), done.stderr
     summary = json.loads((folder / "run" / "summary.json").read_text())
-    assert summary["notes"] == []
+    assert [note for note in summary["notes"] if SEES_POOLS or "level 'operators'" not in note] == []
     return done, {loader["name"].partition(" (")[0]: loader for loader in summary["loaders"]}
 
 

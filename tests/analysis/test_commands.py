@@ -16,7 +16,9 @@ from looptrace.report.terminal import print_summary
 
 
 def invoke(*words):
-    return CliRunner().invoke(commands, [*map(str, words)], catch_exceptions=False)
+    runner = CliRunner()
+    runner.mix_stderr = False  # as it is from Click 8.2 on
+    return runner.invoke(commands, [*map(str, words)], catch_exceptions=False)
 
 
 @pytest.fixture(scope="module")

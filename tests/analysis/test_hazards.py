@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from commands import trace
+from versions import with_shm_errors
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -49,7 +50,7 @@ def test_healthy_twins_raise_no_alarm(hazards):
     ("fate", "finding", "words"),
     [
         ("killed", "worker-died", ("Worker 1", "SIGKILL", "sample 45")),
-        ("shm", "shm-pressure", ("/dev/shm ran out",)),
+        pytest.param("shm", "shm-pressure", ("/dev/shm ran out",), marks=with_shm_errors),
         ("descriptors", "descriptor-leak", ("ran out of file descriptors",)),
     ],
 )

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from commands import SCRIPTS, flat, looptrace, trace
+from versions import with_in_order
 
 from looptrace.errors import LooptraceError
 from looptrace.launch.sweep import Sweep
@@ -14,7 +15,7 @@ from looptrace.launch.sweep import Sweep
     ("flags", "workers_seen"),
     [
         (["--set", "num_workers=0"], [0, 0]),
-        (["--set", "num_workers=2", "--set", "in_order=false"], [2, 2]),
+        pytest.param(["--set", "num_workers=2", "--set", "in_order=false"], [2, 2], marks=with_in_order),
         (["--set", "num_workers=2", "--loader", "held"], [1, 2]),
     ],
 )

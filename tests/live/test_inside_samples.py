@@ -1,6 +1,7 @@
 import polars as pl
 import pytest
 from running import SCRIPTS, traced, untraced
+from versions import CODE_KNOWS_ITS_CLASS
 
 from looptrace.model.inside import time_inside
 
@@ -11,7 +12,7 @@ def first_samples_transforms(run, title):
     return spans.filter(pl.col("start").is_between(sample["start"], sample["end"]))["name"].to_list()
 
 
-@pytest.mark.needs("torchvision", "albumentations", "monai")
+@pytest.mark.needs("torchvision")
 class TestTransforms:
     @pytest.fixture(scope="class")
     @classmethod
@@ -27,8 +28,8 @@ class TestTransforms:
             ("Old", "Compose RandomCrop RandomApply ColorJitter Sleepy ToTensor halve"),
             ("New", "Compose PILToTensor Compose RandomHorizontalFlip Invert halve"),
             ("Bare", "ToTensor"),
-            ("Albumented", "Compose RandomCrop OneOf Blur"),
-            ("Dataset", "ScaleIntensity Compose RandFlip halve"),
+            pytest.param("Albumented", "Compose RandomCrop OneOf Blur", marks=pytest.mark.needs("albumentations")),
+            pytest.param("Dataset", "ScaleIntensity Compose RandFlip halve", marks=pytest.mark.needs("monai")),
         ],
     )
     def test_each_is_timed_once_in_each_sample(self, run, title, names):
@@ -81,7 +82,7 @@ class TestDetail:
         assert costs.select("name", "site").row(0) == ("costly", f"{SCRIPTS / 'helping.py'}:{line}")
 
     def test_calls_lie_inside_a_few_marked_samples_of_each_worker(self, run):
-        calls = run.spans("Costly", "call").filter(name="Costly.__getitem__")
+        calls = run.spans("Costly", "call").filter(name="Costly.__getitem__" if CODE_KNOWS_ITS_CLASS else "__getitem__")
         assert sorted(calls["worker_id"]) == [0, 0, 1, 1]
         assert sorted(calls["batch"]) == run.delivered("Costly").filter("detailed")["batch"].to_list()
         for call in calls.iter_rows(named=True):

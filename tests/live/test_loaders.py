@@ -1,6 +1,7 @@
 import polars as pl
 import pytest
 from running import traced, untraced
+from versions import with_in_order
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -87,6 +88,7 @@ def test_persistent_workers_follow_the_epochs_even_after_one_is_abandoned(run):
     assert run.delivered("Persistent").select((pl.col("serialize_start") < pl.col("receive_end")).all()).item()
 
 
+@with_in_order
 def test_out_of_order_delivery_names_the_batch_that_came(run):
     assert run.said["first_unordered"] == [2, 3]
     assert run.delivered("SlowFirst").sort("wait_end")["batch"].to_list() == [1, 0, 2]

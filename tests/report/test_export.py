@@ -80,7 +80,7 @@ def test_a_torch_profile_lands_on_our_clock(export):
 
 def test_a_profile_of_another_run_is_refused(looptrace, run, tmp_path):
     profile = json.loads(gzip.decompress((run.parent / "torch.json.gz").read_bytes()))
-    profile["baseTimeNanoseconds"] += 3600 * 10**9
+    profile["baseTimeNanoseconds"] = profile.get("baseTimeNanoseconds", 0) + 3600 * 10**9
     (tmp_path / "later.json").write_text(json.dumps(profile))
     done = looptrace("export", run, "--with", tmp_path / "later.json")
     assert done.returncode == 2 and "was not recorded during this run: it begins 3," in done.stderr

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 from telling import tell
@@ -44,10 +43,8 @@ class Pooled(Sixteen):
 
 
 def costly():
-    deadline = time.thread_time() + 0.01
-    while time.thread_time() < deadline:
-        for _ in range(5000):
-            pass
+    for _ in range(500_000):  # no calls, in which the thread could lose its core and so be blamed
+        pass
 
 
 class Costly(Sixteen):

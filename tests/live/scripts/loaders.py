@@ -113,12 +113,6 @@ def loops():
     next(iter(persistent))
     show("persistent", persistent, epochs=2)
 
-    order = []
-    for batch in DataLoader(SlowFirst(6), 2, num_workers=2, in_order=False):
-        order.append(batch.tolist())
-        SlowFirst.released.set()
-    tell(first_unordered=order[0], unordered=sorted(order))
-
     tell(
         zipped=len(
             list(zip(DataLoader(named("Left")(), 2, num_workers=1), DataLoader(named("Right")(), 2), strict=True))
@@ -133,6 +127,16 @@ def loops():
     ahead = counted.drawn
     next(iterator)
     tell(drawn=[ahead, counted.drawn])
+
+
+def out_of_order():
+    if torch.__version__ < "2.6":
+        return
+    order = []
+    for batch in DataLoader(SlowFirst(6), 2, num_workers=2, in_order=False):
+        order.append(batch.tolist())
+        SlowFirst.released.set()
+    tell(first_unordered=order[0], unordered=sorted(order))
 
 
 def early_break():
@@ -179,7 +183,7 @@ def alarms():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     random.seed(1), np.random.seed(2), torch.manual_seed(3)
-    for scenario in (shapes, loops, early_break, errors, alarms):
+    for scenario in (shapes, loops, out_of_order, early_break, errors, alarms):
         scenario()
         gc.collect()
     tell(generators=[random.random(), np.random.rand(), torch.rand(()).item()])

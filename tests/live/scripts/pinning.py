@@ -24,10 +24,14 @@ class Threaded(list): ...
 class Inline(list): ...
 
 
-torch.accelerator.is_available = lambda: True
-torch.accelerator.current_accelerator = lambda: torch.device("cpu")
-torch.accelerator.current_device_index = lambda: 0
-torch.accelerator.set_device_index = lambda index: None
+if hasattr(torch, "accelerator"):
+    torch.accelerator.is_available = lambda: True
+    torch.accelerator.current_accelerator = lambda: torch.device("cpu")
+    torch.accelerator.current_device_index = lambda: 0
+    torch.accelerator.set_device_index = lambda index: None
+else:
+    torch.cuda.is_available = lambda: True
+    torch.cuda.current_device = lambda: 0
 
 for dataset, workers in ((Threaded(range(8)), 2), (Inline(range(8)), 0)):
     loader = DataLoader(dataset, 2, num_workers=workers, pin_memory=True, collate_fn=lambda items: [Batch(items)])

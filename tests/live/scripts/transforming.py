@@ -5,9 +5,8 @@ import hashlib
 import pickle
 import time
 import traceback
+from importlib.util import find_spec
 
-import albumentations
-import monai
 import numpy as np
 import torch
 from PIL import Image
@@ -88,15 +87,21 @@ def show(dataset, batch_size=2, workers=1):
 
 
 torch.manual_seed(0)
-monai.utils.set_determinism(0)
 old = v1.Compose([v1.RandomCrop(8), v1.RandomApply([v1.ColorJitter(0.5)], p=1), Sleepy(), v1.ToTensor(), halve])
 show(Old(old))
 show(New(v2.Compose([v2.PILToTensor(), v2.Compose([v2.RandomHorizontalFlip(), Invert()]), halve])), workers=0)
 show(Bare(v1.ToTensor()))
-one_of = albumentations.OneOf([albumentations.Blur(p=1)], p=1)
-show(Albumented(albumentations.Compose([albumentations.RandomCrop(8, 8), one_of], seed=0)), workers=0)
-inner = monai.transforms.Compose([monai.transforms.RandFlip(0.5), halve])
-show(monai.data.Dataset([PIXELS] * 4, monai.transforms.Compose([monai.transforms.ScaleIntensity(), inner])))
+if find_spec("albumentations"):
+    import albumentations
+
+    one_of = albumentations.OneOf([albumentations.Blur(p=1)], p=1)
+    show(Albumented(albumentations.Compose([albumentations.RandomCrop(8, 8), one_of], seed=0)), workers=0)
+if find_spec("monai"):
+    import monai
+
+    monai.utils.set_determinism(0)
+    inner = monai.transforms.Compose([monai.transforms.RandFlip(0.5), halve])
+    show(monai.data.Dataset([PIXELS] * 4, monai.transforms.Compose([monai.transforms.ScaleIntensity(), inner])))
 show(Many(v1.Compose([v1.CenterCrop(2)] * 4), size=4000), batch_size=20, workers=0)
 
 try:
@@ -107,7 +112,8 @@ except ValueError:
 image = torch.ones(3, 4, 4)
 sequence = torch.nn.Sequential(v1.CenterCrop(2), v1.Normalize([0.5], [2.0]))
 tell(scripted=torch.jit.script(sequence)(image).sum().item())
-compiled = torch.compile(v2.Compose([v2.CenterCrop([2, 2]), Invert()]), backend="eager", fullgraph=True)
+library = v2 if torch.__version__ >= "2.2" else v1  # 2.1 cannot compile v2, traced or not
+compiled = torch.compile(library.Compose([library.CenterCrop([2, 2]), Invert()]), backend="eager", fullgraph=True)
 tell(compiled=compiled(image).sum().item())
 show(Compiled(compiled), workers=0)
 tell(pickled=hashlib.sha256(pickle.dumps(copy.deepcopy(old))).hexdigest(), shown=repr(old.transforms[:2]))
