@@ -4,6 +4,8 @@ from typing import Any
 
 import polars as pl
 
+from looptrace.analysis import gaps, words
+from looptrace.analysis.intervals import Intervals
 from looptrace.model import Capture, Loader
 
 _LEVELS = {
@@ -19,6 +21,13 @@ _REMEDIES = {
     "nvtx-taken": "Another tool, such as Nsight, holds NVTX_INJECTION64_PATH; run without it for more.",
     "too-late": "A pipeline was built before tracing began; for more, enter trace() first, or use `looptrace run`.",
     "unknown-dali": "This DALI's thread pool is not one that looptrace was tested on; DALI 2.4 gives more.",
+    "no-proc": "Finding DALI's thread pool needs /proc.",
+}
+_FROM_PROC = {
+    "thread_cpu": "each thread's CPU time",
+    "private": "each worker's own memory",
+    "disk_read": "reads from disk",
+    "machine_busy": "how busy the cores were",
 }
 
 
@@ -33,19 +42,24 @@ def dali_threads(capture: Capture, loader: Loader) -> dict[str, Any]:
     }[obstacles.get("operators", "unknown") is None, obstacles.get("tasks", "unknown") is None]
     if level == "sampled" and capture.readings.filter(pl.col("gauge") == "thread_cpu").is_empty():
         level = "none"
+    if obstacles.get("tasks") == "unknown-dali" and not gaps.sees_queueing([capture.processes[loader.process]]):
+        obstacles = {**obstacles, "tasks": "no-proc"}
     remedies = dict.fromkeys(_REMEDIES[obstacle] for obstacle in obstacles.values() if obstacle in _REMEDIES)
     return {"level": level, "meaning": _LEVELS[level], "how_to_get_more": " ".join(remedies) or None}
 
 
 def run_notes(capture: Capture, loaders: list[Loader]) -> list[str]:
-    notes = list(capture.problems)
-    if failure := capture.job.get("write_failure"):
-        notes.append(f"Recording stopped early in at least one process ({failure}). The job was not affected.")
+    losses = list(filter(None, (_write_failure(capture), _probe_failures(capture))))
+    # A file that was being made as the disk filled is cut short, which needs no warning of its own.
+    notes = [*losses, *(() if capture.job.get("write_failure") else capture.problems)]
     if "status" not in capture.job and not capture.job.get("is_excerpt"):
         notes.append("The end of this run was not recorded: it is still going, or its launcher was killed.")
-    if not loaders:
+    if not (loaders or losses):
         notes.append(_why_empty(capture))
-    notes += filter(None, (_clocks(capture), _detail(capture), _thinning(capture)))
+    notes += filter(
+        None,
+        (_pauses(capture, loaders), _without_proc(capture), _clocks(capture), _detail(capture), _thinning(capture)),
+    )
     for loader in loaders:
         if loader.unreached_workers:
             estimate = " Its sample count assumes full batches." if loader.facts.get("stream") else ""
@@ -54,12 +68,55 @@ def run_notes(capture: Capture, loaders: list[Loader]) -> list[str]:
                 "began and cannot be reached, so their samples are missing. Enter trace() before they start, "
                 f"or use `looptrace run`.{estimate}"
             )
-        if loader.kind == "dali" and (threads := dali_threads(capture, loader))["level"] != "full":
+        if loader.kind == "dali" and not losses and (threads := dali_threads(capture, loader))["level"] != "full":
             notes.append(
                 f"{loader.name}: DALI's threads were traced at level '{threads['level']}': {threads['meaning']}. "
                 f"{threads['how_to_get_more'] or ''}".rstrip()
             )
     return notes
+
+
+def _write_failure(capture: Capture) -> str | None:
+    if not (failure := capture.job.get("write_failure")):
+        return None
+    return (
+        f"Recording stopped early ({failure}), and this report covers only what came before. The job was not affected."
+    )
+
+
+def _probe_failures(capture: Capture) -> str | None:
+    """One change in a library can fail several probes, in every worker."""
+    failures = gaps.notes_on("probe-failed", capture.processes)
+    if not failures:
+        return None
+    observed = list(dict.fromkeys(note["observes"] for note in failures))
+    return (
+        f"The probe for {words.listing(observed)} failed and turned itself off ({failures[0]['error']}). "
+        "The job was not affected, but what the probe would have recorded from then on is missing. "
+        "If the library is newer than looptrace, upgrade looptrace."
+    )
+
+
+def _pauses(capture: Capture, loaders: list[Loader]) -> str | None:
+    def paused(loader: Loader) -> float:
+        epochs = Intervals.of(capture.epochs.filter(pl.col("loader") == loader.id))
+        return (gaps.pauses(capture, capture.processes[loader.process]) & epochs).seconds
+
+    if not (seconds := max(map(paused, loaders), default=0)):
+        return None
+    how = "in a debugger" if gaps.notes_on("debugger", capture.processes) else "suspended"
+    return f"The loop was {how} for at least {words.duration(seconds)}, and its times and rates include that."
+
+
+def _without_proc(capture: Capture) -> str | None:
+    if gaps.sees_queueing(capture.processes):
+        return None
+    measured = set(capture.readings["gauge"].unique())
+    lacking = ["time waiting for a core", *(what for gauge, what in _FROM_PROC.items() if gauge not in measured)]
+    return (
+        f"Without Linux's /proc, these were not measured: {words.listing(lacking)}. "
+        f"Time {gaps.OFF_CPU} may be spent blocked or waiting for a core."
+    )
 
 
 def _clocks(capture: Capture) -> str | None:

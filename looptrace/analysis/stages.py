@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from looptrace.analysis import lives, words
+from looptrace.analysis import gaps, lives, words
 from looptrace.analysis.evidence import BLOCKED, LENGTH
 from looptrace.analysis.intervals import Intervals, total
 from looptrace.analysis.measurements import Measurements
@@ -75,7 +75,7 @@ def _loading(run: Measurements, name: str, count: int, busy: float | None, fetch
             ("blocked", BLOCKED),
         )
     ).row(0, named=True)
-    parts = [f"{words.percent(share)} {label}" for label, share in shares.items() if share >= 0.15]
+    parts = [f"{words.percent(share)} {label}" for label, share in gaps.as_seen(run, shares).items() if share >= 0.15]
     collating = fetches.select((pl.col("end") - pl.col("collate_start")).sum() / LENGTH.sum()).item() or 0
     inside = {name: share * (1 - collating) for name, share in run.transform_shares.items()}
     inside["collate_fn"] = collating

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from looptrace.analysis import words
+from looptrace.analysis import gaps, words
 from looptrace.analysis.budget import budget_notes
 from looptrace.analysis.evidence import LENGTH
 from looptrace.analysis.findings import Case, Finding, diagnose
@@ -97,6 +97,8 @@ def _diagnoses(runs: list[Measurements]) -> list[Json]:
 
 def _diagnosis(case: Case, findings: list[Finding], is_advised: bool) -> Json:
     run, cause = case.run, findings[0]
+    if case.gap:
+        return {**_UNDIAGNOSED, "verdict": cause.message, "findings": list(map(_finding, findings))}
     advisor = case.advisor if is_advised and cause.id != "waiting-for-peer" else None
     return {
         "cause": cause.id,
@@ -106,9 +108,9 @@ def _diagnosis(case: Case, findings: list[Finding], is_advised: bool) -> Json:
         "suggestions": [suggestion_json(s) for s in _suggestions(advisor, cause)] if advisor else [],
         "curves": curves_json(advisor) if advisor else [],
         "self_check": self_check_json(case.advisor) if case.advisor else None,
-        "wait_seconds": run.wait_seconds,
+        "wait_seconds": gaps.as_seen(run, run.wait_seconds),
         "threads": [
-            {"name": life.name, "role": life.role, "seconds": life.during()}
+            {"name": life.name, "role": life.role, "seconds": gaps.as_seen(run, life.during())}
             for life in (*run.worker_lives, *run.pool_lives)
         ],
         "epochs": _epochs(run),
@@ -201,7 +203,7 @@ def _epochs(run: Measurements) -> list[Json]:
             "wait_fraction": wait / length,
             "warm_up_seconds": ((epoch["first"] or epoch["end"]) - epoch["start"]) / 1e9,
             "wait_seconds": (
-                run.account.during(Intervals.between([(epoch["start"], epoch["end"])]))
+                gaps.as_seen(run, run.account.during(Intervals.between([(epoch["start"], epoch["end"])])))
                 if place < _MOST_EPOCHS_SPLIT
                 else None
             ),

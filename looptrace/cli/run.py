@@ -1,6 +1,7 @@
 import os
 import sys
 from pathlib import Path
+from typing import IO, Any
 
 import click
 
@@ -10,8 +11,11 @@ from looptrace.cli.console import say
 from looptrace.cli.launching import JobCommand, job_command
 from looptrace.errors import LooptraceError
 from looptrace.launch import job
-from looptrace.launch.signals import exit_as
+from looptrace.launch.folder import NoRoom
+from looptrace.launch.signals import become, exit_as, interruptible
 from looptrace.launch.watch import watch_block
+
+_DELETED = "the records in {} were deleted while the job ran, so there is no report. The job was not affected."
 
 
 @click.command(cls=JobCommand)
@@ -52,24 +56,23 @@ def run(
     words: list[str],
 ) -> None:
     """Trace a script, a module or any command that starts Python."""
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115 (or our words would go to the job's stdout)
     command, label = job_command(words)
     imposed = settings.single(changes, settings.IMPOSABLE)
     overrides = tuple({"name": name, "value": value, "loader": loader} for name, value in imposed.items())
     plan = job.Job(command, label, stop_after, not no_native, detail, stall_after or None, overrides, budget)
-    ending = job.run(plan, output, say)
-    if not ending.is_ours_to_report:
-        say(f"this part of the job has ended; the last to end writes the report, or `looptrace report {ending.folder}`")
-        exit_as(0 if ending.stopped else ending.status)
     try:
-        from looptrace.report.outputs import publish
-
-        for warning in settings.without_effect(imposed, loader, publish(ending.folder, sys.stderr)["loaders"]):
+        ending = job.run(plan, output, say)
+    except NoRoom as error:
+        say(str(error))
+        become(command)
+    if ending.was_deleted:
+        say(_DELETED.format(ending.folder))
+    elif not ending.is_ours_to_report:
+        say(f"this part of the job has ended; the last to end writes the report, or `looptrace report {ending.folder}`")
+    elif summary := _report(ending.folder, sys.stderr):
+        for warning in settings.without_effect(imposed, loader, summary["loaders"]):
             say(warning)
-    except KeyboardInterrupt:
-        say(f"interrupted; `looptrace report {ending.folder}` will finish the report")
-    except Exception as error:  # the exit status is the job's, whatever becomes of the report
-        cause = error if isinstance(error, LooptraceError | OSError) else repr(error)
-        say(f"the job has ended, but its report could not be written: {cause}")
     exit_as(0 if ending.stopped else ending.status)
 
 
@@ -78,8 +81,27 @@ def run(
 @click.argument("pid", type=int, required=False)
 def watch(folder: Path, pid: int | None) -> None:
     """The child behind `looptrace.trace()`. Its parent prints our stdout, if it is still there to."""
-    if pid is not None:
-        watch_block(folder.resolve(), pid)
-    from looptrace.report.outputs import publish
+    was_deleted = pid is not None and not watch_block(folder.resolve(), pid)
+    terminal = sys.stdout if pid in (None, os.getppid()) else sys.stderr
+    if was_deleted:
+        say(_DELETED.format(folder))
+    else:
+        _report(folder, terminal)
+    exit_as(0)
 
-    publish(folder, sys.stdout if pid in (None, os.getppid()) else sys.stderr)
+
+def _report(folder: Path, terminal: IO[str]) -> dict[str, Any] | None:
+    """Returns the summary. It never raises: the exit status is the job's, whatever becomes of the report."""
+    try:
+        with interruptible():
+            from looptrace.report.outputs import publish
+
+            return publish(folder, terminal)
+    except KeyboardInterrupt:
+        say(f"interrupted; `looptrace report {folder}` will finish the report")
+    except BrokenPipeError:  # the files are written, and nobody is listening
+        pass
+    except Exception as error:
+        cause = error if isinstance(error, LooptraceError | OSError) else repr(error)
+        say(f"the report could not be written: {cause}. `looptrace report {folder}` tries again.")
+    return None

@@ -13,11 +13,11 @@ from typing import Any
 
 from looptrace.capture import session
 from looptrace.capture.budget import DEFAULT_BUDGET, budget_in_bytes
-from looptrace.capture.control import Control
+from looptrace.capture.recorder import Recorder
 from looptrace.capture.writer import Writer
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE
-from looptrace.launch.folder import RunFolder, is_last_to_end
+from looptrace.launch.folder import NoRoom, RunFolder, is_last_to_end
 from looptrace.launch.siblings import part_name
 from looptrace.notebook import inline_frame
 
@@ -46,7 +46,7 @@ class trace:
     @property
     def folder(self) -> Path:
         if self._folder is None:
-            raise LooptraceError("a trace has no folder until its `with` block is entered")
+            raise LooptraceError("a trace has no folder until its `with` block is entered and has room to record")
         return self._folder
 
     @property
@@ -59,7 +59,9 @@ class trace:
         try:
             summary: dict[str, Any] = json.loads((self.folder / SUMMARY_FILE).read_bytes())
         except FileNotFoundError:
-            raise LooptraceError("the summary is written when the `with` block ends") from None
+            raise LooptraceError(
+                "there is no summary: it is written when the `with` block ends, if it can be"
+            ) from None
         return summary
 
     def _repr_html_(self) -> str | None:
@@ -72,11 +74,17 @@ class trace:
     def __enter__(self) -> "trace":
         options = {"began": time.monotonic_ns(), "python": sys.executable, **self._options}
         options["command"] = [os.path.basename(sys.executable), *sys.argv]
-        folder = RunFolder(self._requested, Path(sys.argv[0]).stem, options, part_name())
+        try:
+            folder = RunFolder(self._requested, Path(sys.argv[0]).stem, options, part_name())
+        except NoRoom as error:
+            _show(f"looptrace: {error}\n")
+            self._folder = None
+            self._exits.append(contextlib.ExitStack())
+            return self
         self._folder = folder.resolved
         with contextlib.ExitStack() as stack:
             outer = session.recorder()
-            stack.enter_context(_excerpt(folder, outer.folder) if outer else _recording(folder))
+            stack.enter_context(_excerpt(folder, outer) if outer else _recording(folder))
             self._exits.append(stack.pop_all())
         return self
 
@@ -102,16 +110,16 @@ def _recording(folder: RunFolder) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _excerpt(folder: RunFolder, outer_capture: str) -> Iterator[None]:
+def _excerpt(folder: RunFolder, outer: Recorder) -> Iterator[None]:
     """Inside another trace, this one is a copy of that one's records, limited to the block."""
-    pid, began, python = os.getpid(), time.monotonic_ns(), Control(outer_capture).options["python"]
+    pid, began, python = os.getpid(), time.monotonic_ns(), outer.control.options["python"]
     try:
         yield
     finally:
         if os.getpid() == pid:
             ended = time.monotonic_ns()
             with contextlib.suppress(OSError):
-                for file in Path(outer_capture).glob("*" + CAPTURE_SUFFIX):
+                for file in Path(outer.folder).glob("*" + CAPTURE_SUFFIX):
                     shutil.copy(file, folder.capture)
                 Writer(str(folder.capture), folder.control).note("window", start=began, end=ended)
             _finish(folder, _start_looptrace(python, "_watch", str(folder.resolved)), python)
@@ -119,14 +127,25 @@ def _excerpt(folder: RunFolder, outer_capture: str) -> Iterator[None]:
 
 def _finish(folder: RunFolder, reporter: "subprocess.Popen[bytes]", python: str) -> None:
     """Each rank gets its own part's outputs, and the last to finish also reports on the whole job."""
-    text = reporter.communicate()[0]
-    folder.release()
+
+    def report(run: Path) -> bytes:
+        return _start_looptrace(python, "_watch", str(run)).communicate()[0]
+
+    try:
+        text = reporter.communicate()[0]
+    finally:
+        folder.release()
+    if reporter.returncode < 0:  # it was killed, but the records are whole
+        text = report(folder.resolved)
     if folder.whole:
-        whole = folder.resolved.parent
-        text = _start_looptrace(python, "_watch", str(whole)).communicate()[0] if is_last_to_end(whole) else b""
-    # Through our own sys.stderr, which in a notebook is not the descriptor that the child has.
+        text = report(folder.resolved.parent) if is_last_to_end(folder.resolved.parent) else b""
+    _show(text.decode(errors="replace"))
+
+
+def _show(text: str) -> None:
+    """Through our own sys.stderr, which in a notebook is not the descriptor that a child has."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(text.decode(errors="replace"))
+        sys.stderr.write(text)
 
 
 def _start_looptrace(python: str, *arguments: str) -> "subprocess.Popen[bytes]":

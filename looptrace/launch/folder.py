@@ -1,6 +1,7 @@
 """Run folders: choosing one, claiming it, and finding the latest."""
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import itertools
@@ -18,6 +19,11 @@ from looptrace.launch.staging import LOCAL_VARIABLE, gather, remove_scratch, sta
 
 RUNS = Path("looptrace-runs")
 _REPORTER_MARK = ".reported"
+_LEAST_ROOM = 16384  # for the launcher's own first records
+
+
+class NoRoom(LooptraceError):
+    """The disk is full. Unlike a mistyped folder, that is no reason to keep the job from running."""
 
 
 class RunFolder:
@@ -36,6 +42,7 @@ class RunFolder:
             self.path = choose_empty(self.whole / part if self.whole and part else path, label)
             home = self.path.resolve() / CAPTURE_FOLDER
             home.mkdir(exist_ok=True)
+            _check_room(home)
             self._lock = open(home / CONTROL_FILE, "xb", buffering=0)  # noqa: SIM115
             _try_lock(self._lock.fileno())
             self._lock.write(content := Control.initial_content(options))
@@ -45,13 +52,15 @@ class RunFolder:
             (self.capture / SCRATCH_FOLDER).mkdir(exist_ok=True)
             self.control = Control(str(self.capture))
         except OSError as error:
-            where = error.filename if os.environ.get(LOCAL_VARIABLE) else path or RUNS
+            where = (os.environ.get(LOCAL_VARIABLE) and error.filename) or path or RUNS
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise NoRoom(f"cannot write to {where} ({error.strerror}), so nothing is traced.") from None
             raise LooptraceError(f"cannot write a run to {where}: {error.strerror}. Choose another folder.") from None
         self.resolved = home.parent
         remember(self.whole or self.path)
 
     def release(self) -> None:
-        gather(self.resolved)
+        gather(self.resolved, self.capture)
         with contextlib.suppress(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_UN)  # closing is not enough: forked workers share the lock
         self._lock.close()
@@ -62,6 +71,19 @@ class RunFolder:
         with contextlib.suppress(OSError):
             _remove_run(self.path)
             self.path.rmdir()
+
+
+def _check_room(capture: Path) -> None:
+    """By trying, since quotas and limits do not show in the free space."""
+    trial = capture / ".room"
+    try:
+        trial.write_bytes(bytes(_LEAST_ROOM))
+    except OSError:
+        trial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            capture.rmdir()  # or the next run would take the folder for somebody else's
+        raise
+    trial.unlink()
 
 
 def is_last_to_end(whole: Path) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -19,10 +18,11 @@ from looptrace.capture.control import Control
 from looptrace.capture.session import CAPTURE_VARIABLE
 from looptrace.errors import LooptraceError
 from looptrace.launch.folder import RunFolder, is_last_to_end
+from looptrace.launch.orphans import hand_down, let_orphans_finish
 from looptrace.launch.sampler import Sampler
 from looptrace.launch.siblings import part_name
-from looptrace.launch.signals import Relay
-from looptrace.launch.watch import Watch, let_orphans_finish
+from looptrace.launch.signals import Relay, interruptible
+from looptrace.launch.watch import Watch, attempt
 from looptrace.live.stalls import StallWatch
 
 # Each signal, and how long the job then has to leave.
@@ -56,7 +56,8 @@ class Ending:
     status: int
     """The job's own: negative for a signal."""
     stopped: bool
-    is_ours_to_report: bool = True
+    was_deleted: bool
+    is_ours_to_report: bool
     """False when the folder is shared, and another of the job's launchers will write the report."""
 
 
@@ -72,30 +73,38 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         "batch_limit": job.stop_after and job.stop_after.batches,
     }
     folder = RunFolder(output, job.label, options, part_name(job.command))
-    watch = Watch(str(folder.capture), folder.control, job.command, "run")
     with Relay() as relay:
+        watch = Watch(folder.resolved, folder.control, job.command, "run")
         try:
-            process = subprocess.Popen(job.command, env=_environment(folder.capture), close_fds=False)
+            process = relay.start(job.command, _environment(folder.capture))
         except OSError as error:
             folder.discard()
             raise LooptraceError(f"cannot run {job.command[0]}: {error.strerror}") from None
-        relay.follow(process.pid)
         sampler = watch.follow(process.pid, leave_out=relay.witness)
-        stopper = _Stopper(job.stop_after, folder.control, sampler, say)
-        chores = [sampler.sample_if_due, watch.mind_budget]
+        stopper = _Stopper(job.stop_after, folder.control, process.pid, sampler, say)
+        chores = [sampler.sample_if_due, watch.mind_budget, watch.pauses.check_if_due]
         if job.stall_after is not None:
-            chores.append(StallWatch(folder.capture, job.stall_after, watch.writer, say).check_if_due)
+            stalls = StallWatch(folder.capture, job.stall_after, watch.writer, say, watch.pauses.stretches)
+            chores.append(stalls.check_if_due)
         while process.poll() is None:
-            relay.sleep(min(*map(_attempt, chores), stopper.act()))
+            if numbers := relay.wait(min(*map(attempt, chores), stopper.act())):
+                sampler.sample()  # the last chance to learn who the job's children are
+                relay.pass_on(numbers)
+            if relay.pause:
+                watch.pauses.add(*relay.pause)
+    status = process.returncode
     watch.writer.note("gone", pid=process.pid, time=time.monotonic_ns())
-    with contextlib.suppress(KeyboardInterrupt):
-        let_orphans_finish(sampler, str(folder.capture))
+    with contextlib.suppress(KeyboardInterrupt, Exception), interruptible():  # the status is the job's, regardless
+        if -status in relay.heard:
+            hand_down(-status, relay.heard[-status], sampler, folder.capture)
+        let_orphans_finish(sampler, folder.capture)
     if stopper.has_begun:
         stopper.clear_away()
-    watch.finish(process.returncode, stopper.has_begun)
+    watch.finish(status, stopper.has_begun)
+    was_deleted = watch.was_deleted
     folder.release()
     is_last = folder.whole is None or is_last_to_end(folder.whole)
-    return Ending(folder.whole or folder.path, process.returncode, stopper.has_begun, is_last)
+    return Ending(folder.whole or folder.path, status, stopper.has_begun, was_deleted, is_last)
 
 
 def _environment(capture: Path) -> dict[str, str]:
@@ -104,20 +113,15 @@ def _environment(capture: Path) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(search_path), CAPTURE_VARIABLE: str(capture)}
 
 
-def _attempt(chore: Callable[[], float]) -> float:
-    """Returns the seconds until the chore is next due."""
-    try:
-        return chore()
-    except Exception:  # whatever goes wrong with it, the job keeps its supervisor
-        return 1.0
-
-
 class _Stopper:
     """Carries out --stop-after."""
 
-    def __init__(self, limit: StopAfter | None, control: Control, sampler: Sampler, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, limit: StopAfter | None, control: Control, job: int, sampler: Sampler, say: Callable[[str], None]
+    ) -> None:
         self._limit = limit
         self._control = control
+        self._job = job
         self._sampler = sampler
         self._say = say
         self._steps = iter(_ESCALATION)
@@ -139,6 +143,8 @@ class _Stopper:
                 else "--stop-after reached; interrupting the job as Ctrl-C would"
             )
             self._next_step_at = time.monotonic() + patience
+            self._sampler.sample()
+            os.kill(self._job, number)
             self._send(number, beyond_our_group=number == signal.SIGKILL)
         return _STOP_POLL_S
 
@@ -155,9 +161,9 @@ class _Stopper:
         return first_batch > 0 and time.monotonic_ns() - first_batch >= limit.seconds * 1e9
 
     def _send(self, number: signal.Signals, beyond_our_group: bool = False) -> None:
-        self._sampler.sample()
+        """To the job's other processes."""
         for process in self._sampler.processes():
             with contextlib.suppress(psutil.Error, ProcessLookupError):
                 # Ctrl-C reaches the foreground group only; a launcher such as torchrun passes it on itself.
-                if beyond_our_group or os.getpgid(process.pid) == os.getpgrp() or process.ppid() == os.getpid():
+                if process.pid != self._job and (beyond_our_group or os.getpgid(process.pid) == os.getpgrp()):
                     process.send_signal(number)

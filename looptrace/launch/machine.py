@@ -10,15 +10,14 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 _CGROUPS = Path("/sys/fs/cgroup")
 SHM = "/dev/shm"
 _UNSYNCHRONISED, _MAX_ERROR_US = 5, 3  # TIME_ERROR, and the place of `maxerror` in struct timex
 
 
 def describe() -> dict[str, Any]:
-    memory = [psutil.virtual_memory().total, *_numbers("memory", "memory.max", "memory.limit_in_bytes")]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = [physical, *_numbers("memory", "memory.max", "memory.limit_in_bytes")]
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cores": os.cpu_count() or 1,

@@ -32,11 +32,15 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 @dataclass
-class _Watched:
-    process: psutil.Process
+class _Visited:
     last: dict[tuple[int, Gauge], int] = field(default_factory=dict)
-    thread_names: dict[int, str] = field(default_factory=dict)
     visits: int = 0
+
+
+@dataclass(kw_only=True)
+class _Watched(_Visited):
+    process: psutil.Process
+    thread_names: dict[int, str] = field(default_factory=dict)
     walked_at_faults: int | None = None
 
 
@@ -46,7 +50,7 @@ class Sampler:
         self._budget = budget
         self._leave_out = leave_out
         self._watched: dict[int, _Watched] = {}
-        self._machine = _Watched(psutil.Process())
+        self._machine = _Visited()
         self._began = self._due = time.monotonic()
         self._walked_s = 0.0
         self._kernel_functions = {"0": 0}
@@ -94,7 +98,7 @@ class Sampler:
             self._note("seen", pid=pid, parent=process.ppid(), name=process.name(), time=time.monotonic_ns())
         except psutil.Error:
             return False
-        self._watched[pid] = _Watched(process)
+        self._watched[pid] = _Watched(process=process)
         return True
 
     def _sample_process(self, pid: int, watched: _Watched) -> list[int]:
@@ -116,7 +120,7 @@ class Sampler:
         if not self._budget.spent_at:
             self._writer.note(topic, **fields)
 
-    def _record(self, pid: int, watched: _Watched, gauges: Iterator[tuple[int, Gauge, int]]) -> None:
+    def _record(self, pid: int, watched: _Visited, gauges: Iterator[tuple[int, Gauge, int]]) -> None:
         """Write the gauges that have changed. A reading of the thread count always marks the visit."""
         if self._budget.spent_at:
             return

@@ -10,23 +10,44 @@ import os
 import resource
 import select
 import signal
+import subprocess
 import sys
 import time
-from types import TracebackType
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-_RELAYED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-_WITNESS_PATIENCE_S = 0.05
+from looptrace.launch.orphans import kill_family
+
+_END_NOTHING = ("CHLD", "CONT", "URG", "WINCH", "INFO", "STOP", "TSTP", "TTIN", "TTOU")
+_CANNOT_BE_SURVIVED = ("KILL", "SEGV", "BUS", "FPE", "ILL", "TRAP", "SYS")
+_WITNESS_PATIENCE_S, _ANSWER_PATIENCE_S = 0.05, 5.0
+_SHORTEST_PAUSE_NS = 200_000_000
 _DISMISSED = 0
 
 
+def _fatal_signals() -> list[int]:
+    """Those that would end us. What was ignored when we started, as under nohup, must stay ignored for the job."""
+    others = {getattr(signal, "SIG" + name, None) for name in (*_END_NOTHING, *_CANNOT_BE_SURVIVED)}
+    return [n for n in signal.valid_signals() if n not in others and signal.getsignal(n) != signal.SIG_IGN]
+
+
+def _handle(numbers: list[int], handler: Callable[..., object] = lambda *_: None) -> None:
+    for number in numbers:
+        signal.signal(number, handler)
+
+
 class Relay:
-    """While entered, holds the signals that would end the launcher. Call `follow` once the job has a pid."""
+    """Once entered, no signal that can be caught ends the launcher: only `exit_as` does, with the job's status."""
+
+    def __init__(self) -> None:
+        self.heard: dict[int, bool] = {}
+        """Each signal that the job has had, and whether our whole group got it."""
+        self.pause: tuple[int, int] | None = None
+        """Set by `wait` if the group has just been continued: a stretch in which it was certainly stopped."""
 
     def __enter__(self) -> "Relay":
-        # What was ignored when we started, as under nohup, must stay ignored for the job.
-        relayed = [number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN]
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, relayed)
+        watched = [*_fatal_signals(), signal.SIGCONT]
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
         questions, self._ask = os.pipe()
         self._hear, answers = os.pipe()
         self.witness = os.fork()
@@ -36,36 +57,54 @@ class Relay:
         os.close(answers)
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
-        signal.set_wakeup_fd(self._wake)
-        self._handlers = {number: signal.signal(number, lambda *_: None) for number in (*relayed, signal.SIGCHLD)}
+        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        _handle([*watched, signal.SIGCHLD])
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._awake_at = time.monotonic_ns()
         return self
 
-    def follow(self, job: int) -> None:
-        self._job = job
-        self._tell_witness(job)
+    def start(self, command: list[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+        missed = self.wait(0)  # even those that went to the group, which the job had yet to join
+        process = subprocess.Popen(command, env=environment, close_fds=False)
+        self._job = process.pid
+        self._tell_witness(process.pid)
+        for number in missed:
+            self.heard[number] = self._witnessed(number)
+            os.kill(process.pid, number)
+        return process
 
-    def sleep(self, seconds: float) -> None:
-        """Wait until a signal or the job's end wakes us, and pass on what needs it."""
-        if select.select([self._woken], [], [], seconds)[0]:
-            for number in set(os.read(self._woken, 64)) - {signal.SIGCHLD}:
-                with contextlib.suppress(ProcessLookupError):
-                    if not self._witnessed(number) or os.getpgid(self._job) != os.getpgrp():
-                        os.kill(self._job, number)
+    def wait(self, seconds: float) -> set[int]:
+        """Sleep until a signal or the job's end wakes us. Returns the signals to give to `pass_on`."""
+        began = time.monotonic_ns()
+        select.select([self._woken], [], [], seconds)
+        # Asked again, since a wait that a signal ends after its time is up reports nothing.
+        numbers = set(os.read(self._woken, 256)) if select.select([self._woken], [], [], 0)[0] else set()
+        busy, overslept = (self._awake_at, began), (began + round(seconds * 1e9), time.monotonic_ns())
+        self._awake_at, self.pause = overslept[1], None
+        if signal.SIGCONT in numbers and self._witnessed(signal.SIGCONT):
+            self.pause = next((lost for lost in (overslept, busy) if lost[1] - lost[0] > _SHORTEST_PAUSE_NS), None)
+        return numbers - {signal.SIGCHLD, signal.SIGCONT}
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def pass_on(self, numbers: set[int]) -> None:
+        for number in numbers:
+            self.heard[number] = reached_group = self._witnessed(number)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                if not reached_group or os.getpgid(self._job) != os.getpgrp():
+                    os.kill(self._job, number)
+
+    def __exit__(self, *_: object) -> None:
+        for number in self.wait(0):  # what killed the job may have reached it before us
+            self.heard[number] = self._witnessed(number)
         self._tell_witness(_DISMISSED)
         os.kill(self.witness, signal.SIGKILL)
         os.waitpid(self.witness, 0)
         signal.set_wakeup_fd(-1)
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
         for descriptor in (self._ask, self._hear, self._woken, self._wake):
             os.close(descriptor)
 
     def _witnessed(self, number: int) -> bool:
         self._tell_witness(-number)
-        return bool(select.select([self._hear], [], [], 1)[0]) and os.read(self._hear, 1) == b"y"
+        return bool(select.select([self._hear], [], [], _ANSWER_PATIENCE_S)[0]) and os.read(self._hear, 1) == b"y"
 
     def _tell_witness(self, message: int) -> None:
         with contextlib.suppress(OSError):
@@ -80,14 +119,20 @@ def _bear_witness(questions: int, answers: int) -> NoReturn:
         os.closerange(kept[0] + 1, kept[1])
         os.closerange(kept[1] + 1, kept[1] + 64)
         job = _DISMISSED
+        last_taken: dict[int, float] = {}
         while data := os.read(questions, 8):
             message = int.from_bytes(data, "little", signed=True)
-            if message < 0:
-                os.write(answers, b"y" if _take_pending(-message) else b"n")
-            else:
+            if message >= 0:
                 job = message
+                continue
+            # Two in quick succession are one here, where they wait, but may be two to the launcher.
+            is_repeat = time.monotonic() < last_taken.get(-message, 0) + _WITNESS_PATIENCE_S
+            if was_pending := _take_pending(-message):
+                last_taken[-message] = time.monotonic()
+            with contextlib.suppress(BrokenPipeError):
+                os.write(answers, b"y" if was_pending or is_repeat else b"n")
         if job != _DISMISSED:  # the launcher got SIGKILL, which it could not pass on
-            os.kill(job, signal.SIGKILL)
+            kill_family(job)
     finally:
         os._exit(0)
 
@@ -102,6 +147,29 @@ def _take_pending(number: int) -> bool:
     return True
 
 
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """For slow work after the job's end: a signal raises KeyboardInterrupt, once."""
+    fatal = _fatal_signals()
+
+    def interrupt(*_: object) -> NoReturn:
+        _handle(fatal)
+        raise KeyboardInterrupt
+
+    try:
+        _handle(fatal, interrupt)
+        yield
+    finally:
+        _handle(fatal)
+
+
+def become(command: list[str]) -> NoReturn:
+    """Replace this process with the job, as if we had never been there."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+        signal.signal(number, signal.SIG_DFL)
+    os.execvp(command[0], command)
+
+
 def exit_as(status: int) -> NoReturn:
     """End this process the way the job ended. A negative status is a signal."""
     with contextlib.suppress(OSError, ValueError):
@@ -111,4 +179,4 @@ def exit_as(status: int) -> NoReturn:
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
-    sys.exit(status if status >= 0 else 128 - status)
+    os._exit(status if status >= 0 else 128 - status)  # sys.exit would make it 120 if nobody reads our stderr

@@ -32,17 +32,18 @@ def stage(capture: Path) -> Path:
     return staged
 
 
-def gather(run: Path) -> None:
+def gather(run: Path, staged: Path) -> None:
     """Move a staged run's records home. If that fails they stay where they are, and can still be read there."""
-    staged, home = records(run), run / CAPTURE_FOLDER
+    home = run / CAPTURE_FOLDER
     remove_scratch(staged)
     if staged == home:
         return
     with contextlib.suppress(OSError):
         files = list(staged.glob("*" + CAPTURE_SUFFIX))
-        for file in files:
-            shutil.copyfile(file, home / file.name)
-        (home / STAGING_POINTER).unlink()
+        if records(run) == staged:  # otherwise the run has been deleted, and its records go with it
+            for file in files:
+                shutil.copyfile(file, home / file.name)
+            (home / STAGING_POINTER).unlink()
         for file in (*files, staged / CONTROL_FILE, staged / STACKS_FILE):
             file.unlink(missing_ok=True)
         staged.rmdir()

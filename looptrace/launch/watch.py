@@ -4,31 +4,36 @@ import contextlib
 import os
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import looptrace
 from looptrace import layout
 from looptrace.capture.control import Control
 from looptrace.capture.writer import Writer
+from looptrace.format import CAPTURE_SUFFIX
 from looptrace.launch import machine
+from looptrace.launch.orphans import let_orphans_finish
+from looptrace.launch.pauses import Pauses
 from looptrace.launch.sampler import Sampler
 from looptrace.launch.staging import gather
-from looptrace.live.job import LiveJob, remove_dead_scratch_files
+from looptrace.live.job import remove_dead_scratch_files
 
 _SECRET_OPTION = re.compile(r"(?i)(token|secret|password|passwd|api[-_]?key|access[-_]?key)$")
 _POLL_S = 0.02
 _BUDGET_POLL_S = 2.0
-_ORPHAN_PATIENCE_S = 6.0  # torch's workers look for their parent every five seconds
 
 
 class Watch:
-    def __init__(self, capture: str, control: Control, command: list[str], way_in: str) -> None:
-        self.control = control
-        self._capture = Path(capture)
+    def __init__(self, run: Path, control: Control, command: list[str], way_in: str) -> None:
+        self._run = run
+        self._control = control
+        self._capture = layout.records(run)
         self._noted_budget = control.budget.state()
         self._budget_due = 0.0
-        self.writer = Writer(capture, control, is_exempt=True)
-        self.writer.note(
+        # Samples and sightings get a file of their own, so that a full disk leaves room here to say so.
+        self._log, self.writer = (Writer(str(self._capture), control, is_exempt=True) for _ in range(2))
+        self._log.note(
             "run",
             command=_without_secrets(command),
             way_in=way_in,
@@ -36,54 +41,66 @@ class Watch:
             machine=machine.describe(),
             time=control.options["began"],
         )
+        self._was_written = not control.write_errno
 
     def follow(self, pid: int, leave_out: int) -> Sampler:
-        self.writer.note("job", pid=pid)
-        return Sampler(self.writer, self.control.budget, pid, leave_out)
+        self._log.note("job", pid=pid)
+        self.pauses = Pauses(pid)
+        return Sampler(self.writer, self._control.budget, pid, leave_out)
 
     def mind_budget(self) -> float:
         """Returns the seconds until it should be called again."""
-        if self.control.budget.state() != self._noted_budget:
-            self._noted_budget = self.control.budget.state()
-            self.writer.note("budget", **self._noted_budget)
-        if self.control.budget.spent_at and time.monotonic() >= self._budget_due:
+        if self._control.budget.state() != self._noted_budget:
+            self._noted_budget = self._control.budget.state()
+            self._log.note("budget", **self._noted_budget)
+        if self._control.budget.spent_at and time.monotonic() >= self._budget_due:
             self._budget_due = time.monotonic() + _BUDGET_POLL_S
             with contextlib.suppress(OSError):
                 remove_dead_scratch_files(self._capture)
         return _BUDGET_POLL_S
 
     def finish(self, status: int | None, stopped: bool = False) -> None:
-        self.control.close()
+        control, note = self._control, self._log.note
+        control.close()
         self.mind_budget()
-        errno = self.control.write_errno
-        failure = os.strerror(errno) if errno else None
-        self.writer.note("end", status=status, stopped=stopped, write_failure=failure, time=time.monotonic_ns())
+        if self.pauses.stretches:
+            note("job", pid=self.pauses.job, pauses=self.pauses.stretches)
+        if control.write_failed_at:
+            note("write-failed", at=control.write_failed_at)
+        failure = os.strerror(control.write_errno) if control.write_errno else None
+        note("end", status=status, stopped=stopped, write_failure=failure, time=time.monotonic_ns())
+
+    @property
+    def was_deleted(self) -> bool:
+        """By a file of our own, since another run may have taken the folder's name."""
+        return self._was_written and not os.path.exists(layout.records(self._run) / (self._log.stem + CAPTURE_SUFFIX))
 
 
-def watch_block(run: Path, pid: int) -> None:
-    """Sample the process that entered `trace()` until it leaves the block or dies."""
-    capture = str(layout.records(run))
-    control = Control(capture)
-    watch = Watch(capture, control, control.options["command"], "trace")
+def watch_block(run: Path, pid: int) -> bool:
+    """Sample the process that entered `trace()` until it leaves the block or dies. False if the run was deleted."""
+    capture = layout.records(run)
+    control = Control(str(capture))
+    watch = Watch(run, control, control.options["command"], "trace")
     sampler = watch.follow(pid, leave_out=os.getpid())
-    os.write(1, b"ready\n")
+    with contextlib.suppress(BrokenPipeError):
+        os.write(1, b"ready\n")
     while not control.closed and os.getppid() == pid:
-        time.sleep(min(sampler.sample_if_due(), watch.mind_budget(), _POLL_S))
+        time.sleep(min(attempt(sampler.sample_if_due), watch.mind_budget(), watch.pauses.check_if_due(), _POLL_S))
     if not control.closed:
         let_orphans_finish(sampler, capture)
     sampler.sample()
     watch.finish(None)
-    gather(run)
+    is_intact = not watch.was_deleted
+    gather(run, capture)
+    return is_intact
 
 
-def let_orphans_finish(sampler: Sampler, capture: str) -> None:
-    """Workers outlive a killed main process for a while, and go on with the batches that they were given."""
-    deadline = time.monotonic() + _ORPHAN_PATIENCE_S
-    sampler.sample()
-    job = LiveJob([Path(capture)])
-    while time.monotonic() < deadline and any("worker" in tail.latest for tail in job.tails()):
-        time.sleep(5 * _POLL_S)
-        sampler.sample()
+def attempt(chore: Callable[[], float]) -> float:
+    """Returns the seconds until the chore is next due."""
+    try:
+        return chore()
+    except Exception:  # whatever goes wrong with it, the job keeps its supervisor
+        return 1.0
 
 
 def _without_secrets(command: list[str]) -> list[str]:

@@ -19,7 +19,15 @@ _OWN_CODE = str(Path(__file__).parents[1]) + os.sep
 
 
 class StallWatch:
-    def __init__(self, capture: Path, patience_s: float, writer: Writer, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        capture: Path,
+        patience_s: float,
+        writer: Writer,
+        say: Callable[[str], None],
+        pauses: list[tuple[int, int]],
+    ) -> None:
+        self._pauses = pauses
         self._job = LiveJob([capture])
         self._stacks = capture / STACKS_FILE
         self._patience_s = patience_s
@@ -36,9 +44,15 @@ class StallWatch:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + self._patience_s / _LOOKS_PER_PATIENCE
             for tail, doing in [(tail, activity(tail)) for tail in self._job.tails()]:
-                if doing and doing.is_working and time.monotonic_ns() - doing.since > self._patience_s * 1e9:
+                if doing and doing.is_working and self._stalled_ns(tail, doing) > self._patience_s * 1e9:
                     self._warn_once(tail, doing)
         return max(0.0, self._due - time.monotonic())
+
+    def _stalled_ns(self, tail: Tail, doing: Activity) -> int:
+        """Time for which the job was suspended, or at a debugger's prompt, does not count."""
+        now = time.monotonic_ns()
+        prompted = (tail.latest["debugger"]["end"] or now) if "debugger" in tail.latest else 0
+        return now - max(doing.since, prompted, *(end for _, end in self._pauses))
 
     def _warn_once(self, tail: Tail, doing: Activity) -> None:
         if (tail.pid, doing.since) in self._warned or len(self._warned) >= _MOST_WARNINGS:

@@ -52,9 +52,11 @@ def read_budget(files: list[CaptureFile], shifts: dict[str, int]) -> BudgetUse:
 def stop_where_spent(files: list[CaptureFile]) -> dict[int, int]:
     """Each process fills the space that it has before it notices, so drop what the others may lack.
 
-    Returns when the records of each such launch stop, on its own clock.
+    A full disk stops them in the same way. Returns when the records of each such launch stop, on its own clock.
     """
-    spent_at = {file.launch: note["spent_at"] for file in files for note in file.about("budget") if note["spent_at"]}
+    stops = [(note["spent_at"], file.launch) for file in files for note in file.about("budget") if note["spent_at"]]
+    stops += [(note["at"], file.launch) for file in files for note in file.about("write-failed")]
+    spent_at = {launch: time for time, launch in sorted(stops, reverse=True)}
     tallies: dict[str, list[Note]] = defaultdict(list)
     for note in (note for file in files for note in file.about("tally")):
         tallies[note["key"].rpartition("/")[0]].append(note)

@@ -94,11 +94,6 @@ def _without_copies(files: list[CaptureFile], problems: list[str]) -> list[Captu
 def _complaints(file: CaptureFile, is_settled: bool) -> Iterator[str]:
     if damage := file.damage or (is_settled and file.lacks):
         yield f"{file.name}{CAPTURE_SUFFIX} is damaged: {damage}. What precedes the damage is shown."
-    for note in file.about("probe-failed"):
-        yield (
-            f"The probe for {note['observes']} failed and turned itself off ({note['error']}). "
-            "The job was not affected, but what it did from then on is missing."
-        )
     for note in file.about("no-detail"):
         yield f"--detail recorded nothing, because {note['reason']}."
 

@@ -66,8 +66,9 @@ _LOADER_OF_KIND: dict[str, dict[str, Any]] = {
 }
 _TOPICS: dict[str, dict[str, Any]] = {
     "run": {"command": [str], "way_in": str, "machine": _MACHINE, "time": _TIME},
-    "job": {"pid": _ID},
+    "job": {"pid": _ID, "pauses?": [(_TIME, _TIME)]},
     "end": {"status": _or_null(_STATUS), "stopped": bool, "write_failure": _TEXT, "time": _TIME},
+    "write-failed": {"at": _TIME},
     "window": {"start": _TIME, "end": _TIME},
     "process": {"parent": _ID},
     "thread": {"tid": _AMOUNT, "pid?": _ID, "time?": _TIME, "name?": _TEXT, "os_name?": str, "loader?": str},
@@ -97,6 +98,7 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "stall": {"pid": _ID, "time": _TIME, "since": _TIME, "doing": str, "blocked": _TEXT, "stack": [str]},
     "budget": {"size": _AMOUNT, "thinned_at": _or_null(_TIME), "spent_at": _or_null(_TIME)},
     "tally": {"key": str, "subject": range(2**32), "name": str, "since": _TIME, "at": _AMOUNT},
+    "debugger": {"start": _TIME, "end": _or_null(_TIME)},
     "met": {"start": _TIME, "end": _TIME},
     "probe-failed": {"observes": str, "error": str},
     "no-detail": {"reason": str},

@@ -11,6 +11,7 @@ PROBES = {
     "nvidia.dali": ["dali", "dali.graph", "inside.threads", "dataset_state", "overrides"],
     "nvidia.dali.plugin.pytorch": ["dali"],
     "torch.nn.parallel.distributed": ["meetings"],
+    "pdb": ["debugger"],
     "concurrent.futures.thread": ["inside.threads"],
     "torchvision.transforms.transforms": ["inside.transforms"],
     "torchvision.transforms.autoaugment": ["inside.transforms"],

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -10,10 +11,12 @@ from functools import cached_property
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 from looptrace.model import read_run
 
 SCRIPTS = Path(__file__).parent / "scripts"
+SITES = Path(__file__).parent / "sites"  # each holds a sitecustomize
 OFFLINE = {"HF_HUB_OFFLINE": "1", "NO_ALBUMENTATIONS_UPDATE": "1"}  # or these libraries would call home
 LOOPTRACE = [sys.executable, "-m", "looptrace"]
 
@@ -106,7 +109,20 @@ def succeeded(result):
     assert "could not be written" not in result.stderr, result.stderr
     assert "could not be diagnosed" not in " ".join(result.stderr.split()), result.stderr
     assert "turned itself off" not in " ".join(result.stderr.split()), result.stderr
+    assert "No cause can be named: the loading of" not in " ".join(result.stderr.split()), result.stderr
     return result
+
+
+def on_python_path(folder):
+    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))}
+
+
+def in_namespace(mount, command, afterwards=":"):
+    """The command, with mounts that nothing else sees. Skips the test where that is not allowed."""
+    unshare = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if not shutil.which("unshare") or execute([*unshare, "mount -t tmpfs none /proc"], ".").status:
+        pytest.skip("mount namespaces are not allowed here")
+    return [*unshare, f'{mount} && "$@"; status=$?; {afterwards}; exit $status', "sh", *command]
 
 
 def eventually(condition, patience=90):

@@ -47,7 +47,7 @@ def watches(recorder, *_):
 def test_a_hook_that_fails_turns_its_probe_off_and_the_call_goes_on(run, hook):
     wrapped = Probe("division").wrap(divide, hook)
     assert [wrapped(6, 2), wrapped(6, 3)] == [3, 2]
-    (problem,) = read_run(run).problems
+    (problem,) = (note for note in looptrace.load(run).summary["notes"] if "probe" in note)
     assert "The probe for division failed" in problem and "KeyError" in problem
 
 

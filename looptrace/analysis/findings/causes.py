@@ -4,7 +4,7 @@ import polars as pl
 
 from looptrace.analysis import waits, words
 from looptrace.analysis.evidence import LENGTH
-from looptrace.analysis.findings.finding import Case, Finding
+from looptrace.analysis.findings.finding import Case, Finding, unknown
 from looptrace.analysis.findings.loading import why_loading_is_slow
 from looptrace.analysis.replay.advice import WORTHWHILE
 from looptrace.analysis.replay.stages import operator_shares
@@ -52,10 +52,6 @@ def _largest_wait(case: Case) -> str:
         if handing_over < run.worker_fetches.select(LENGTH.sum()).item() / 4:
             return "loading"
     return largest
-
-
-def unknown(reason: str, advice: str) -> Finding:
-    return Finding("unknown", f"No cause can be named: {reason}.", advice, reason=reason)
 
 
 def _consumer_bound(case: Case) -> Finding:
@@ -231,6 +227,8 @@ def _operators(case: Case) -> Finding:
     elif top == "python_function":
         advice = "python_function runs one sample at a time, under the GIL. Replace it with DALI's own operators, "
         advice += "or move its work into a parallel external_source."
+    elif case.advisor is None:
+        advice = "Try more num_threads with `looptrace sweep`, or give the operators less to do."
     elif case.gain({"num_threads": 2 * threads}) >= WORTHWHILE:
         advice = f"Raise num_threads from {threads}. With a GPU, device='mixed' moves decoding there."
     else:

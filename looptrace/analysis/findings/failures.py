@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from looptrace.analysis import words
+from looptrace.analysis import gaps, words
 from looptrace.analysis.evidence import LENGTH
 from looptrace.analysis.findings.finding import Case, Finding
 from looptrace.analysis.measurements import Measurements
@@ -89,7 +89,8 @@ def worker_stalled(case: Case) -> Finding | None:
     stuck = stuck.join(progress, on="span", how="left").with_columns(
         start=pl.coalesce("since", "collate_start", "start")
     )
-    stuck = stuck.filter(max(_STALL_S * 1e9, _STALL_FACTOR * usual) < LENGTH).sort("start")
+    paused = gaps.pauses(run.capture, run.main).covering(stuck["start"].to_numpy(), stuck["end"].to_numpy())
+    stuck = stuck.filter(max(_STALL_S * 1e9, _STALL_FACTOR * usual) < LENGTH - pl.Series(paused)).sort("start")
     if stuck.is_empty():
         return None
     fetch = stuck.row(0, named=True)

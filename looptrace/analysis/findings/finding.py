@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from looptrace.analysis import gaps
 from looptrace.analysis.intervals import Intervals
 from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay.advice import Advisor
@@ -28,11 +29,19 @@ class Finding:
     """For a cause that no setting lifts: the remedy in words, and its effect on the replay."""
 
 
+def unknown(reason: str, advice: str) -> Finding:
+    return Finding("unknown", f"No cause can be named: {reason}.", advice, reason=reason)
+
+
 class Case:
     """One loader under examination."""
 
     def __init__(self, run: Measurements) -> None:
         self.run = run
+
+    @cached_property
+    def gap(self) -> gaps.Gap | None:
+        return gaps.in_timing(self.run)
 
     @cached_property
     def advisor(self) -> Advisor | None:

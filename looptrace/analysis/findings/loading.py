@@ -5,9 +5,9 @@ The rules are tried in order, so a specific cause beats a general one. Each asks
 
 import polars as pl
 
-from looptrace.analysis import lives, words
+from looptrace.analysis import gaps, lives, words
 from looptrace.analysis.evidence import BLOCKED, LENGTH
-from looptrace.analysis.findings.finding import Case, Finding
+from looptrace.analysis.findings.finding import Case, Finding, unknown
 from looptrace.analysis.intervals import Intervals, total
 from looptrace.analysis.replay.advice import WORTHWHILE
 from looptrace.analysis.replay.predictor import Settings
@@ -19,8 +19,18 @@ _MOSTLY_IDLE = 0.2
 
 
 def why_loading_is_slow(case: Case) -> Finding:
+    if gap := gaps.in_cores(case.run):
+        return _from_cpu_time_alone(case) or unknown(*gap)
     rules = (_oversubscribed, _restricted, _saturated, _shared_resource, _idle, _stragglers, _shallow)
     return next((finding for rule in rules if (finding := rule(case))), None) or _too_few(case)
+
+
+def _from_cpu_time_alone(case: Case) -> Finding | None:
+    """The causes that hold whatever loading was waiting for when it was off the CPU."""
+    cores = case.run.cores
+    if cores.loading + cores.helpers < 0.75 * cores.allowed:
+        return _idle(case)
+    return _oversubscribed(case) or _restricted(case) or (_saturated(case) if cores.are_full else None)
 
 
 def _finding(case: Case, id: str, reason: str, message: str, advice: str, **evidence: object) -> Finding:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from looptrace.analysis import words
+from looptrace.analysis import gaps, words
 from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay import dali, dataloader
 from looptrace.analysis.replay.caching import CacheModel, survives
@@ -56,7 +56,8 @@ def why_unpredictable(run: Measurements) -> str | None:
         return f"it delivered only {words.count(run.delivered.height, 'batch')}"
     if run.fetches.is_empty() and (not run.is_dali or run.loader.sources):
         return "none of its loading was recorded"
-    return None
+    gap = gaps.in_timing(run) or gaps.in_cores(run)
+    return gap.reason if gap else None
 
 
 class Predictor:

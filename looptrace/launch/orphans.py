@@ -1,0 +1,65 @@
+"""The processes that a job leaves behind when it is killed."""
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+
+import psutil
+
+from looptrace.launch.sampler import Sampler
+from looptrace.live.job import LiveJob
+
+_PATIENCE_S = 6.0  # torch's workers look for their parent every five seconds
+_POLL_S = 0.1
+
+
+def let_orphans_finish(sampler: Sampler, capture: Path) -> None:
+    """Workers outlive a killed main process for a while, and go on with the batches that they were given."""
+    deadline = time.monotonic() + _PATIENCE_S
+    sampler.sample()
+    job = LiveJob([capture])
+    while time.monotonic() < deadline and any("worker" in tail.latest for tail in job.tails()):
+        time.sleep(_POLL_S)
+        sampler.sample()
+
+
+def hand_down(number: int, reached_group: bool, sampler: Sampler, capture: Path) -> None:
+    """This signal killed the job, which so could not pass it on. Each process that it orphans gets it, once.
+
+    One that left our process group is spared, since that is how a helper asks to be, unless it is loading data.
+    """
+    deadline = time.monotonic() + _PATIENCE_S
+    recording = {tail.pid for tail in LiveJob([capture]).tails()}
+    told = {os.getpid()}
+    while time.monotonic() < deadline:
+        sampler.sample()
+        family = {process.pid: process for process in sampler.processes()}
+        is_anyone_owed = False
+        for pid in family.keys() - told:
+            with contextlib.suppress(psutil.Error, OSError):
+                if not reached_group if os.getpgid(pid) == os.getpgrp() else pid in recording:
+                    is_anyone_owed = True
+                    if family[pid].ppid() not in family:
+                        told.add(pid)
+                        family[pid].send_signal(number)
+        if not is_anyone_owed:
+            return
+        time.sleep(_POLL_S)
+
+
+def kill_family(job: int) -> None:
+    """SIGKILL for the job. Its descendants get SIGTERM first, so that those that clean up shared memory can."""
+    descendants = []
+    with contextlib.suppress(psutil.Error, OSError):
+        descendants = psutil.Process(job).children(recursive=True)
+    os.kill(job, signal.SIGKILL)
+    _send(descendants, signal.SIGTERM)
+    _send(psutil.wait_procs(descendants, _PATIENCE_S)[1], signal.SIGKILL)
+
+
+def _send(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
