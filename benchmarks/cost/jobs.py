@@ -1,0 +1,95 @@
+"""The work that is timed. `jobs.py NAME [ARGS]` does one turn of it for each line on stdin, and prints the time."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+Turn = Callable[[], float]
+
+
+class Numbers:
+    def __init__(self, count: int, load: Callable[[int], object] = int) -> None:
+        self.count, self.load = count, load
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> object:
+        return self.load(index)
+
+
+def per_sample(batches: Callable[[], Iterable[Any]], samples: int) -> Turn:
+    def turn() -> float:
+        began = time.perf_counter()
+        for _ in batches():
+            pass
+        return (time.perf_counter() - began) / samples
+
+    return turn
+
+
+def epochs(dataset: Any, batch_size: int, **settings: Any) -> Turn:
+    from torch.utils.data import DataLoader
+
+    loader = DataLoader(dataset, batch_size, **settings)
+    return per_sample(lambda: loader, len(dataset))
+
+
+def trivial(samples: str = "1000000", batch_size: str = "1000") -> Turn:
+    return epochs(Numbers(int(samples)), int(batch_size), num_workers=1)
+
+
+def single() -> Turn:
+    return epochs(Numbers(10_000), 1)
+
+
+def sleepers() -> Turn:
+    return epochs(Numbers(16 * 32 * 100, lambda _: time.sleep(0.01) or 0), 32, num_workers=16)
+
+
+def images(folder: str) -> Turn:
+    from torchvision import datasets
+    from torchvision.transforms import Compose, Normalize, RandomHorizontalFlip, RandomResizedCrop, ToTensor
+
+    steps = Compose([RandomResizedCrop(224), RandomHorizontalFlip(), ToTensor(), Normalize(0.5, 0.2)])
+    return epochs(datasets.ImageFolder(folder, steps), 16, num_workers=2, persistent_workers=True)
+
+
+def pipeline(folder: str) -> Turn:
+    from nvidia.dali import Pipeline, fn
+
+    with Pipeline(batch_size=16, num_threads=2, device_id=None, seed=0) as pipe:
+        encoded, _ = fn.readers.file(file_root=folder)
+        pipe.set_outputs(fn.resize(fn.decoders.image(encoded, device="cpu"), size=[224, 224]))
+    pipe.build()
+    return per_sample(lambda: (pipe.run() for _ in range(32)), 32 * 16)
+
+
+def children() -> Turn:
+    def turn() -> float:
+        began = time.perf_counter()
+        for _ in range(10):
+            subprocess.run([sys.executable, "-c", "pass"], check=True)
+        return (time.perf_counter() - began) / 10
+
+    return turn
+
+
+def write_jpegs(folder: Path, count: int = 256) -> None:
+    import numpy as np
+    from PIL import Image
+
+    (folder / "class").mkdir(parents=True)
+    for number, noise in enumerate(np.random.default_rng(0).integers(0, 256, (count, 48, 64, 3), np.uint8)):
+        picture = Image.fromarray(noise).resize((640, 480), Image.Resampling.BICUBIC)
+        picture.save(folder / "class" / f"{number}.jpg", quality=90)
+
+
+if __name__ == "__main__":
+    take_turn = globals()[sys.argv[1]](*sys.argv[2:])
+    while os.read(0, 1):
+        print("seconds", take_turn(), flush=True)

@@ -1,0 +1,124 @@
+"""Runs one job under several tools, which take turns with the machine, so that its drift cancels out."""
+
+import contextlib
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from looptrace.model import Capture, read_run
+
+UNTRACED = "untraced"
+_BIN, _JOBS = Path(sys.executable).parent, Path(__file__).with_name("jobs.py")
+TOOLS: dict[str, list[str | Path]] = {
+    UNTRACED: [sys.executable],
+    "looptrace": [sys.executable, "-m", "looptrace", "run", "-o", "run"],
+    "viztracer": [_BIN / "viztracer", "--quiet", "-o", "trace.json", "--"],
+    "py-spy": [_BIN / "py-spy", "record", "-s", "-f", "chrometrace", "-o", "trace.json", "--", sys.executable],
+}
+
+
+class Player:
+    """A job under one tool. Between its turns all its processes are stopped, the tool's own included."""
+
+    def __init__(self, tool: str, job: Sequence[str], folder: Path) -> None:
+        self.tool, self.folder = tool, folder
+        self.process = subprocess.Popen(
+            [*TOOLS[tool], _JOBS, *job],
+            cwd=folder,
+            env={**os.environ, "XDG_CACHE_HOME": str(folder), "PYTHONWARNINGS": "ignore"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            bufsize=0,
+        )
+
+    def begin_turn(self) -> None:
+        assert self.process.stdin
+        self._signal(signal.SIGCONT)
+        self.process.stdin.write(b"\n")
+
+    def turn(self, stop: bool = True) -> float:
+        """What the job itself measured."""
+        self.begin_turn()
+        for line in self.process.stdout or ():
+            if line.startswith(b"seconds "):
+                if stop:
+                    self._signal(signal.SIGSTOP)
+                return float(line.split()[1])
+        sys.exit(f"the job failed under {self.tool}: {self.process.args}")
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.communicate()
+
+    def _signal(self, number: int) -> None:
+        # py-spy must not see its job stop, so it is the first to be stopped and the last to go on.
+        family = [leader := psutil.Process(self.process.pid), *leader.children(recursive=True)]
+        for process in family if number == signal.SIGSTOP else reversed(family):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+
+@contextlib.contextmanager
+def playing(tool: str, job: Sequence[str]) -> Iterator[Player]:
+    with tempfile.TemporaryDirectory() as folder:
+        player = Player(tool, job, Path(folder))
+        try:
+            yield player
+        finally:
+            player.kill()
+
+
+class Added(NamedTuple):
+    seconds: float
+    share: float
+
+
+def one_round(
+    tools: Sequence[str], job: Sequence[str], turns: int, check: Callable[[Capture], bool]
+) -> dict[str, Added]:
+    """New processes for each tool. Each turn is set against the untraced one beside it, and the median is taken."""
+    with contextlib.ExitStack() as stack:
+        players = []
+        for tool in (tools[0], UNTRACED, *tools[1:]):
+            players.append(stack.enter_context(playing(tool, job)))
+            players[-1].turn()  # to warm up
+        times = [{p.tool: p.turn() for p in players[:: -1 if number % 2 else 1]} for number in range(turns)]
+        if not check(read_run(players[0].folder / "run")):
+            sys.exit(f"looptrace did not record all that it should of {job[0]}")
+    return {
+        tool: Added(
+            statistics.median(turn[tool] - turn[UNTRACED] for turn in times),
+            statistics.median(turn[tool] / turn[UNTRACED] - 1 for turn in times),
+        )
+        for tool in tools
+    }
+
+
+class Command(NamedTuple):
+    seconds: float
+    recorded_bytes: int
+
+
+def whole_command(tool: str, job: Sequence[str], keep_in: Path | None = None) -> Command:
+    """One turn, from the start of the command until its outputs are written."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, began = keep_in or Path(scratch), time.perf_counter()
+        player = Player(tool, job, folder)
+        player.turn(stop=False)
+        player.process.communicate()
+        seconds = time.perf_counter() - began
+        return Command(
+            seconds, sum(path.stat().st_size for path in (*folder.glob("run/capture/*"), *folder.glob("*.json")))
+        )
