@@ -1,5 +1,5 @@
 // Works the library hard through its exported functions. Usage: driver SCENARIO FORMAT_VERSION
-// The working folder has a run's control file, and gets the capture files, for test_sanitizers.py to count.
+// The working folder has a run's control file, and gets the capture files, for test_driven.py to count.
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>

@@ -1,36 +1,21 @@
 """The C++ library under the sanitizers, worked by driver.cpp."""
 
 import errno
-import subprocess
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from running import execute
+from sanitizers import ADDRESS, FIXED_ADDRESSES, THREAD, build_library, compile_with
 
-import looptrace
 from looptrace.capture.control import Control
 from looptrace.format import CONTROL_FILE, VERSION, Kind, Outcome, Shared
 from looptrace.model.reader import read_file
 
 pytestmark = pytest.mark.needs("g++", "setarch")
 HERE = Path(__file__).parent
-PACKAGE = Path(looptrace.__file__).parent
-ADDRESS, THREAD = "address,undefined", "thread"
 BATCHES, ROUNDS = 4 * 1000, 20  # as in driver.cpp
-FIXED_ADDRESSES = ["setarch", "--addr-no-randomize"]  # or older sanitizers crash at random on newer kernels
-
-
-def compile_with(sanitizer, *words, cwd):
-    flags = ["-std=c++17", "-g1", "-fPIC", "-pthread", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
-    subprocess.run(["g++", *flags, *words, "-ldl"], cwd=cwd, check=True)
-
-
-def build_library(sanitizer, folder):
-    sources = sorted((PACKAGE / "probes" / "native").glob("*.cpp"))
-    compile_with(sanitizer, "-shared", "-fvisibility=hidden", *sources, "-o", "libdali_threads.so", cwd=folder)
-    return folder / "libdali_threads.so"
 
 
 @dataclass

@@ -1,0 +1,19 @@
+import subprocess
+from pathlib import Path
+
+import looptrace
+
+PACKAGE = Path(looptrace.__file__).parent
+ADDRESS, THREAD = "address,undefined", "thread"
+FIXED_ADDRESSES = ["setarch", "--addr-no-randomize"]  # or older sanitizers crash at random on newer kernels
+
+
+def compile_with(sanitizer, *words, cwd):
+    flags = ["-std=c++17", "-g1", "-fPIC", "-pthread", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
+    subprocess.run(["g++", *flags, *words, "-ldl"], cwd=cwd, check=True)
+
+
+def build_library(sanitizer, folder):
+    sources = sorted((PACKAGE / "probes" / "native").glob("*.cpp"))
+    compile_with(sanitizer, "-shared", "-fvisibility=hidden", *sources, "-o", "libdali_threads.so", cwd=folder)
+    return folder / "libdali_threads.so"
