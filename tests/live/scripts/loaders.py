@@ -166,15 +166,18 @@ def alarms():
     def ring(*_):
         raise TimeoutError
 
+    def load(iterator):  # a function, since Python 3.13.0 leaves a loop's last jump outside the `try` around it
+        deadline = time.monotonic() + 5
+        while time.monotonic() < deadline:
+            next(iterator)
+
     signal.signal(signal.SIGALRM, ring)
     loader, rung = DataLoader(named("Interrupted")(10**6), 2, collate_fn=len), 0
     for attempt in range(300):
         iterator = iter(loader)
-        deadline = time.monotonic() + 5
         try:
             signal.setitimer(signal.ITIMER_REAL, 0.0003 + attempt * 1e-6)
-            while time.monotonic() < deadline:
-                next(iterator)
+            load(iterator)
         except TimeoutError:
             rung += 1
     tell(rung=rung)
