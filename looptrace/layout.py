@@ -7,10 +7,13 @@ import contextlib
 import os
 from pathlib import Path
 
-from looptrace.format import CAPTURE_FOLDER
+from looptrace.errors import LooptraceError
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX
 
 PART_PREFIX = "part-"
 STAGING_POINTER = "recording-at"
+
+_LONGEST_PATH = 4096
 
 
 def parts(run: Path) -> list[Path]:
@@ -25,8 +28,39 @@ def launcher_folders(run: Path) -> list[Path]:
 
 def records(run: Path) -> Path:
     """The folder that holds a run's capture files. While it is recorded, that may be on a local disk."""
+    pointer = run / CAPTURE_FOLDER / STAGING_POINTER
     with contextlib.suppress(OSError):
-        staged = Path(os.fsdecode((run / CAPTURE_FOLDER / STAGING_POINTER).read_bytes()))
-        if staged.is_absolute() and staged.is_dir():
-            return staged
+        if pointer.is_file() and pointer.stat().st_size <= _LONGEST_PATH:
+            staged = Path(os.fsdecode(pointer.read_bytes()))
+            if staged.is_absolute() and staged.is_dir():
+                return staged
     return run / CAPTURE_FOLDER
+
+
+def capture_files(run: Path) -> list[Path]:
+    """Not the hidden files that macOS and rsync leave beside them."""
+    return sorted(records(run).glob("[!.]*" + CAPTURE_SUFFIX))
+
+
+def run_folder(path: Path) -> Path:
+    """The run that `path` names: its folder, or anything inside it, or a link to either."""
+    try:
+        path.stat()
+        start = path if path.is_dir() else path.parent
+        for folder in (start, *start.resolve().parents, *path.resolve().parents):
+            if any(map(capture_files, launcher_folders(folder))):
+                return folder
+            if (folder / CAPTURE_FOLDER / STAGING_POINTER).exists():
+                raise LooptraceError(
+                    f"{path} is being recorded on another machine's local disk. Read it there, or when it ends."
+                )
+            if (folder / CAPTURE_FOLDER).is_dir():
+                os.listdir(folder / CAPTURE_FOLDER)  # a search hides that it is forbidden
+                break
+        inside = max(start.glob(f"*/{CAPTURE_FOLDER}"), default=None)
+    except FileNotFoundError:
+        raise LooptraceError(f"there is no run at {path}: no such file or folder") from None
+    except OSError as error:
+        raise LooptraceError(f"cannot read a run at {path}: {error.strerror}") from None
+    hint = f" Name one of those inside it, such as {inside.parent}." if inside else ""
+    raise LooptraceError(f"{path} is not a looptrace run: it has no {CAPTURE_FOLDER}/ folder with records.{hint}")

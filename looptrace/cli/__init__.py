@@ -1,5 +1,6 @@
 """Arguments and dispatch. Commands import what they need when they run, so that a job starts promptly."""
 
+import io
 import sys
 
 import click
@@ -32,6 +33,8 @@ for _command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names from the job may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         commands(prog_name="looptrace")
     except LooptraceError as error:

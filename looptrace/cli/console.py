@@ -1,5 +1,13 @@
 import contextlib
+import os
 import sys
+
+import click
+
+
+def answer(text: str) -> None:
+    """Write to stdout something that holds a path, which must keep its bytes whatever the terminal's encoding."""
+    click.echo(os.fsencode(text))
 
 
 def say(message: str) -> None:

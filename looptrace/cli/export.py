@@ -1,41 +1,51 @@
+import os
 from pathlib import Path
 
 import click
 
 from looptrace.cli import values
-
-_PATH = click.Path(path_type=Path)
+from looptrace.cli.console import answer
+from looptrace.cli.reading import read_and_warn
 
 
 @click.command()
 @values.run_argument
-@click.option("--format", "form", type=click.Choice(["chrome", "parquet"]), default="chrome", show_default=True)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["chrome", "parquet"], case_sensitive=False),
+    default="chrome",
+    show_default=True,
+)
 @click.option(
     "--from", "start", type=values.moment, metavar="T", help="Start this long into the run: 90s, 1.5m, 250ms."
 )
 @click.option("--to", "end", type=values.moment, metavar="T", help="End this long into the run.")
 @click.option(
-    "--with", "torch_trace", type=_PATH, metavar="FILE", help="Merge a torch.profiler trace (.json, .json.gz)."
+    "--with", "torch_trace", type=values.PATH, metavar="FILE", help="Merge a torch.profiler trace (.json, .json.gz)."
 )
-@click.option("-o", "--output", type=_PATH, help="The file, or for Parquet the folder. Default: inside the run.")
+@click.option("-o", "--output", type=values.PATH, help="The file, or for Parquet the folder. Default: inside the run.")
 def export(
     run: Path, form: str, start: float | None, end: float | None, torch_trace: Path | None, output: Path | None
 ) -> None:
     """Write a run, or a window of it, in full, and print where. RUN defaults to the latest."""
     from looptrace.report.export import export_chrome, export_parquet, window_of
-    from looptrace.report.outputs import read
+    from looptrace.report.outputs import output_folder
 
     if torch_trace and form != "chrome":
         raise click.UsageError("--with merges into a Chrome trace, so it cannot be used with --format parquet.")
-    if output and torch_trace and output.resolve() == torch_trace.resolve():
+    if output and torch_trace and os.path.realpath(output) == os.path.realpath(torch_trace):
         raise click.UsageError(f"--output would overwrite {torch_trace}, the trace that is to be merged.")
-    capture = read(run)
+    capture = read_and_warn(run)
     window = window_of(capture, start, end)
     extent = "" if start is None and end is None else f"-{window[0] / 1e9:g}s-{window[1] / 1e9:g}s"
     if form == "parquet":
-        output = output or capture.folder / f"parquet{extent}"
+        output = output or output_folder(capture) / f"parquet{extent}"
         export_parquet(capture, window, output)
     else:
-        output = output or capture.folder / f"{'merged' if torch_trace else 'export'}{extent}.json"
+        if output is None or os.path.isdir(output):
+            output = (output or output_folder(capture)) / f"{'merged' if torch_trace else 'export'}{extent}.json"
+        elif os.path.islink(output) or (os.path.exists(output) and not os.path.isfile(output)):
+            raise click.UsageError(f"--output would replace {output}, which is a link, a pipe or a device.")
         export_chrome(capture, window, output, torch_trace)
-    click.echo(output)
+    answer(str(output))

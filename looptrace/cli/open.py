@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from looptrace.cli.console import answer
 from looptrace.cli.values import run_argument
 from looptrace.format import REPORT_FILE, TRACE_FILE
 
@@ -25,9 +26,9 @@ def open_run(run: Path, perfetto: bool, port: int) -> None:
         return
     report = built(run, REPORT_FILE)
     if _browse(report.as_uri()):
-        click.echo(f"Opened {report}")
+        answer(f"Opened {report}")
     else:
-        click.echo(
+        answer(
             "This machine has no display or no browser. The report is one file, so copy it and open it anywhere:\n\n"
             f"  scp {shlex.quote(f'{socket.gethostname()}:{report}')} ."
         )

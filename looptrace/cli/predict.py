@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from looptrace.cli import settings
+from looptrace.cli.reading import read_and_warn
 from looptrace.cli.values import run_argument
 
 
@@ -18,12 +19,12 @@ def predict(run: Path, changes: list[str], faster: list[str], loader: str | None
     """Predict other settings from one run. With none given, print the scaling curve and a recommendation."""
     wanted, speed_ups = settings.single(changes, settings.PREDICTABLE), settings.speed_ups(faster)
     from looptrace.analysis.predictions import predictions
-    from looptrace.model import read_run
     from looptrace.report.predictions import print_predictions
     from looptrace.report.progress import progress
 
+    capture = read_and_warn(run)
     with progress("replaying the run"):
-        answer = predictions(read_run(run), wanted, speed_ups, loader)
+        answer = predictions(capture, wanted, speed_ups, loader)
     if as_json:
         print(json.dumps(answer, indent=1))
     else:

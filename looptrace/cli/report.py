@@ -3,12 +3,13 @@ from pathlib import Path
 
 import click
 
+from looptrace.cli import values
 from looptrace.launch.folder import latest_run
 
 
 @click.command()
-@click.argument("runs", metavar="[RUN]...", nargs=-1, type=click.Path(path_type=Path))
-@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", help="Where to put a merged run.")
+@click.argument("runs", metavar="[RUN]...", nargs=-1, type=values.PATH)
+@click.option("-o", "--output", type=values.PATH, metavar="DIR", help="Where to put a merged run.")
 def report(runs: tuple[Path, ...], output: Path | None) -> None:
     """Rebuild a run's outputs, also of a killed or live run. RUN defaults to the latest.
 

@@ -7,10 +7,14 @@ from typing import Any
 
 import click
 
+from looptrace.cli.values import seconds
 from looptrace.errors import LooptraceError
 
 _LARGEST = 1024
-_TRUTH = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
+_TRUTH = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+}
 
 
 def _flag(text: str) -> bool:
@@ -28,10 +32,10 @@ def _count(least: int) -> Callable[[str], int]:
     return parse
 
 
-def _amount(least: float, most: float, unit: str = "") -> Callable[[str], float]:
+def _amount(least: float, most: float, signs: str = "") -> Callable[[str], float]:
     def parse(text: str) -> float:
         try:
-            amount = float(text.lower().strip(unit))
+            amount = float(text.lower().strip(signs))
         except ValueError:
             amount = math.nan
         if not least <= amount <= most:
@@ -39,6 +43,14 @@ def _amount(least: float, most: float, unit: str = "") -> Callable[[str], float]
         return int(amount) if amount.is_integer() else amount
 
     return parse
+
+
+def _milliseconds(text: str) -> float:
+    time = seconds(text, bare_unit="ms")
+    if time is None or time > 3600:
+        raise ValueError("a number of milliseconds, or a time such as 0.2s, of up to an hour")
+    amount = round(1000 * time, 6)
+    return int(amount) if amount.is_integer() else amount
 
 
 IMPOSABLE: dict[str, Callable[[str], Any]] = {
@@ -51,7 +63,7 @@ IMPOSABLE: dict[str, Callable[[str], Any]] = {
     "prefetch_queue_depth": _count(1),
     "source_queue_depth": _count(1),
 }
-PREDICTABLE = {**IMPOSABLE, "cores": _amount(0.1, 4096), "step_ms": _amount(0, 3_600_000, "ms")}
+PREDICTABLE = {**IMPOSABLE, "cores": _amount(0.1, 4096), "step_ms": _milliseconds}
 
 
 def choices(words: Iterable[str], known: dict[str, Callable[[str], Any]]) -> dict[str, list[Any]]:
@@ -59,12 +71,15 @@ def choices(words: Iterable[str], known: dict[str, Callable[[str], Any]]) -> dic
     found: dict[str, list[Any]] = {}
     for word in words:
         spelled, values = _split(word, "num_workers=4")
+        if "=" in spelled:
+            raise LooptraceError(f"{word!r} holds several settings. Give each its own --set.")
         name = spelled.lower().replace("-", "_")
         if name not in known:
             raise LooptraceError(_unknown(name, known))
         if name in found:
             raise LooptraceError(f"{name} is set twice.")
-        found[name] = list(dict.fromkeys(_parse(name, value.strip(), known[name]) for value in values.split(",")))
+        texts = values.strip("[]()").removesuffix(",").split(",")
+        found[name] = list(dict.fromkeys(_parse(name, text.strip(), known[name]) for text in texts))
     return found
 
 
@@ -78,7 +93,10 @@ def single(words: Iterable[str], known: dict[str, Callable[[str], Any]]) -> dict
 
 def speed_ups(words: Iterable[str]) -> dict[str, float]:
     pairs = (_split(word, "sample=2") for word in words)
-    return {stage: _parse(f"--faster {stage}", factor, _amount(0.01, 1_000_000, "x")) for stage, factor in pairs}
+    return {
+        stage: _parse(f"--faster {stage}", factor, _amount(0.01, 1_000_000, "x\N{MULTIPLICATION SIGN}"))
+        for stage, factor in pairs
+    }
 
 
 def without_effect(imposed: dict[str, Any], only: str | None, loaders: list[dict[str, Any]]) -> list[str]:

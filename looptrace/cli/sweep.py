@@ -23,7 +23,7 @@ from looptrace.launch.folder import RUNS
 @settings.loader_option
 @click.option("--stop-after", default="30s", show_default=True, metavar="LIMIT", help="How long each run may go on.")
 @click.option("--repeats", type=click.IntRange(1), default=2, show_default=True, help="Runs of each setting.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", help="Where to put the runs.")
+@click.option("-o", "--output", type=values.PATH, metavar="DIR", help="Where to put the runs.")
 @click.option("--no-native", is_flag=True, help="Keep looptrace's C++ library out of DALI.")
 def sweep(
     choices: list[str],

@@ -12,7 +12,7 @@ from looptrace.model import sources
 
 
 def merge(runs: list[Path], output: Path | None) -> Path:
-    folders = [folder for run in runs for folder in layout.launcher_folders(sources.run_folder(run))]
+    folders = [folder for run in runs for folder in layout.launcher_folders(layout.run_folder(run))]
     folders = list({folder.resolve(): folder for folder in folders}.values())
     if output is not None and any(folder.resolve().is_relative_to(output.resolve()) for folder in folders):
         raise LooptraceError(f"{output} holds one of the runs to merge. Choose a new folder.")
@@ -23,7 +23,7 @@ def merge(runs: list[Path], output: Path | None) -> Path:
             capture = merged / f"{layout.PART_PREFIX}{number}" / CAPTURE_FOLDER
             capture.mkdir(parents=True, exist_ok=True)
             (capture / CONTROL_FILE).write_bytes(MAGIC)  # marks the folder as ours
-            for file in sources.capture_files(folder):
+            for file in filter(Path.is_file, layout.capture_files(folder)):
                 _link_or_copy(file, capture / file.name)
     except OSError as error:
         raise LooptraceError(f"cannot write the merged run: {error.strerror}. Choose another folder with -o.") from None

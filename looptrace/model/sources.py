@@ -6,31 +6,13 @@ from typing import Any
 
 from looptrace import layout
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX
+from looptrace.format import CAPTURE_SUFFIX
+from looptrace.layout import run_folder as run_folder
 from looptrace.model.reader import CaptureFile, NotACapture, read_file
 from looptrace.model.vetting import Lifetime, vet
 
 Launch = dict[str, Any]
 _Identity = tuple[str, int, int]
-
-
-def run_folder(path: Path) -> Path:
-    """The run that `path` names: its folder, its capture folder, or a file in either."""
-    if not path.exists():
-        raise LooptraceError(f"there is no run at {path}: no such file or folder")
-    start = path if path.is_dir() else path.parent
-    for folder in (start, start.resolve().parent) if start.resolve().name == CAPTURE_FOLDER else (start,):
-        if any(map(capture_files, layout.launcher_folders(folder))):
-            return folder
-    if (start / CAPTURE_FOLDER / layout.STAGING_POINTER).exists():
-        raise LooptraceError(
-            f"{path} is being recorded on another machine's local disk. Read it there, or when it ends."
-        )
-    raise LooptraceError(f"{path} is not a looptrace run: it has no {CAPTURE_FOLDER}/ folder with records")
-
-
-def capture_files(folder: Path) -> list[Path]:
-    return sorted(layout.records(folder).glob("*" + CAPTURE_SUFFIX))
 
 
 def read_files(run: Path) -> tuple[list[CaptureFile], list[Launch], list[str]]:
@@ -54,7 +36,7 @@ def read_files(run: Path) -> tuple[list[CaptureFile], list[Launch], list[str]]:
 
 def read_launch(folder: Path, problems: list[str]) -> list[CaptureFile]:
     """One launcher's files, oldest first, with nothing impossible in them. Adds what is wrong to `problems`."""
-    paths = capture_files(folder)
+    paths = layout.capture_files(folder)
     if not paths:
         problems.append(f"{folder.name} has no records here yet, and is left out.")
     files = _without_copies([file for path in paths if (file := _read(path, problems))], problems)
@@ -65,9 +47,10 @@ def read_launch(folder: Path, problems: list[str]) -> list[CaptureFile]:
         if not lifetimes[file.host].holds(file.monotonic):
             problems.append(f"{file.name}{CAPTURE_SUFFIX} was not begun during this run, and is left out.")
             continue
-        vet(file, lifetimes[file.host])
-        problems += _complaints(file, is_settled)
+        vet(file, lifetimes[file.host], is_settled)
+        problems += _complaints(file)
         kept.append(file)
+    problems += _missing_files(kept) if is_settled else ()
     return kept
 
 
@@ -91,11 +74,26 @@ def _without_copies(files: list[CaptureFile], problems: list[str]) -> list[Captu
     return list(originals.values())
 
 
-def _complaints(file: CaptureFile, is_settled: bool) -> Iterator[str]:
-    if damage := file.damage or (is_settled and file.lacks):
-        yield f"{file.name}{CAPTURE_SUFFIX} is damaged: {damage}. What precedes the damage is shown."
+def _complaints(file: CaptureFile) -> Iterator[str]:
+    if file.damage:
+        yield f"{file.name}{CAPTURE_SUFFIX} is damaged: {file.damage}. What precedes the damage is shown."
     for note in file.about("no-detail"):
         yield f"--detail recorded nothing, because {note['reason']}."
+
+
+def _missing_files(files: list[CaptureFile]) -> Iterator[str]:
+    """Those that the others prove to have existed. A worker that was killed may not have begun its own."""
+    keys, pids = {note["key"] for file in files for note in file.about("loader")}, {file.pid for file in files}
+    if any(note["write_failure"] for file in files for note in file.about("end")):
+        return
+    for key in sorted({note["loader"] for file in files for note in file.about("worker")} - keys):
+        yield f"Some workers' loader is left out, as {key.rpartition('/')[0]}{CAPTURE_SUFFIX} is missing or damaged."
+    if any(note["spent_at"] for file in files for note in file.about("budget")):
+        return
+    ended_well = {note["pid"] for file in files for note in file.about("worker-exit") if note["status"] == 0}
+    if lost := sorted(ended_well - pids):
+        others = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
+        yield f"There is no readable capture file for worker pid {lost[0]}{others}, so some samples are missing."
 
 
 def earlier_jobs(groups: dict[str, list[CaptureFile]]) -> list[str]:

@@ -20,7 +20,7 @@ def _or_null(shape: Any) -> _Either:
 
 _ID, _AMOUNT, _INTEGER = range(2**31), range(2**63), range(-(2**63), 2**63)
 _TIME, _FEW, _STATUS = range(2**61), range(2**16), range(-255, 256)
-_CORES, _TEXT = _or_null([_FEW]), _or_null(str)
+_CORES, _TEXT, _TIME_IF_ANY = _or_null([_FEW]), _or_null(str), _or_null(_TIME)
 
 _MACHINE = {
     "cores?": range(1, 2**16),
@@ -96,7 +96,7 @@ _TOPICS: dict[str, dict[str, Any]] = {
         "generators": {str: (str, str)},
     },
     "stall": {"pid": _ID, "time": _TIME, "since": _TIME, "doing": str, "blocked": _TEXT, "stack": [str]},
-    "budget": {"size": _AMOUNT, "thinned_at": _or_null(_TIME), "spent_at": _or_null(_TIME)},
+    "budget": {"size": _AMOUNT, "thinned_at": _TIME_IF_ANY, "spent_at": _TIME_IF_ANY},
     "tally": {"key": str, "subject": range(2**32), "name": str, "since": _TIME, "at": _AMOUNT},
     "debugger": {"start": _TIME, "end": _or_null(_TIME)},
     "met": {"start": _TIME, "end": _TIME},
@@ -104,7 +104,8 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "no-detail": {"reason": str},
 }
 TIME_FIELDS = {
-    topic: [name.rstrip("?") for name, shape in fields.items() if shape is _TIME] for topic, fields in _TOPICS.items()
+    topic: [name.rstrip("?") for name, shape in fields.items() if shape is _TIME or shape is _TIME_IF_ANY]
+    for topic, fields in _TOPICS.items()
 }
 
 
@@ -116,7 +117,7 @@ def check_note(note: Any) -> Note:
     if topic == "loader":
         wrong = wrong or _wrong_field(note, _LOADER_OF_KIND[note["kind"]])
     if wrong:
-        raise ValueError(f"a {topic!r} note has no valid {wrong!r}")
+        raise ValueError(f"one {topic!r} note has no valid {wrong!r}")
     return dict(note)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from looptrace.format import UNKNOWN, Gauge, Kind, Layout, Outcome, Sheet
+from looptrace.format import UNKNOWN, Gauge, Kind, Layout, Outcome, Sheet, Tally
 from looptrace.model.reader import CaptureFile
 from looptrace.model.topics import TIME_FIELDS, Note
 
@@ -20,6 +20,7 @@ _SECOND = 10**9
 _LONGEST_RUN = 366 * 86_400 * _SECOND
 _LONGEST_SET_UP = 3600 * _SECOND  # from a launcher's start to its first record
 _GRACE = 10 * _SECOND
+_ABSURD = 2**56  # as a count, as bytes, or as nanoseconds on one core
 
 _NUMBERED_BY_VALUE = [Kind.DISPATCH, Kind.COLLECT, Kind.OPERATOR_TASK, Kind.DECODE]
 _CPU_TOTALS = [Gauge.CPU, Gauge.MACHINE_BUSY, Gauge.MACHINE_STOLEN, Gauge.THROTTLED]  # of many cores
@@ -47,12 +48,12 @@ class Lifetime:
 
     @classmethod
     def _from_launcher(cls, file: CaptureFile, first: int) -> "Lifetime":
-        times = file.readings["time"]
-        earliest_end = max(file.monotonic, int(np.median(times[-9:])) if len(times) else 0)
+        unended, times = cls(first, first + _LONGEST_RUN, False), file.readings["time"]
+        earliest_end = median_low([file.monotonic, *times[unended.holds(times)][-8:].tolist()])
         for end in file.about("end"):
-            if earliest_end <= end["time"] <= first + _LONGEST_RUN:
+            if earliest_end <= end["time"] <= unended.last:
                 return cls(first, end["time"] + _GRACE, True)
-        return cls(first, first + _LONGEST_RUN, False)
+        return unended
 
     def holds(self, time: Any) -> Any:
         return (time >= self.first) & (time <= self.last)
@@ -62,14 +63,18 @@ class Lifetime:
         return Lifetime(max(self.first, file.monotonic - _LONGEST_SET_UP), self.first + 2 * _LONGEST_RUN, False)
 
 
-def vet(file: CaptureFile, run: Lifetime) -> None:
+def vet(file: CaptureFile, run: Lifetime, is_settled: bool) -> None:
+    """Unless it `is_settled`, the file may have been read or copied while it was written, and may lack anything."""
     own = run.lived_by(file)
     _vet_notes(file, run, own)
     file.readings = _up_to(_impossible_readings(file.readings, run), file.readings, "reading", file)
     file.events = _up_to(_impossible_events(file.events, own), file.events, "event", file)
     _vet_subjects(file)
-    _vet_sheets(file, own)
+    _vet_sheets(file, own, is_settled)
+    _vet_tallies(file)
     _end_with_the_run(file, run)
+    if is_settled and file.lacks:
+        _blame(file, file.lacks)
 
 
 def _blame(file: CaptureFile, damage: str) -> None:
@@ -88,11 +93,11 @@ def _vet_notes(file: CaptureFile, run: Lifetime, own: Lifetime) -> None:
     is_launchers = bool(file.about("run"))
 
     def is_kept(note: Note) -> bool:
-        times = [note[name] for name in TIME_FIELDS.get(note["topic"], ()) if name in note]
+        times = [note[name] for name in TIME_FIELDS.get(note["topic"], ()) if note.get(name) is not None]
         if all(map(run.holds, times)) and (note["topic"] != "end" or run.has_ended):
             return True
         if is_launchers or not all(map(own.holds, times)):
-            _blame(file, f"a {note['topic']!r} note has an impossible time")
+            _blame(file, f"one {note['topic']!r} note has an impossible time")
         return False
 
     file.notes = list(filter(is_kept, file.notes))
@@ -100,7 +105,7 @@ def _vet_notes(file: CaptureFile, run: Lifetime, own: Lifetime) -> None:
 
 def _impossible_events(events: NDArray[Any], own: Lifetime) -> Mask:
     kind, start, end, value = (np.ascontiguousarray(events[name]) for name in ("kind", "start", "end", "value"))
-    largest_value = np.full(1 << 16, 2**56)
+    largest_value = np.full(1 << 16, _ABSURD)
     largest_value[_NUMBERED_BY_VALUE], largest_value[Kind.WAIT] = 2**31 - 1, 2**63 - 1
     is_possible: Mask = (
         np.isin(kind, list(Kind), kind="table")
@@ -138,7 +143,7 @@ def _impossible_readings(readings: NDArray[Any], run: Lifetime) -> Mask:
         & run.holds(readings["time"])
         & (np.minimum(readings["pid"], readings["tid"]) >= 0)
         & (value >= 0)
-        & ((value < 2**56) | np.isin(gauge, _CPU_TOTALS))
+        & ((value < _ABSURD) | np.isin(gauge, _CPU_TOTALS))
     )
     return ~is_possible
 
@@ -150,7 +155,7 @@ def _vet_subjects(file: CaptureFile) -> None:
         file.events = file.events[is_known]
 
 
-def _vet_sheets(file: CaptureFile, own: Lifetime) -> None:
+def _vet_sheets(file: CaptureFile, own: Lifetime, is_settled: bool) -> None:
     """A fetch whose sheet is unsound is kept, without its samples."""
     words = file.words
     rows = np.flatnonzero((file.events["kind"] == Kind.FETCH) & (file.events["value"] > 0))
@@ -161,21 +166,33 @@ def _vet_sheets(file: CaptureFile, own: Lifetime) -> None:
     size, layout, process_cpu = (words.take(at + field, mode="clip") for field in list(Sheet)[: Sheet.COLLATE_START])
     columns = 1 + (layout & Layout.INDICES > 0).astype(int) + (layout & Layout.DATASET_INDICES > 0)
     is_whole = (size >= 0) & (size < len(words)) & (at + Sheet.STAMPS + size * columns < len(words))
-    is_sound = is_whole & (layout >= 0) & (layout <= sum(Layout)) & (process_cpu < 2**56)
+    is_sound = is_whole & (layout >= 0) & (layout <= sum(Layout)) & (process_cpu < _LONGEST_RUN)
     is_sound &= np.cumsum(np.where(is_sound, size, 0)) <= len(words)  # sheets cannot share space
     since, until = fetches["start"], np.where(fetches["outcome"] == Outcome.OPEN, own.last, fetches["end"])
-    is_sound[is_sound] = _are_in_order(words, *(column[is_sound] for column in (at, size, since, until)))
-    if not is_sound.all():
-        file.lacks = file.lacks or f"the samples of {(~is_sound).sum():,} of its fetches are missing or impossible"
-        file.events["value"][rows[~is_sound]] = 0
+    is_sound[is_sound] = _are_in_order(words, is_settled, *(column[is_sound] for column in (at, size, since, until)))
+    if (~is_sound & ((at < len(words)) | is_settled)).any():
+        _blame(file, f"the samples of {(~is_sound).sum():,} of its fetches are missing or impossible")
+    file.events["value"][rows[~is_sound]] = 0
 
 
-def _are_in_order(words: NDArray[np.int64], at: Any, size: Any, since: Any, until: Any) -> Mask:
+def _vet_tallies(file: CaptureFile) -> None:
+    for note in file.about("tally"):
+        totals = file.words[note["at"] // 8 :][: len(Tally)]
+        if len(totals) < len(Tally):
+            file.lacks = file.lacks or "a loader's totals are missing"
+        elif totals.min() < 0 or totals.max() >= _ABSURD:
+            _blame(file, "a loader's totals are impossible")
+        else:
+            continue
+        file.notes.remove(note)
+
+
+def _are_in_order(words: NDArray[np.int64], is_settled: bool, at: Any, size: Any, since: Any, until: Any) -> Mask:
     """Whether each sheet's clock readings rise from `since` to `until`, with only zeros after them."""
     order = np.argsort(at, kind="stable")  # so that the stretches between sheets are passed over only once
     first = at + Sheet.STAMPS
     earlier, later = words[:-1], words[1:]
-    steps_back = np.append((later != 0) & ((later < earlier) | (earlier == 0)), False)
+    steps_back = np.append((later != 0) & ((later < earlier) | ((earlier == 0) & is_settled)), False)
     pairs = np.column_stack([first, first + size])[order].ravel()
     is_disordered, latest = np.empty(len(at), bool), np.empty_like(at)
     is_disordered[order] = np.logical_or.reduceat(steps_back, pairs)[::2]

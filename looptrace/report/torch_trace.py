@@ -44,20 +44,26 @@ def _read(path: Path) -> dict[str, Any]:
         trace = json.loads(gzip.decompress(data) if data.startswith(_GZIP_MAGIC) else data, strict=False)
     except OSError as error:
         raise LooptraceError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zlib.error) as error:
+    except (ValueError, EOFError, RecursionError, zlib.error) as error:
         raise LooptraceError(f"{path} is not whole JSON, plain or gzipped: {error}") from None
     events = trace.get("traceEvents") if isinstance(trace, dict) else None
     if (
         not isinstance(events, list)
         or not all(map(_is_event, events))
-        or "unix_origin_ns" in trace.get("otherData", ())
+        or type(trace.get("baseTimeNanoseconds", 0)) is not int
+        or "unix_origin_ns" in str(trace.get("otherData"))
     ):
         raise LooptraceError(f"{path} is not a torch.profiler trace. Save one with profile.export_chrome_trace(path).")
     return dict(trace)
 
 
 def _is_event(event: object) -> bool:
-    return isinstance(event, dict) and all(isinstance(event.get(name, 0), int | float) for name in ("ts", "dur"))
+    return (
+        isinstance(event, dict)
+        and all(isinstance(time := event.get(name, 0), int | float) and abs(time) < 2**63 for name in ("ts", "dur"))
+        and not any(isinstance(event.get(name), list | dict) for name in ("name", "cat", "id", "pid", "tid"))
+        and isinstance(event.get("args", {}), dict)
+    )
 
 
 def _extent(event: Event, shift: int) -> Stretch:

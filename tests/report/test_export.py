@@ -89,7 +89,7 @@ def test_a_profile_of_another_run_is_refused(looptrace, run, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--from", "soon"], "not a time since the run began"),
+        (["--from", "soon"], "'soon' is not a time"),
         (["--from", "2h"], "after the end of this run"),
         (["--from", "1", "--to", "0.5"], "must be later than"),
         (["--with", "absent.json"], "cannot read absent.json"),
