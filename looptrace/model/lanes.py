@@ -10,7 +10,7 @@ from looptrace.model.processes import Roster
 from looptrace.model.reader import CaptureFile
 from looptrace.model.tables import Process
 
-_POOL_THREAD = re.compile(r"\[DALI\]\[[TN][PT](\d+)\]")
+_POOL_THREAD = re.compile(r"\[DALI\]\[[TN][PT](\d{1,6})\]")
 _SCHEMA = {
     "process": pl.Int32,
     "pid": pl.Int64,
@@ -61,7 +61,7 @@ def _thread_notes(files: list[CaptureFile], roster: Roster) -> dict[Thread, dict
             process = roster.by_file.get(file.name) or roster.find(file, note.get("pid", 0), seen_at)
             if process:
                 known = facts[process.id, note["tid"]]
-                known.update((key, value) for key, value in note.items() if value)
+                known.update((key, note[key]) for key in ("name", "os_name", "loader") if note.get(key))
                 if "loader" in note:
                     known.setdefault("claimed_by", set()).add(note["loader"])
     return facts

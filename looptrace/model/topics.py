@@ -20,6 +20,7 @@ def _or_null(shape: Any) -> _Either:
 
 _ID, _AMOUNT, _INTEGER = range(2**31), range(2**63), range(-(2**63), 2**63)
 _TIME, _FEW, _STATUS = range(2**61), range(2**16), range(-255, 256)
+_WORKERS = range(4097)  # the replay acts out each one
 _CORES, _TEXT, _TIME_IF_ANY = _or_null([_FEW]), _or_null(str), _or_null(_TIME)
 
 _MACHINE = {
@@ -45,7 +46,7 @@ _LOADER = {
 _LOADER_OF_KIND: dict[str, dict[str, Any]] = {
     "torch": {
         "settings": {
-            "num_workers": _FEW,
+            "num_workers": _WORKERS,
             "prefetch_factor": _or_null(range(2**20)),
             "batch_size": _or_null(_AMOUNT),
             **dict.fromkeys(("persistent_workers", "in_order"), _Either(bool, _INTEGER, None)),
@@ -55,7 +56,7 @@ _LOADER_OF_KIND: dict[str, dict[str, Any]] = {
         "settings": {
             **dict.fromkeys(("num_threads", "prefetch_queue_depth"), range(1, 2**16)),
             "batch_size": range(1, 2**31),
-            "py_num_workers": _FEW,
+            "py_num_workers": _WORKERS,
             "source_queue_depth": _or_null(_FEW),
         },
         "sources": [{"name": str, "stateful": bool, "per_batch": bool, "parallel": bool}],
@@ -89,7 +90,6 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "dataset": {
         "epoch": range(-1, 2**31),
         "loader?": str,
-        "samples?": [str],
         "scalars": {str: str},
         "lengths": {str: _AMOUNT},
         "stores": {str: _Either((_AMOUNT, None, _or_null(_AMOUNT)), (_AMOUNT, int, _AMOUNT))},
@@ -98,7 +98,7 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "stall": {"pid": _ID, "time": _TIME, "since": _TIME, "doing": str, "blocked": _TEXT, "stack": [str]},
     "budget": {"size": _AMOUNT, "thinned_at": _TIME_IF_ANY, "spent_at": _TIME_IF_ANY},
     "tally": {"key": str, "subject": range(2**32), "name": str, "since": _TIME, "at": _AMOUNT},
-    "debugger": {"start": _TIME, "end": _or_null(_TIME)},
+    "debugger": {"start": _TIME, "end": _TIME_IF_ANY},
     "met": {"start": _TIME, "end": _TIME},
     "probe-failed": {"observes": str, "error": str},
     "no-detail": {"reason": str},
@@ -116,6 +116,8 @@ def check_note(note: Any) -> Note:
     wrong = _wrong_field(note, _TOPICS.get(topic := note["topic"], {}))
     if topic == "loader":
         wrong = wrong or _wrong_field(note, _LOADER_OF_KIND[note["kind"]])
+    elif topic == "dataset" and "loader" not in note:  # a worker's
+        wrong = wrong or _wrong_field(note, {"samples": [str]})
     if wrong:
         raise ValueError(f"one {topic!r} note has no valid {wrong!r}")
     return dict(note)
