@@ -103,7 +103,7 @@ def check_what_precedes(run: Path, path: Path, sound: bytes, intact: int) -> Non
     texts = [text for at, text in damage.notes(sound).items() if at + 8 + len(text) <= intact]
     if not texts:
         return
-    file = next(file for file in read_launch(run, []) if file.name == path.stem)
+    file = next(file for file in read_launch(run, [])[0] if file.name == path.stem)
     named = {0, *(note["id"] for note in file.about("subject"))}
     events = [event for at, event in damage.events_by_offset(sound).items() if at + fmt.EVENT.size <= intact]
     starts = [event["start"] for event in events if event["subject"] in named]

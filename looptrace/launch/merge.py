@@ -32,7 +32,7 @@ def merge(runs: list[Path], output: Path | None) -> Path:
 
 
 def _check_one_job(folders: list[Path]) -> None:
-    groups = {str(folder): files for folder in folders if (files := sources.read_launch(folder, problems=[]))}
+    groups = {str(folder): files for folder in folders if (files := sources.read_launch(folder, problems=[])[0])}
     if groups and (earlier := sources.earlier_jobs(groups)):
         raise LooptraceError(
             f"{earlier[0]} had ended before another of these runs began, so they are not one job. "

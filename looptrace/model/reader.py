@@ -52,6 +52,10 @@ class NotACapture(Exception):
     """Says why, in words that follow the file's name."""
 
 
+class NeverBegun(NotACapture):
+    """A kill or a full disk can leave such a file, with nothing lost from it."""
+
+
 def read_file(path: Path) -> CaptureFile:
     """Its notes have the fields of their topics. Whether its records are possible is for `vetting` to say."""
     try:
@@ -83,7 +87,9 @@ def read_file(path: Path) -> CaptureFile:
 
 
 def _header(data: bytes, path: Path) -> tuple[int, int, int, str]:
-    if len(data) < fmt.FILE_HEADER.size or not data.startswith(fmt.MAGIC):
+    if len(data) < fmt.FILE_HEADER.size:
+        raise NeverBegun("has no capture header")
+    if not data.startswith(fmt.MAGIC):
         raise NotACapture("has no capture header")
     _, version, pid, monotonic, unix_time, host = fmt.FILE_HEADER.unpack(data)
     if version > _LAST_CREDIBLE_VERSION:

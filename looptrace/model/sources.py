@@ -8,7 +8,8 @@ from looptrace import layout
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX
 from looptrace.layout import run_folder as run_folder
-from looptrace.model.reader import CaptureFile, NotACapture, read_file
+from looptrace.model.reader import CaptureFile, NeverBegun, NotACapture, read_file
+from looptrace.model.topics import Note
 from looptrace.model.vetting import Lifetime, vet
 
 Launch = dict[str, Any]
@@ -19,9 +20,11 @@ def read_files(run: Path) -> tuple[list[CaptureFile], list[Launch], list[str]]:
     """Returns the files, oldest first within each launch, the launches, and what is wrong, in words."""
     problems: list[str] = []
     groups: dict[str, list[CaptureFile]] = {}
+    is_damaged: dict[str, bool] = {}
     seen: set[_Identity] = set()  # the excerpts that several ranks take of one outer run hold the same files
     for folder in layout.launcher_folders(run):
-        if files := [file for file in read_launch(folder, problems) if _identity(file) not in seen]:
+        found, is_damaged[folder.name] = read_launch(folder, problems)
+        if files := [file for file in found if _identity(file) not in seen]:
             groups[folder.name] = files
             seen.update(map(_identity, files))
     if not groups:
@@ -29,37 +32,49 @@ def read_files(run: Path) -> tuple[list[CaptureFile], list[Launch], list[str]]:
     for name in earlier_jobs(groups):
         problems.append(f"{name} had ended before the latest part began, so it is another job's and is left out.")
         del groups[name]
-    launches = [_launch(files) for files in groups.values()]
+    launches = [_launch(files) | {"is_damaged": is_damaged[name]} for name, files in groups.items()]
     _tell_hosts_apart(list(groups.values()), launches)
     return [file for files in groups.values() for file in files], launches, list(dict.fromkeys(problems))
 
 
-def read_launch(folder: Path, problems: list[str]) -> list[CaptureFile]:
-    """One launcher's files, oldest first, with nothing impossible in them. Adds what is wrong to `problems`."""
+def read_launch(folder: Path, problems: list[str]) -> tuple[list[CaptureFile], bool]:
+    """One launcher's files, oldest first and vetted, and whether records were lost. Adds to `problems`."""
     paths = layout.capture_files(folder)
     if not paths:
         problems.append(f"{folder.name} has no records here yet, and is left out.")
-    files = _without_copies([file for path in paths if (file := _read(path, problems))], problems)
-    lifetimes = {host: Lifetime.of([f for f in files if f.host == host]) for host in {file.host for file in files}}
-    is_settled = any(run.has_ended for run in lifetimes.values()) and not any(file.about("window") for file in files)
-    kept = []
-    for file in sorted(files, key=lambda file: file.monotonic):
+    found: list[CaptureFile] = []
+    losses: list[str] = []
+    for path in paths:
+        try:
+            found.append(read_file(path))
+        except NotACapture as why:
+            (problems if isinstance(why, NeverBegun) else losses).append(f"{path.name} {why}, and is left out.")
+    files = _vetted(_without_copies(found, problems), losses)
+    problems += losses
+    problems += (f"--detail recorded nothing, because {note['reason']}." for note in _about("no-detail", files))
+    return files, bool(losses)
+
+
+def _vetted(found: list[CaptureFile], losses: list[str]) -> list[CaptureFile]:
+    lifetimes = {host: Lifetime.of([f for f in found if f.host == host]) for host in {file.host for file in found}}
+    is_settled = any(run.has_ended for run in lifetimes.values()) and not _about("window", found)
+    files = []
+    for file in sorted(found, key=lambda file: file.monotonic):
         if not lifetimes[file.host].holds(file.monotonic):
-            problems.append(f"{file.name}{CAPTURE_SUFFIX} was not begun during this run, and is left out.")
+            losses.append(f"{file.name}{CAPTURE_SUFFIX} was not begun during this run, and is left out.")
             continue
         vet(file, lifetimes[file.host], is_settled)
-        problems += _complaints(file)
-        kept.append(file)
-    problems += _missing_files(kept) if is_settled else ()
-    return kept
+        files.append(file)
+        if file.damage:
+            losses.append(f"{file.name}{CAPTURE_SUFFIX} is damaged: {file.damage}. What precedes the damage is shown.")
+    if _about("loader", files) and not _about("run", files):
+        losses.append("The launcher's file is missing or damaged, so the machine and the command are not known.")
+    losses += _missing_files(files) if is_settled else ()
+    return files
 
 
-def _read(path: Path, problems: list[str]) -> CaptureFile | None:
-    try:
-        return read_file(path)
-    except NotACapture as why:
-        problems.append(f"{path.name} {why}, and is left out.")
-        return None
+def _about(topic: str, files: list[CaptureFile]) -> list[Note]:
+    return [note for file in files for note in file.about(topic)]
 
 
 def _identity(file: CaptureFile) -> _Identity:
@@ -74,23 +89,16 @@ def _without_copies(files: list[CaptureFile], problems: list[str]) -> list[Captu
     return list(originals.values())
 
 
-def _complaints(file: CaptureFile) -> Iterator[str]:
-    if file.damage:
-        yield f"{file.name}{CAPTURE_SUFFIX} is damaged: {file.damage}. What precedes the damage is shown."
-    for note in file.about("no-detail"):
-        yield f"--detail recorded nothing, because {note['reason']}."
-
-
 def _missing_files(files: list[CaptureFile]) -> Iterator[str]:
     """Those that the others prove to have existed. A worker that was killed may not have begun its own."""
-    keys, pids = {note["key"] for file in files for note in file.about("loader")}, {file.pid for file in files}
-    if any(note["write_failure"] for file in files for note in file.about("end")):
+    keys, pids = {note["key"] for note in _about("loader", files)}, {file.pid for file in files}
+    if any(note["write_failure"] for note in _about("end", files)):
         return
-    for key in sorted({note["loader"] for file in files for note in file.about("worker")} - keys):
+    for key in sorted({note["loader"] for note in _about("worker", files)} - keys):
         yield f"Some workers' loader is left out, as {key.rpartition('/')[0]}{CAPTURE_SUFFIX} is missing or damaged."
-    if any(note["spent_at"] for file in files for note in file.about("budget")):
+    if any(note["spent_at"] for note in _about("budget", files)):
         return
-    ended_well = {note["pid"] for file in files for note in file.about("worker-exit") if note["status"] == 0}
+    ended_well = {note["pid"] for note in _about("worker-exit", files) if note["status"] == 0}
     if lost := sorted(ended_well - pids):
         others = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
         yield f"There is no readable capture file for worker pid {lost[0]}{others}, so some samples are missing."

@@ -98,6 +98,7 @@ def test_seeded_damage_never_breaks_the_contract(tmp_path):
 def test_an_impossible_event_ends_its_file(run, main, changes):
     change_event(main, Kind.WAIT, 3, **changes)
     capture = read_with_warning(run, main, "is impossible")
+    assert capture.launches[0]["is_damaged"]
     assert capture.batches.filter("delivered")["batch"].to_list() == [0, 1, 2]
     assert capture.end == read_run(STORED).end
 
@@ -161,6 +162,9 @@ def test_a_note_whose_writer_was_interrupted_does_not_hide_the_rest(tmp_path):
 def test_a_missing_file_is_noticed(run, main, worker):
     worker.unlink()
     assert f"worker pid {worker.name.split('-')[1]}, so some samples are missing" in read_run(run).problems[0]
+    file_with(run, '"topic": "run"').rename(hidden := run / "launcher")
+    assert "The launcher's file is missing" in read_run(run).problems[0]
+    hidden.rename(run / "capture" / "launcher.ltc")
     main.unlink()
     assert "is missing or damaged" in read_run(run).problems[0]
 
@@ -169,6 +173,7 @@ def test_a_copy_counts_once_and_a_hidden_file_not_at_all(run, worker):
     shutil.copy(worker, copy := worker.with_stem(worker.stem + " copy"))
     worker.with_name("._" + worker.name).write_bytes(b"Mac OS X")
     capture = read_with_warning(run, copy, "repeats")
+    assert not capture.launches[0]["is_damaged"]
     assert len(capture.problems) == 1 and capture.samples.equals(read_run(STORED).samples)
 
 
