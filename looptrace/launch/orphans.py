@@ -31,11 +31,15 @@ def hand_down(number: int, reached_group: bool, sampler: Sampler, capture: Path)
     One that left our process group is spared, since that is how a helper asks to be, unless it is loading data.
     """
     deadline = time.monotonic() + _PATIENCE_S
-    recording = {tail.pid for tail in LiveJob([capture]).tails()}
+    job = LiveJob([capture])
     told = {os.getpid()}
     while time.monotonic() < deadline:
         sampler.sample()
         family = {process.pid: process for process in sampler.processes()}
+        recording = {tail.pid for tail in job.tails()}
+        for pid in recording - family.keys():  # too young for the sampler to have seen
+            with contextlib.suppress(psutil.Error):
+                family[pid] = psutil.Process(pid)
         is_anyone_owed = False
         for pid in family.keys() - told:
             with contextlib.suppress(psutil.Error, OSError):
@@ -56,7 +60,18 @@ def kill_family(job: int) -> None:
         descendants = psutil.Process(job).children(recursive=True)
     os.kill(job, signal.SIGKILL)
     _send(descendants, signal.SIGTERM)
-    _send(psutil.wait_procs(descendants, _PATIENCE_S)[1], signal.SIGKILL)
+    deadline = time.monotonic() + _PATIENCE_S
+    while any(map(_is_alive, descendants)) and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+    _send(descendants, signal.SIGKILL)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """In a container, nothing may ever reap an orphan."""
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 def _send(processes: list[psutil.Process], number: int) -> None:

@@ -91,6 +91,17 @@ def test_a_deleted_folders_records_on_a_local_disk_go_too(troubled, tmp_path):
     assert os.listdir(tmp_path / "local") == []
 
 
+def test_a_block_can_be_entered_inside_a_run_whose_folder_has_gone(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import looptrace, shutil\n"
+        "with looptrace.span('x'): shutil.rmtree('run')\n"
+        "with looptrace.trace('inner'): print('finished')"
+    )
+    result = execute([*LOOPTRACE, "run", "-o", "run", "job.py"], tmp_path)
+    assert (result.status, result.stdout) == (0, "finished\n")
+    assert "run were deleted while the job ran" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("way_in", "library", "package", "name"),
     [
