@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 MATRIX_VENVS ?= .venv-matrix
-NATIVE_SOURCES := $(wildcard looptrace/probes/native/*.cpp looptrace/probes/native/*.h)
+NATIVE_SOURCES := $(wildcard looptrace/*/native/*.cpp looptrace/*/native/*.h)
 
 .DEFAULT_GOAL := help
 .PHONY: help install demo screenshot test test-install test-matrix test-sanitizers lint format clean
@@ -45,7 +45,7 @@ format: install ## Reformat the code
 	$(BIN)/ruff format .
 
 clean: ## Remove the venvs and what was built; runs are kept
-	rm -rf $(VENV) .venv-matrix build looptrace.egg-info looptrace/probes/native/*.so
+	rm -rf $(VENV) .venv-matrix build looptrace.egg-info looptrace/*/native/*.so
 
 # Installing also builds the C++ library.
 $(VENV)/.installed: pyproject.toml $(NATIVE_SOURCES)

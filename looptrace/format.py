@@ -1,6 +1,6 @@
 """The capture format: all that recording and reading share. See docs/capture-format.md.
 
-probes/native/capture_file.h repeats the layouts that the C++ writes.
+capture/native/records.h repeats the layouts that the C++ writes.
 """
 
 import os

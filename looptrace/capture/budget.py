@@ -13,7 +13,6 @@ DEFAULT_BUDGET = 10**9
 _SMALLEST, _LARGEST = 10**6, 10**15
 _SMALLEST_SEGMENT, _LARGEST_SEGMENT = 4096, 1 << 20
 _FEWEST_SEGMENTS = 256  # or the unfilled ends of segments would take most of a small budget
-_THINNED_AT = int(Shared.THINNED_AT)
 _UNITS = {"": 1, **{prefix: 1000**n for n, prefix in enumerate("kmgt", 1)}}
 _UNITS |= {prefix + "i": 1024**n for n, prefix in enumerate("kmgt", 1)}
 
@@ -50,7 +49,7 @@ class Budget:
 
     def times_next_fetch(self) -> bool:
         """Whether its samples get times of their own: in four times fewer fetches whenever what is left has halved."""
-        if not self._words[_THINNED_AT] or self.spent_at:  # then nothing is kept, and a stall should name its sample
+        if not self.thinned_at or self.spent_at:  # then nothing is kept, and a stall should name its sample
             return True
         halvings = (self.size // max(1, self.size - self._words[Shared.USED])).bit_length() - 1
         self._fetches += 1

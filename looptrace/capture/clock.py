@@ -12,14 +12,6 @@ _RESOLUTION_NS = 30_000
 Moment = tuple[int, int, int]
 
 
-class WallClock:
-    """For spans too many to be worth reading the CPU counters."""
-
-    @staticmethod
-    def read() -> Moment:
-        return monotonic_ns(), 0, 0
-
-
 def family_cpu() -> int:
     """CPU time of all this process's threads, and of the children that it has waited for, such as an ffmpeg."""
     times = os.times()

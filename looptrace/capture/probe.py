@@ -11,54 +11,25 @@ A hook is a generator. It runs to its `yield` before the call, and is resumed af
 It may return early to ignore the call, or yield a tuple to replace the positional arguments.
 The program's exceptions never pass through a hook, and a hook's never reach the program.
 
-Where every microsecond counts, give the two `Halves` as plain functions instead.
+That costs a few microseconds. For the calls made for every batch, `instead_of` takes a wrapper written out by hand.
 """
 
 import functools
 import sys
 from collections.abc import Callable, Generator
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from looptrace.capture import session
 from looptrace.capture.interruptions import pass_on_if_the_programs
 from looptrace.capture.tracebacks import drop_this_frame
 
-if TYPE_CHECKING:
-    from looptrace.capture.recorder import Recorder
-
-Arguments = tuple[Any, ...]
-Hook = Generator[Arguments | None, tuple[Any, BaseException | None], None]
+Hook = Generator[tuple[Any, ...] | None, tuple[Any, BaseException | None], None]
+HookFunction = TypeVar("HookFunction", bound=Callable[..., Hook])
 Setup = Callable[[ModuleType], Callable[[], None] | None]
+MakeWrapper = Callable[[Any], Callable[..., Any]]
 
 _ABSENT = object()
-
-
-class Halves(NamedTuple):
-    before: Callable[["Recorder", Arguments, dict[str, Any]], tuple[Any, Arguments]]
-    """Returns a state, or None to ignore the call, and the positional arguments to make it with."""
-    after: Callable[[Any, Any, BaseException | None], object]
-    """Gets that state, the result and the error."""
-
-
-Watcher = Callable[..., Hook] | Halves
-SomeWatcher = TypeVar("SomeWatcher", bound=Watcher)
-
-
-def _halves_of(hook: Callable[..., Hook]) -> Halves:
-    def before(recorder: "Recorder", args: Arguments, kwargs: dict[str, Any]) -> tuple[Hook | None, Arguments]:
-        watching = hook(recorder, *args, **kwargs)
-        for replacement in watching:
-            return watching, replacement or args
-        return None, args
-
-    def after(watching: Hook, result: object, error: BaseException | None) -> None:
-        try:  # noqa: SIM105 (`suppress` costs as much as the rest)
-            watching.send((result, error))
-        except StopIteration:
-            pass
-
-    return Halves(before, after)
 
 
 def replace(owner: Any, name: str, replacement: object) -> Callable[[], None]:
@@ -83,7 +54,7 @@ class Probe:
 
     def __init__(self, observes: str) -> None:
         self.observes = observes
-        self._failed = False
+        self.has_failed = False
         self._setups: dict[str, list[Setup]] = {}
         self._undo: list[Callable[[], None]] = []
 
@@ -96,10 +67,10 @@ class Probe:
 
         return register
 
-    def around(self, module_name: str, path: str) -> Callable[[SomeWatcher], SomeWatcher]:
+    def around(self, module_name: str, path: str) -> Callable[[HookFunction], HookFunction]:
         """Wrap the function at the dotted `path` inside a module."""
 
-        def register(hook: SomeWatcher) -> SomeWatcher:
+        def register(hook: HookFunction) -> HookFunction:
             *parents, name = path.split(".")
 
             def setup(module: ModuleType) -> Callable[[], None]:
@@ -107,6 +78,24 @@ class Probe:
 
             self.on_import(module_name)(setup)
             return hook
+
+        return register
+
+    def instead_of(self, module_name: str, path: str) -> Callable[[MakeWrapper], MakeWrapper]:
+        """Replace a method with what the decorated function makes of it, which must keep a hook's promises."""
+
+        def register(make_wrapper: MakeWrapper) -> MakeWrapper:
+            *parents, name = path.split(".")
+
+            def setup(module: ModuleType) -> Callable[[], None]:
+                owner = functools.reduce(getattr, parents, module)
+                wrapper, signature = make_wrapper(original := getattr(owner, name)), sys.modules["inspect"].signature
+                if len(signature(wrapper).parameters) != len(signature(original).parameters):
+                    raise TypeError(f"{path} takes other arguments than it did")
+                return replace(owner, name, functools.wraps(original)(wrapper))
+
+            self.on_import(module_name)(setup)
+            return make_wrapper
 
         return register
 
@@ -125,15 +114,21 @@ class Probe:
     def uninstall(self) -> None:
         while self._undo:
             self._undo.pop()()
-        self._failed = False
+        self.has_failed = False
 
     def fail(self, error: Exception) -> None:
         pass_on_if_the_programs(error)
-        already_failed, self._failed = self._failed, True
+        already_failed, self.has_failed = self.has_failed, True
         if not already_failed and (recorder := session.recorder()):
             recorder.note("probe-failed", observes=self.observes, error=f"{type(error).__name__}: {error}"[:300])
 
-    def patch(self, owner: Any, name: str, hook: Watcher) -> Callable[[], None]:
+    def attempt(self, function: Callable[..., object], *args: object) -> None:
+        try:
+            function(*args)
+        except Exception as error:
+            self.fail(error)
+
+    def patch(self, owner: Any, name: str, hook: Callable[..., Hook]) -> Callable[[], None]:
         """Put a hook around an attribute. Returns a function that undoes it."""
         declared = vars(owner).get(name, _ABSENT)
         replacement: Any
@@ -145,35 +140,40 @@ class Probe:
             replacement = self.wrap(getattr(owner, name), hook)
         return replace(owner, name, replacement)
 
-    def wrap(self, original: Callable[..., Any], hook: Watcher) -> Callable[..., Any]:
-        before, after = hook if isinstance(hook, Halves) else _halves_of(hook)
+    def wrap(self, original: Callable[..., Any], hook: Callable[..., Hook]) -> Callable[..., Any]:
         # Bound here because finalisers call wrappers while modules are being torn down.
         current_recorder, is_finalizing = session.recorder, sys.is_finalizing
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            state = result = raised = None
-            if not (self._failed or is_finalizing()) and (recorder := current_recorder()):
+            watching = None
+            if not (self.has_failed or is_finalizing()) and (recorder := current_recorder()):
                 try:
-                    state, args = before(recorder, args, kwargs)
+                    for replacement in (started := hook(recorder, *args, **kwargs)):
+                        watching, args = started, replacement or args
+                        break
                 except Exception as error:
                     self.fail(error)
             try:
                 result = original(*args, **kwargs)
-                return result
             except BaseException as error:
-                raised = error
                 drop_this_frame(error)
+                if watching:
+                    self._resume(watching, None, error)
                 raise
-            finally:
-                if state is not None:
-                    try:
-                        after(state, result, raised)
-                    except Exception as error:
-                        self.fail(error)
-                del raised  # a cycle through its traceback would keep the program's frames alive
+            if watching:
+                self._resume(watching, result, None)
+            return result
 
         # DALI reads its own constructor with getfullargspec, which does not follow `__wrapped__`.
         if isinstance(original, FunctionType) and (inspect := sys.modules.get("inspect")):
             vars(wrapper)["__signature__"] = inspect.signature(original)
         return wrapper
+
+    def _resume(self, watching: Hook, result: object, error: BaseException | None) -> None:
+        try:
+            watching.send((result, error))
+        except StopIteration:
+            pass
+        except Exception as failure:
+            self.fail(failure)

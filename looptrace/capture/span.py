@@ -7,7 +7,8 @@ from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from looptrace.capture import session
-from looptrace.capture.recorder import Event, Recorder
+from looptrace.capture.pen import Event
+from looptrace.capture.recorder import Recorder
 from looptrace.format import Kind
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -35,12 +36,12 @@ class span:
     def __enter__(self) -> None:
         if recorder := session.recorder():
             event = recorder.begin(Kind.SPAN, recorder.subject(name=str(self._name)[:_LONGEST_NAME]))
-            self._open.setdefault(recorder.clock().tid, []).append((recorder, event))
+            self._open.setdefault(recorder.tid(), []).append((recorder, event))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._open and (current := session.recorder()) and (stack := self._open.get(current.clock().tid)):
+        if self._open and (current := session.recorder()) and (stack := self._open.get(current.tid())):
             recorder, event = stack.pop()
             if recorder is current:
                 event.end(error)

@@ -76,23 +76,27 @@ class Writer:
         self._file = self._kept_file = _File(folder)
         self.stem = self._file.stem
         self._failed = False
-        self._segments = _no_segments()
+        self.segments = _no_segments()
         self._standing_notes: list[bytes] = []
         self._lock = RLock()  # re-entrant, since a finaliser or signal handler may record too
 
     def reserve(self, stream: Stream, size: int) -> tuple[Segment, int]:
         """Return a segment, and the offset of `size` fresh bytes in its buffer."""
-        segment = self._segments[stream]
+        segment = self.segments[stream]
         # No lock: CPython runs no other thread or signal handler inside a statement without calls.
         segment.cursor = end = segment.cursor + size
         if end <= segment.limit:
             return segment, end - size
-        with self._lock:
-            # Checked twice: another thread may have grown it, and a finaliser may while we do.
-            if self._segments[stream] is segment and (grown := self._grow(stream, size)):  # noqa: SIM102
-                if self._segments[stream] is segment:
-                    self._segments[stream] = grown
+        self.make_room(stream, size)
         return self.reserve(stream, size)
+
+    def make_room(self, stream: Stream, size: int) -> None:
+        with self._lock:
+            full = self.segments[stream]
+            # Another thread may have made room while we waited, and a finaliser may while we do.
+            grown = self._grow(stream, size) if full.cursor + size > full.limit else None
+            if grown and self.segments[stream] is full:
+                self.segments[stream] = grown
 
     def note(self, topic: str, /, **fields: object) -> None:
         text = json.dumps({"topic": topic, **fields}).encode()
@@ -109,7 +113,7 @@ class Writer:
     def _grow(self, stream: Stream, needed: int) -> Segment | None:
         """None if a new file was begun instead."""
         budget, least = self._control.budget, fmt.SEGMENT_HEADER.size + needed + -needed % 64
-        size = max(budget.segment_after(self._segments[stream].size), least)
+        size = max(budget.segment_after(self.segments[stream].size), least)
         if not self._failed:
             try:
                 if budget.claim(size) or self._is_exempt:
@@ -133,7 +137,7 @@ class Writer:
         if self._file is not self._kept_file:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._file.path)
-        self._file, self._segments = _File(self._scratch_folder), _no_segments()
+        self._file, self.segments[:] = _File(self._scratch_folder), _no_segments()
         for text in self._standing_notes:
             self._write_note(text)
 

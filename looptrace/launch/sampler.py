@@ -16,7 +16,7 @@ from looptrace.format import Gauge, Stream
 from looptrace.launch import machine
 from looptrace.launch.gpus import Gpus
 
-_SHARE_OF_A_CORE = 0.006
+_SHARE_OF_A_CORE = 0.005
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 5.0
 _READINGS_PER_RUN = 300  # the interval stretches with the run, so that a day's job stays small
 _SLOW_GAUGE_EVERY = 4

@@ -10,7 +10,8 @@ from typing import Any
 import looptrace
 from looptrace.capture.clock import Moment
 from looptrace.capture.identity import rank, world_size
-from looptrace.capture.recorder import Event, Recorder
+from looptrace.capture.pen import Event
+from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind, Shared, loader_name
 from looptrace.probes.failures import note_failure
 from looptrace.probes.tally import Totals
@@ -72,13 +73,11 @@ class Loader:
 class Loop:
     """The user's side of a loader: each call into it is a wait, and the time between calls is a step."""
 
-    __slots__ = ("_step_batch", "_step_epoch", "_step_samples", "clock", "loader", "recorder", "returned")
-
     def __init__(self, recorder: Recorder, loader: Loader) -> None:
         self.recorder = recorder
         self.loader = loader
-        self.returned: Moment | None = None
-        self.clock: object = None  # of the thread that made the last call
+        self._returned: Moment | None = None
+        self._tid = 0  # of the thread that made the last call
         self._step_epoch = self._step_batch = self._step_samples = UNKNOWN
 
     def enter(self, kind: Kind, epoch: int, batch: int = UNKNOWN) -> Event:
@@ -86,7 +85,8 @@ class Loop:
         if loader.delivered == loader.batch_limit and kind is Kind.WAIT:
             self._await_interrupt()
         event = self.recorder.begin(kind, loader.subject, epoch, batch)
-        self._end_step(event.clock, event.started)
+        if self._returned and self._tid == event.tid:
+            self.recorder.add(_STEP, loader.subject, self._step_epoch, self._step_batch, self._returned, event.started)
         return event
 
     def leave(self, event: Event, error: BaseException | None) -> None:
@@ -95,43 +95,41 @@ class Loop:
         note_failure(self.recorder, error)
         if self.recorder.flags[_SPENT_AT] and (error is None or isinstance(error, StopIteration)):
             self._tally(event, returned, None)
-        self.returned = returned if self.returned and error is None else None
-        self.clock = event.clock
+        self._returned = returned if self._returned and error is None else None
+        self._tid = event.tid
 
     def deliver(self, event: Event, epoch: int, batch: int, samples: int) -> None:
         returned = event.end(None, samples)
         if self.recorder.flags[_SPENT_AT]:
             self._tally(event, returned, (epoch, batch, samples))
-        self.returned, self.clock = returned, event.clock
+        self._returned, self._tid = returned, event.tid
         self._step_epoch, self._step_batch, self._step_samples = epoch, batch, samples
-        self.loader.delivered += 1
-        if self.loader.delivered == 1:
+        loader = self.loader
+        loader.delivered += 1
+        if loader.delivered == 1:
             self.recorder.control.mark_first_batch(returned[0])
 
     def forget_step(self) -> None:
         """The loop left this epoch early, so the time since its last batch is not a step."""
-        self.returned = None
+        self._returned = None
 
     def size_of(self, epoch: int, batch: int) -> int:
         """Of a batch whose size was not known as it was delivered."""
         return 1
 
-    def _end_step(self, clock: object, now: Moment) -> None:
-        if self.returned and self.clock is clock:
-            self.recorder.add(_STEP, self.loader.subject, self._step_epoch, self._step_batch, self.returned, now)
-
     def _tally(self, event: Event, returned: Moment, delivery: tuple[int, int, int] | None) -> None:
-        totals = self.loader.tally(event.started[0], returned[0], self.returned[0] if self.returned else None)
+        totals = self.loader.tally(event.started[0], returned[0], self._returned[0] if self._returned else None)
         if self.loader.facts.get("reads_ahead"):  # the loop is getting the batch before this one
-            delivery = (self._step_epoch, self._step_batch, self._step_samples) if self.returned else None
+            delivery = (self._step_epoch, self._step_batch, self._step_samples) if self._returned else None
         if delivery:
             epoch, batch, samples = delivery
             totals.add_batch(self.size_of(epoch, batch) if samples == UNKNOWN else samples)
 
     def _await_interrupt(self) -> None:
         """Ask the launcher to stop the job, and hold still so that the count comes out exact."""
-        clock = self.recorder.clock()
-        self._end_step(clock, clock.read())
-        self.returned = self.loader.batch_limit = None
+        if self._returned and self._tid == self.recorder.tid():
+            step = self._step_epoch, self._step_batch, self._returned, self.recorder.now()
+            self.recorder.add(_STEP, self.loader.subject, *step)
+        self._returned = self.loader.batch_limit = None
         self.recorder.control.mark_limit_reached()
         time.sleep(_INTERRUPT_PATIENCE_S)

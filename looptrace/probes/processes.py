@@ -1,14 +1,14 @@
 """Carries the run into processes that `multiprocessing` starts, and tells workers whom they work for."""
 
-import time
 from collections.abc import Callable
+from time import monotonic_ns, process_time_ns
 from typing import Any, NamedTuple
 
 from looptrace.capture import boot
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.stacks import offer_stack
-from looptrace.format import Kind
+from looptrace.format import UNKNOWN, Kind
 
 probe = Probe("worker processes")
 
@@ -58,7 +58,7 @@ def _start(recorder: Recorder, process: Any) -> Hook:
     _, error = yield None
     del process._looptrace_passport, process._looptrace_job
     event.set_value(recorder.local.pickled)
-    event.end(error, count=process.pid or 0)
+    event.end(error, process.pid or 0)
     if error is None:
         recorder.attached.set(process._popen, job)
 
@@ -79,7 +79,7 @@ def _run(recorder: Recorder, process: Any) -> Hook:
     recorder.shared["hired_in_epoch"] = job["epoch"]
     offer_stack(recorder)
     subject = recorder.subject(loader=job["loader"])
-    event = recorder.begin(Kind.WORKER, subject, job["epoch"], value=time.process_time_ns())
+    event = recorder.begin(Kind.WORKER, subject, job["epoch"], UNKNOWN, process_time_ns())
     WORKER_SETUPS[process._target.__module__](recorder, process, job["loader"], job["epoch"])
     _, error = yield None
     event.end(error)
@@ -91,4 +91,4 @@ def _reap(recorder: Recorder, popen: Any, *_: object, **__: object) -> Hook:
     if popen.returncode is None and recorder.attached.get(popen):
         status, _error = yield None
         if status is not None:
-            recorder.note("worker-exit", pid=popen.pid, status=status, time=recorder.clock().read()[0])
+            recorder.note("worker-exit", pid=popen.pid, status=status, time=monotonic_ns())

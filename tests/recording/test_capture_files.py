@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from looptrace import format as fmt
 from looptrace.capture.control import Control
 from looptrace.capture.recorder import Recorder
-from looptrace.capture.sheet import SampleSheet
 from looptrace.errors import LooptraceError
 from looptrace.format import Kind
 from looptrace.live.tail import Tail
@@ -32,9 +31,10 @@ def new_recorder(run):
 
 
 def fetch(recorder, keys):
-    sheet = SampleSheet(recorder.writer, len(keys), keys)
-    event = recorder.begin(Kind.FETCH, recorder.subject(name="fetch"), value=sheet.position)
-    assert list(sheet.standing_in_for(keys)) == keys
+    sheet = recorder.sheet(len(keys), keys)
+    event = recorder.begin(Kind.FETCH, recorder.subject(name="fetch"), -1, -1, sheet.position)
+    sheet.items = keys
+    assert list(sheet) == keys
     event.end()
 
 
@@ -57,7 +57,7 @@ def test_following_a_file_as_it_grows_sees_what_reading_it_does(rounds):
         tail, count = Tail(path), 0
         for events, note_size in rounds:
             for value in range(count, count := count + events):
-                recorder.begin(Kind.SPAN, 0, value=value).end()
+                recorder.begin(Kind.SPAN, 0, -1, -1, value).end()
             recorder.subject(name="x" * note_size)
             with tail:
                 assert [event.value for event in tail.newest_events()] == list(reversed(range(count)))

@@ -46,14 +46,14 @@ def _start_workers(recorder: Recorder, pipeline: Any) -> Hook:
 @probe.around(MODULE, "Pipeline.build")
 def _build(recorder: Recorder, pipeline: Any, *_: object, **__: object) -> Hook:
     if not pipeline._built:
-        since, earlier_threads = recorder.clock().read(), threads.thread_ids()
+        since, earlier_threads = recorder.now(), threads.thread_ids()
         threads.prepare(recorder)
         _result, error = yield None
         if error is None:
             feed = feed_for(recorder, pipeline)
             feed.unnamed_threads = threads.thread_ids() - earlier_threads
             threads.attach(recorder, feed, already_built=False)
-            recorder.add(Kind.BUILD, feed.loader.subject, UNKNOWN, UNKNOWN, since, recorder.clock().read())
+            recorder.add(Kind.BUILD, feed.loader.subject, UNKNOWN, UNKNOWN, since, recorder.now())
             if first_request := getattr(recorder.local, "after_build", None):
                 first_request(pipeline, feed)
 

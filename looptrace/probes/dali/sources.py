@@ -2,16 +2,16 @@
 
 import sys
 from collections.abc import Callable
+from time import monotonic_ns
 from types import ModuleType
 from typing import Any
 
 from looptrace.capture.clock import family_cpu
 from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
-from looptrace.capture.sheet import SampleSheet
-from looptrace.format import UNKNOWN, Kind
+from looptrace.format import UNKNOWN, Kind, Sheet
 from looptrace.probes.dali.state import MODULE, Feed, probe
-from looptrace.probes.inside.look import open_look
+from looptrace.probes.inside.look import look_for
 from looptrace.probes.loop import allowed_cores
 from looptrace.probes.processes import WORKER_SETUPS
 
@@ -26,7 +26,7 @@ WORKER_SETUPS["nvidia.dali._multiproc.worker"] = _set_up_worker
 @probe.around(MODULE, "_multiproc.worker.WorkerContext.__init__")
 def _worker_ready(recorder: Recorder, *_: object) -> Hook:
     yield None
-    recorder.note("ready", time=recorder.clock().read()[0], cores=allowed_cores())
+    recorder.note("ready", time=monotonic_ns(), cores=allowed_cores())
 
 
 # In a worker, a batch is known by the number that its source's queue gave it.
@@ -39,19 +39,20 @@ def _call_in_worker(recorder: Recorder, source: Any, scheduled: Any) -> Hook:
     task = scheduled.task
     infos, is_timed = task.sample_range, recorder.budget.times_next_fetch()
     if infos is None or not is_timed:
-        sheet = SampleSheet(recorder.writer, 0)
+        sheet = recorder.sheet(0)
     else:
         first = infos.sample_start + infos.slice_start
-        sheet = SampleSheet(recorder.writer, len(infos), range(first, first + len(infos)))
-        task.sample_range = sheet.standing_in_for(infos)
+        sheet = recorder.sheet(len(infos), range(first, first + len(infos)))
+        sheet.items, task.sample_range = infos, sheet
     process_cpu = family_cpu()
     event = recorder.begin(Kind.FETCH, subject, UNKNOWN, scheduled.scheduled_i, sheet.position)
-    look = open_look(recorder, subject, sheet, is_timed)
+    look = look_for(recorder, subject)
+    look.open(sheet, is_timed)
     _, error = yield None
     look.close()
     task.sample_range = infos
     event.end(error, 0 if error else UNKNOWN if infos is None else len(infos))
-    sheet.set_process_cpu(family_cpu() - process_cpu)
+    sheet.write(Sheet.PROCESS_CPU, family_cpu() - process_cpu)
 
 
 @probe.around(MODULE, "_multiproc.worker.SharedBatchDispatcher._serialize_done_task")
@@ -90,10 +91,10 @@ def _call_in_loop(recorder: Recorder, group: Any, pipeline: Any, batch_size: int
         return
     is_timed = recorder.budget.times_next_fetch()
     if group.batch or not is_timed:
-        sheet = SampleSheet(recorder.writer, 0)
+        sheet = recorder.sheet(0)
     else:
         first = group.current_sample
-        sheet = SampleSheet(recorder.writer, batch_size, range(first, first + batch_size))
+        sheet = recorder.sheet(batch_size, range(first, first + batch_size))
         make_arguments = group.callback_args
 
         def stamp_and_make_arguments(*args: object) -> object:  # DALI calls this just before each sample
@@ -103,7 +104,8 @@ def _call_in_loop(recorder: Recorder, group: Any, pipeline: Any, batch_size: int
         group.callback_args = stamp_and_make_arguments
     subject = feed.serial_sources[id(group)]
     event = recorder.begin(Kind.FETCH, subject, feed.feed_epoch, feed.feed_batch, sheet.position)
-    look = open_look(recorder, subject, sheet, is_timed)
+    look = look_for(recorder, subject)
+    look.open(sheet, is_timed)
     _result, error = yield None
     if sheet.size:
         del group.callback_args

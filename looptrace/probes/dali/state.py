@@ -9,8 +9,9 @@ import sys
 from collections import deque
 from typing import Any
 
+from looptrace.capture.pen import Event
 from looptrace.capture.probe import Probe
-from looptrace.capture.recorder import Attachments, Event, Recorder
+from looptrace.capture.recorder import Attachments, Recorder
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.dali import graph
 from looptrace.probes.loop import Loader, Loop, call_site

@@ -6,110 +6,134 @@ reads the clock each time it is asked for the next one.
 
 import copy
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from looptrace.capture import session
 from looptrace.capture.clock import family_cpu
-from looptrace.capture.probe import Arguments, Halves
+from looptrace.capture.pen import Event
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
 from looptrace.capture.tracebacks import drop_this_frame
-from looptrace.format import UNKNOWN, Kind
+from looptrace.format import UNKNOWN, Kind, Shared, Sheet
 from looptrace.probes.dataloader.frameworks import is_array
 from looptrace.probes.dataloader.state import MODULE, Producer, probe
 from looptrace.probes.failures import note_failure
-from looptrace.probes.inside.look import open_look
+from looptrace.probes.inside.look import Look, look_for
 from looptrace.probes.tally import publish_size
 
-_FETCH = Kind.FETCH
+_FETCH, _PROCESS_CPU, _THINNED_AT = Kind.FETCH, int(Sheet.PROCESS_CPU), int(Shared.THINNED_AT)
 _PLAIN_SEQUENCES = (list, tuple, range)
 
 
-class _Collate:
-    """Stands in for one fetcher's collate_fn, to see where loading ends and how much was loaded."""
-
-    __slots__ = ("collate", "is_batch", "sheet", "size")
+class _Watch:
+    """Times one fetcher's fetches. It stands in for its collate_fn, to see where loading ends and how much came."""
 
     def __init__(self, fetcher: Any) -> None:
-        self.collate = fetcher.collate_fn
-        self.is_batch = fetcher.auto_collation
-        self.sheet: SampleSheet | None = None
-        self.size = UNKNOWN
+        self._collate = fetcher.collate_fn
+        self._is_batch = fetcher.auto_collation
+        self._is_indexed = self._is_batch and not hasattr(fetcher, "dataset_iter")
+        self._sheet: Any = None
+        self._look: Look | None = None
+
+    def begin(self, recorder: Recorder, producer: Producer, fetcher: Any, keys: Any) -> tuple[Any, Any, Event, Look]:
+        """The fetcher and the keys that it returns will make torch fill in the sheet."""
+        is_timed = not recorder.flags[_THINNED_AT] or recorder.budget.times_next_fetch()
+        if is_timed and self._is_indexed and type(keys) is list and not hasattr(fetcher.dataset, "__getitems__"):
+            self._size = self._asked_for = size = len(keys)  # the usual case, decided quickly
+            sheet = recorder.sheet(size, keys)
+            sheet.items, keys = keys, sheet
+        else:
+            self._asked_for = (len(keys) if type(keys) in _PLAIN_SEQUENCES else UNKNOWN) if self._is_batch else 1
+            sheet, fetcher, keys = _plan(recorder, fetcher, keys) if is_timed else (recorder.sheet(0), fetcher, keys)
+            self._size = sheet.size or self._asked_for
+        self._process_cpu = producer.in_worker and family_cpu()
+        event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, sheet.position)
+        look = self._look
+        if look is None or look.recorder is not recorder or look.tid != event.tid:
+            look = self._look = look_for(recorder, producer.subject)
+        look.open(sheet, is_timed)
+        self._sheet = sheet
+        if not self._is_batch:
+            sheet.stamp()
+        return fetcher, keys, event, look
 
     def __call__(self, data: Any) -> Any:
-        if (sheet := self.sheet) is not None:
-            if not self.is_batch:
+        if (sheet := self._sheet) is not None:
+            if not self._is_batch:
                 sheet.stamp()
             elif type(data) is list:
-                self.size = len(data)
+                self._size = len(data)
             sheet.start_collating()
         try:
-            return self.collate(data)
+            return self._collate(data)
         except BaseException as error:
             drop_this_frame(error)
             raise
 
-
-def _before_fetch(recorder: Recorder, args: Arguments, _: object) -> tuple[Any, Arguments]:
-    producer: Producer | None = getattr(recorder.local, "producer", None)
-    if producer is None:
-        return None, args
-    fetcher, keys = args
-    collate = fetcher.collate_fn
-    if type(collate) is not _Collate:
-        collate = fetcher.collate_fn = _Collate(fetcher)
-    is_timed = recorder.budget.times_next_fetch()
-    sheet, arguments = _plan(recorder, fetcher, keys) if is_timed else (SampleSheet(recorder.writer, 0), None)
-    asked_for = (len(keys) if type(keys) in (list, tuple) else UNKNOWN) if collate.is_batch else 1
-    collate.sheet, collate.size = sheet, sheet.size or asked_for
-    process_cpu = producer.in_worker and family_cpu()
-    event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, sheet.position)
-    look = open_look(recorder, producer.subject, sheet, is_timed)
-    if is_timed and not collate.is_batch:
-        sheet.stamp()
-    return (recorder, producer, collate, asked_for, sheet, event, look, process_cpu), arguments or args
+    def end(self, producer: Producer, event: Event, look: Look, error: BaseException | None) -> None:
+        look.close()
+        event.end(error, self._size if error is None else 0)
+        if self._process_cpu:
+            self._sheet.write(_PROCESS_CPU, family_cpu() - self._process_cpu)
+        self._sheet = None
+        if error is not None:
+            note_failure(look.recorder, error)
+        elif self._size != self._asked_for and look.recorder.budget.thinned_at:
+            publish_size(look.recorder, producer.loader, producer.epoch, producer.batch, self._size)
 
 
-def _after_fetch(state: Any, _: object, error: BaseException | None) -> None:
-    recorder, producer, collate, asked_for, sheet, event, look, process_cpu = state
-    look.close()
-    collate.sheet = None
-    event.end(error, 0 if error else collate.size)
-    if error is not None:
-        note_failure(recorder, error)
-    elif collate.size != asked_for and recorder.budget.thinned_at:
-        publish_size(recorder, producer.loader, producer.epoch, producer.batch, collate.size)
-    if process_cpu:
-        sheet.set_process_cpu(family_cpu() - process_cpu)
+@probe.instead_of(MODULE, "_utils.fetch._MapDatasetFetcher.fetch")
+@probe.instead_of(MODULE, "_utils.fetch._IterableDatasetFetcher.fetch")
+def _time_fetches(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def fetch(fetcher: Any, possibly_batched_index: Any) -> Any:
+        keys, event = possibly_batched_index, None
+        try:
+            if not probe.has_failed and (recorder := session.recorder()) and (producer := recorder.local.producer):
+                if type(watch := fetcher.collate_fn) is not _Watch:
+                    watch = fetcher.collate_fn = _Watch(fetcher)
+                fetcher, keys, event, look = watch.begin(recorder, producer, fetcher, keys)
+        except Exception as failure:
+            probe.fail(failure)
+        try:
+            data = original(fetcher, keys)
+        except BaseException as error:
+            drop_this_frame(error)
+            if event:
+                probe.attempt(watch.end, producer, event, look, error)
+            raise
+        if event:
+            try:
+                watch.end(producer, event, look, None)
+            except Exception as failure:
+                probe.fail(failure)
+        return data
+
+    return fetch
 
 
-for _fetcher in ("_MapDatasetFetcher", "_IterableDatasetFetcher"):
-    probe.around(MODULE, f"_utils.fetch.{_fetcher}.fetch")(Halves(_before_fetch, _after_fetch))
-
-
-def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleSheet, tuple[Any, Any] | None]:
-    """Return the fetch's sheet, and the arguments that will make torch fill it in."""
-    writer = recorder.writer
-    if hasattr(fetcher, "dataset_iter"):
-        if not fetcher.auto_collation:
-            return SampleSheet(writer, 1), None
-        sheet = SampleSheet(writer, len(keys))
-        return sheet, (fetcher, sheet.standing_in_for(keys))
+def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleSheet, Any, Any]:
+    """Return the fetch's sheet, and the fetcher and keys that will make torch fill it in."""
+    is_stream, dataset = hasattr(fetcher, "dataset_iter"), fetcher.dataset
     if not fetcher.auto_collation:
-        return SampleSheet(writer, 1, [keys], _through_subsets(fetcher.dataset, [keys])[1]), None
-    if type(keys) not in _PLAIN_SEQUENCES:
-        if not is_array(keys):  # it may be lazy, and drawing it early could reorder random numbers
-            return SampleSheet(writer, 0), None
-        keys = list(keys)
-    dataset, dataset_keys = _through_subsets(fetcher.dataset, keys)
-    sheet = SampleSheet(writer, len(keys), keys, dataset_keys)
+        sheet = recorder.sheet(1) if is_stream else recorder.sheet(1, [keys], _through_subsets(dataset, [keys])[1])
+        return sheet, fetcher, keys
+    if is_stream:
+        sheet = recorder.sheet(len(keys))
+        sheet.items = keys
+        return sheet, fetcher, sheet
+    if type(keys) not in _PLAIN_SEQUENCES and not is_array(keys):
+        return recorder.sheet(0), fetcher, keys  # it may be lazy, and drawing it early could reorder random numbers
+    listed = list(keys)
+    dataset, dataset_keys = _through_subsets(dataset, listed)
+    sheet = recorder.sheet(len(listed), listed, dataset_keys)
     if getattr(dataset, "__getitems__", None):  # truly batched: there is only the batch's time
-        return sheet, None
-    if dataset_keys is None:
-        return sheet, (fetcher, sheet.standing_in_for(keys))
-    direct = copy.copy(fetcher)
-    direct.dataset = dataset
-    return sheet, (direct, sheet.standing_in_for(dataset_keys))
+        return sheet, fetcher, keys
+    if dataset_keys is not None:
+        fetcher = copy.copy(fetcher)
+        fetcher.dataset = dataset
+    sheet.items = listed if dataset_keys is None else dataset_keys
+    return sheet, fetcher, sheet
 
 
 def _through_subsets(dataset: Any, keys: Sequence[Any]) -> tuple[Any, list[Any] | None]:

@@ -96,7 +96,7 @@ def _watch_unpickling(_: ModuleType) -> Callable[[], None]:
 @probe.around(MODULE, "_utils.pin_memory.pin_memory")
 def _pin(recorder: Recorder, *_: object, **__: object) -> Hook:
     local = recorder.local
-    producer = getattr(local, "producer", None)
+    producer = local.producer
     whose = (producer.subject, producer.epoch, producer.batch) if producer else getattr(local, "received", None)
     if whose and not getattr(local, "pinning", False):  # it calls itself for each part of a batch
         local.pinning = True

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from time import monotonic_ns
 from typing import Any
 
 from looptrace.capture.probe import Hook
@@ -29,7 +30,7 @@ def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
         if not is_ready:
             is_ready = True
             threads = sys.modules["torch"].get_num_threads()
-            recorder.note("ready", time=recorder.clock().read()[0], cores=allowed_cores(), compute_threads=threads)
+            recorder.note("ready", time=monotonic_ns(), cores=allowed_cores(), compute_threads=threads)
         task, _error = yield None
         if isinstance(task, tuple):
             producer.batch = task[0]

@@ -66,7 +66,7 @@ def _in_main_process(recorder: Recorder, dataloader: Any) -> Hook:
 
 @probe.around(MODULE, "_DatasetKind.create_fetcher")
 def _in_worker(recorder: Recorder, kind: int, dataset: Any, is_batched: bool, collate: Any, *rest: object) -> Hook:
-    producer = getattr(recorder.local, "producer", None)
+    producer = recorder.local.producer
     if not (producer and producer.in_worker):
         return
     _end_watch(recorder)

@@ -4,13 +4,13 @@ import re
 import sys
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from time import monotonic_ns
 from typing import Any
 
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
-from looptrace.format import UNKNOWN, Kind
+from looptrace.format import UNKNOWN, Kind, Layout, Sheet
 from looptrace.probes.loop import OWN_CODE
 
 _FETCHES = (1, 3, 7)  # not the first, which pays for lazy imports
@@ -23,7 +23,7 @@ class Detail:
 
     @classmethod
     def if_due(cls, recorder: Recorder, fetches: int, sheet: SampleSheet) -> "Detail | None":
-        if fetches not in _FETCHES or not recorder.control.options.get("detail"):
+        if fetches not in _FETCHES:
             return None
         if recorder.shared.get("hired_in_epoch"):  # the first epoch's workers are enough
             return None
@@ -35,14 +35,18 @@ class Detail:
         self._tracer = tracer
         self._sheet = sheet
         self._moments: list[tuple[int, float]] = []  # our clock beside viztracer's, at the start and the stop
-        sheet.mark_detailed()
-        if not sheet.surround_last(self._traced):
+        sheet.write(Sheet.LAYOUT, sheet.read(Sheet.LAYOUT) | Layout.DETAILED)
+        if sheet.items is None:
             self._start()
+        else:
+            sheet.items = self._with_the_last_traced(sheet.items)
 
-    def _traced(self, item: Any) -> Iterator[Any]:
-        self._start()
-        yield item
-        self._stop()
+    def _with_the_last_traced(self, items: Iterable[Any]) -> Iterator[Any]:
+        for number, item in enumerate(items, 1):
+            if number == self._sheet.size:
+                self._start()
+            yield item
+            self._stop()
 
     def _start(self) -> None:
         self._moments.append((monotonic_ns(), self._tracer.getts()))
@@ -55,6 +59,7 @@ class Detail:
 
     def finish(self) -> None:
         self._stop()
+        self._sheet.items = None  # it refers back to us
         if self._moments:
             self._tracer.parse()
             self._write(self._tracer.data["traceEvents"])
@@ -64,7 +69,8 @@ class Detail:
     def _write(self, events: list[dict[str, Any]]) -> None:
         (began, its_began), (ended, its_ended) = self._moments
         rate = (ended - began) / (its_ended - its_began)
-        tid, boundaries = threading.get_native_id(), self._sheet.boundaries()
+        tid, times = threading.get_native_id(), range(Sheet.COLLATE_START, Sheet.STAMPS + self._sheet.size + 1)
+        boundaries = sorted(filter(None, map(self._sheet.read, times)))
         for event in events:
             if event["ph"] != "X" or event["tid"] != tid:
                 continue

@@ -3,54 +3,64 @@
 import os
 import threading
 
-from looptrace.capture.recorder import Event, Recorder
+from looptrace.capture.pen import Event
+from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.inside.detail import Detail
 
 # Every fetch is looked into at first. Each time this many more spans are written, half as many are.
 _SPANS_BEFORE_HALVING = 10_000
-_LONGEST_NAME = 200
+_LONGEST_NAME, _MOST_NAMES = 200, 1000
+_TRANSFORM = Kind.TRANSFORM
 
 
 class Look:
     """One thread's fetches for one loader. Spans carry that thread's id, by which a reader finds their fetch."""
 
-    __slots__ = ("_fetches", "_is_thinned", "_outer", "_subjects", "detail", "is_open", "recorder", "spent", "tid")
-
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.tid = recorder.clock().tid
+        self.tid = recorder.tid()
         self.is_open = self._is_thinned = False
         self.spent = self._fetches = 0
-        self.detail: Detail | None = None
+        self._wants_detail = recorder.control.options.get("detail")
+        self._detail: Detail | None = None
         self._subjects: dict[str, int] = {}
         self._outer: Look | None = None
 
     def begin(self, name: str) -> Event:
-        """Open a transform's span. There are so many that the CPU counters are not read."""
+        """Open a transform's span."""
         self.spent += 1
-        return self.recorder.begin(Kind.TRANSFORM, self.subject(name), UNKNOWN, UNKNOWN, self.tid, wall_only=True)
+        return self.recorder.begin(
+            _TRANSFORM, self._subjects.get(name) or self.subject(name), UNKNOWN, UNKNOWN, self.tid
+        )
 
     def subject(self, name: str) -> int:
-        if name not in self._subjects:
-            self._subjects[name] = self.recorder.subject(name=name[:_LONGEST_NAME])
-        return self._subjects[name]
+        number = self.recorder.subject(name=name[:_LONGEST_NAME])
+        if len(self._subjects) < _MOST_NAMES:
+            self._subjects[name] = number
+        return number
 
     def open(self, sheet: SampleSheet, is_timed: bool) -> None:
-        self._outer, current.look = current.look, self
-        self.detail = Detail.if_due(self.recorder, self._fetches, sheet) if is_timed else None
+        """Call as a fetch begins, and close the look just before it ends."""
+        self._outer, current.look, self.is_open = current.look, self, is_timed
+        if is_timed and (self._wants_detail or self.spent >= _SPANS_BEFORE_HALVING):
+            self._choose(sheet)
+
+    def _choose(self, sheet: SampleSheet) -> None:
+        self._detail = Detail.if_due(self.recorder, self._fetches, sheet) if self._wants_detail else None
         stride = 1 << self.spent // _SPANS_BEFORE_HALVING
-        self.is_open = is_timed and self._fetches % stride == 0 and self.detail is None
-        self._fetches += is_timed
+        self.is_open = self._fetches % stride == 0 and self._detail is None
+        self._fetches += 1
         if stride > 1 and not self._is_thinned:
             self._is_thinned = True
             self.recorder.note("thinned")
 
     def close(self) -> None:
         current.look, self.is_open = self._outer, False
-        if self.detail:
-            self.detail.finish()
+        if self._detail:
+            self._detail.finish()
+            self._detail = None
 
 
 class _Current(threading.local):
@@ -62,9 +72,6 @@ current = _Current()
 os.register_at_fork(after_in_child=lambda: vars(current).clear())
 
 
-def open_look(recorder: Recorder, subject: int, sheet: SampleSheet, is_timed: bool) -> Look:
-    """Call as a fetch begins, and close the look just before it ends."""
+def look_for(recorder: Recorder, subject: int) -> Look:
     looks: dict[int, Look] = vars(recorder.local).setdefault("looks", {})
-    look = looks.get(subject) or looks.setdefault(subject, Look(recorder))
-    look.open(sheet, is_timed)
-    return look
+    return looks.get(subject) or looks.setdefault(subject, Look(recorder))

@@ -6,7 +6,7 @@ from typing import Any
 
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
-from looptrace.format import Kind
+from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.inside.look import current
 from looptrace.probes.inside.transforms import name_of
 
@@ -28,9 +28,9 @@ def _help(recorder: Recorder, work: Any, kind: Kind, function: Any) -> Hook:
         current.look = look
         if is_timed and getattr(function, "__module__", None) not in _POOLS:
             look.spent += _THREAD_COST if kind is Kind.THREAD else 1
-            event = recorder.begin(kind, look.subject(name_of(function)), value=look.tid)
+            event = recorder.begin(kind, look.subject(name_of(function)), UNKNOWN, UNKNOWN, look.tid)
             if kind is Kind.THREAD:  # `threading` does not know the new thread yet
-                recorder.note("thread", tid=recorder.clock().tid, name=work._name)
+                recorder.note("thread", tid=recorder.tid(), name=work._name)
             _, error = yield None
             event.end(error)
 

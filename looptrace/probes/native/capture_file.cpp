@@ -21,17 +21,6 @@
 
 namespace looptrace {
 
-struct Record {
-  int64_t cpu, queued, end;
-  int32_t count;
-  uint16_t outcome, kind;
-  int64_t start, value;
-  uint32_t subject;
-  int32_t epoch, batch;
-  uint32_t tid;
-};
-static_assert(sizeof(Record) == 64);
-
 // A mapped stretch of the file. It stays mapped while it is being filled or holds an open event.
 struct Segment {
   char* mapping;
@@ -41,8 +30,6 @@ struct Segment {
 
 namespace {
 
-constexpr uint32_t kFormatVersion = 1;
-constexpr uint32_t kEventStream = 1, kNoteStream = 3;
 constexpr int64_t kShortGapNs = 20'000, kWorkPerGap = 50;
 constexpr size_t kMostInstances = 10'000;
 
@@ -251,14 +238,14 @@ Event Begin(Kind kind, Subject subject, int64_t value) noexcept try {
   if (record.tid) {
     record.count = std::max(record.count, 1) + 1;
     if (record.value != value) record.value = kUnknown;
-    __atomic_store_n(&record.outcome, static_cast<uint16_t>(Outcome::kOpen), __ATOMIC_RELEASE);
+    record.SetOutcome(Outcome::kOpen);
   } else {
     record.kind = static_cast<uint16_t>(kind);
     record.subject = subject.id;
     record.value = value;
     record.queued = record.epoch = record.batch = kUnknown;
     record.start = Now(CLOCK_MONOTONIC);
-    __atomic_store_n(&record.tid, thread_id, __ATOMIC_RELEASE);
+    record.Publish(thread_id);
   }
   event.cpu_at_start = Now(CLOCK_THREAD_CPUTIME_ID) - record.cpu;
   return event;
@@ -270,7 +257,7 @@ void End(const Event& event, Outcome outcome) noexcept {
   if (!event.record) return;
   event.record->cpu = Now(CLOCK_THREAD_CPUTIME_ID) - event.cpu_at_start;
   event.record->end = Now(CLOCK_MONOTONIC);
-  __atomic_store_n(&event.record->outcome, static_cast<uint16_t>(outcome), __ATOMIC_RELEASE);
+  event.record->SetOutcome(outcome);
   Release(event.segment);
 }
 

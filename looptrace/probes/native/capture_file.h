@@ -1,4 +1,4 @@
-// Writes events from any thread into a capture file. The layouts are those of looptrace/format.py.
+// Writes events from any thread into a capture file.
 //
 // Nothing here throws, calls Python or has a destructor that runs at exit: DALI's threads may
 // still be recording while the process winds down.
@@ -6,6 +6,8 @@
 
 #include <cstdint>
 #include <string_view>
+
+#include "../../capture/native/records.h"
 
 #define LOOPTRACE_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -20,11 +22,6 @@ enum class Kind : uint16_t {
   kReaderWait = 25,
 };
 
-enum class Outcome : uint16_t { kOpen = 0, kDone = 1, kRaised = 3 };
-
-constexpr int64_t kUnknown = -1;
-
-struct Record;
 struct Segment;
 
 // An operator's name in one capture file. It is void once that file is closed.

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "../../capture/native/records.h"
+
 namespace looptrace {
 namespace {
 

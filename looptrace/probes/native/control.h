@@ -1,18 +1,10 @@
 // The words that all of a run's processes share: looptrace/capture/control.py and budget.py, from C++.
 #pragma once
 
-#include <time.h>
-
 #include <cstddef>
 #include <cstdint>
 
 namespace looptrace {
-
-inline int64_t Now(clockid_t clock) {
-  timespec time;
-  clock_gettime(clock, &time);
-  return time.tv_sec * 1'000'000'000LL + time.tv_nsec;
-}
 
 class Control {
  public:

@@ -1,0 +1,26 @@
+"""An optional twin of `Pen` in C++, which the package builds when it is installed."""
+
+import ctypes
+import sysconfig
+from collections.abc import Callable
+
+from looptrace.capture.keys import encode_keys
+from looptrace.capture.pen import Pen
+from looptrace.capture.writer import Segment, Writer
+
+_twin: Callable[..., Pen] | None = None
+if not sysconfig.get_config_var("Py_GIL_DISABLED"):  # it relies on the GIL
+    try:
+        from looptrace.capture.native._pen import Pen as _twin  # type: ignore[import-not-found,no-redef]
+    except ImportError:
+        _twin = None
+
+
+def quick_pen(writer: Writer, introduce: Callable[[int], None]) -> Pen | None:
+    return None if _twin is None else _twin(writer.segments, writer.make_room, _locate, introduce, encode_keys)
+
+
+def _locate(segment: Segment) -> tuple[int, int, int]:
+    """The stable ABI of Python 3.10 has no way to ask for a buffer's address."""
+    address = ctypes.addressof((ctypes.c_char * 0).from_buffer(segment.buffer))
+    return address, segment.limit, segment.file_offset
