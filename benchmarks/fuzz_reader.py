@@ -101,7 +101,7 @@ def make_every_output(run: Path) -> None:
 def check_what_precedes(run: Path, path: Path, sound: bytes, intact: int) -> None:
     """The notes before the damage must be there, and the events too unless it took the note that names them."""
     texts = [text for at, text in damage.notes(sound).items() if at + 8 + len(text) <= intact]
-    if not texts:
+    if not texts or b'"tally"' in sound:  # such a note goes with its totals, which come later
         return
     file = next(file for file in read_launch(run, [])[0] if file.name == path.stem)
     named = {0, *(note["id"] for note in file.about("subject"))}

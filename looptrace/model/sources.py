@@ -10,7 +10,7 @@ from looptrace.format import CAPTURE_SUFFIX
 from looptrace.layout import run_folder as run_folder
 from looptrace.model.reader import CaptureFile, NeverBegun, NotACapture, read_file
 from looptrace.model.topics import Note
-from looptrace.model.vetting import Lifetime, vet
+from looptrace.model.vetting import Lifetime, forget_unwritten_sheets, vet
 
 Launch = dict[str, Any]
 _Identity = tuple[str, int, int]
@@ -57,12 +57,15 @@ def read_launch(folder: Path, problems: list[str]) -> tuple[list[CaptureFile], b
 
 def _vetted(found: list[CaptureFile], losses: list[str]) -> list[CaptureFile]:
     lifetimes = {host: Lifetime.of([f for f in found if f.host == host]) for host in {file.host for file in found}}
-    is_settled = any(run.has_ended for run in lifetimes.values()) and not _about("window", found)
+    failures = [note["at"] for note in _about("write-failed", found)]
+    is_settled = any(run.has_ended for run in lifetimes.values()) and not (failures or _about("window", found))
     files = []
     for file in sorted(found, key=lambda file: file.monotonic):
         if not lifetimes[file.host].holds(file.monotonic):
             losses.append(f"{file.name}{CAPTURE_SUFFIX} was not begun during this run, and is left out.")
             continue
+        if failures:
+            forget_unwritten_sheets(file, since=min(failures))
         vet(file, lifetimes[file.host], is_settled)
         files.append(file)
         if file.damage:
@@ -92,8 +95,6 @@ def _without_copies(files: list[CaptureFile], problems: list[str]) -> list[Captu
 def _missing_files(files: list[CaptureFile]) -> Iterator[str]:
     """Those that the others prove to have existed. A worker that was killed may not have begun its own."""
     keys, pids = {note["key"] for note in _about("loader", files)}, {file.pid for file in files}
-    if any(note["write_failure"] for note in _about("end", files)):
-        return
     for key in sorted({note["loader"] for note in _about("worker", files)} - keys):
         yield f"Some workers' loader is left out, as {key.rpartition('/')[0]}{CAPTURE_SUFFIX} is missing or damaged."
     if any(note["spent_at"] for note in _about("budget", files)):

@@ -77,6 +77,11 @@ def vet(file: CaptureFile, run: Lifetime, is_settled: bool) -> None:
         _blame(file, file.lacks)
 
 
+def forget_unwritten_sheets(file: CaptureFile, since: int) -> None:
+    """Once a write has failed, a fetch's sheet may be in memory only, and its offset means nothing."""
+    file.events["value"][(file.events["kind"] == Kind.FETCH) & (file.events["start"] >= since)] = 0
+
+
 def _blame(file: CaptureFile, damage: str) -> None:
     file.damage = file.damage or damage
 

@@ -125,6 +125,13 @@ def test_an_impossible_sheet_loses_only_its_own_samples(run, worker, word, value
     assert (capture.samples.height, capture.spans.height) == (sound.samples.height - 4, sound.spans.height)
 
 
+def test_sheets_that_a_full_disk_kept_out_of_the_file_are_no_damage(run, worker):
+    change_event(worker, Kind.FETCH, -1, value=fmt.FILE_HEADER.size)
+    failure = {"topic": "write-failed", "at": events_of(worker, Kind.FETCH)[-1][1]["start"]}
+    change_notes(file_with(run, '"topic": "run"'), lambda notes: [*notes, failure])
+    assert read_run(run).problems == []
+
+
 def test_a_blank_page_is_damage_only_in_a_run_that_has_ended(run):
     launcher = file_with(run, '"topic": "run"')
     readings = damage.slots(launcher.read_bytes(), Stream.READINGS, fmt.READING.size)
