@@ -68,14 +68,9 @@ def in_timing(run: Evidence) -> Gap | None:
     return in_records(run)
 
 
-def sees_queueing(processes: Iterable[Process]) -> bool:
-    """Without Linux's /proc, waiting for a core looks just like being blocked."""
-    return all(note.get("has_schedstat", True) for note in notes_on("process", processes))
-
-
 def in_cores(run: Measurements) -> Gap | None:
     """Loading may be short of cores without showing it. Cores that were seen to be free rule that out."""
-    if sees_queueing([run.main]):
+    if run.main.sees_queueing:
         return None
     advice = "Trace it on Linux with /proc, or measure other settings with `looptrace sweep`."
     if run.growth("machine_busy", None, run.working_time) is None:
@@ -89,6 +84,6 @@ def in_cores(run: Measurements) -> Gap | None:
 
 def as_seen(run: Evidence, amounts: dict[str, float]) -> dict[str, float]:
     """Rename "blocked" where it cannot be told from waiting for a core."""
-    if sees_queueing([run.main]):
+    if run.main.sees_queueing:
         return amounts
     return {name.replace("blocked", OFF_CPU): amount for name, amount in amounts.items() if "for a core" not in name}

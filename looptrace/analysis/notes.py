@@ -42,7 +42,7 @@ def dali_threads(capture: Capture, loader: Loader) -> dict[str, Any]:
     }[obstacles.get("operators", "unknown") is None, obstacles.get("tasks", "unknown") is None]
     if level == "sampled" and capture.readings.filter(pl.col("gauge") == "thread_cpu").is_empty():
         level = "none"
-    if obstacles.get("tasks") == "unknown-dali" and not gaps.sees_queueing([capture.processes[loader.process]]):
+    if obstacles.get("tasks") == "unknown-dali" and not capture.processes[loader.process].sees_queueing:
         obstacles = {**obstacles, "tasks": "no-proc"}
     remedies = dict.fromkeys(_REMEDIES[obstacle] for obstacle in obstacles.values() if obstacle in _REMEDIES)
     return {"level": level, "meaning": _LEVELS[level], "how_to_get_more": " ".join(remedies) or None}
@@ -109,7 +109,7 @@ def _pauses(capture: Capture, loaders: list[Loader]) -> str | None:
 
 
 def _without_proc(capture: Capture) -> str | None:
-    if gaps.sees_queueing(capture.processes):
+    if all(process.sees_queueing for process in capture.processes):
         return None
     measured = set(capture.readings["gauge"].unique())
     lacking = ["time waiting for a core", *(what for gauge, what in _FROM_PROC.items() if gauge not in measured)]

@@ -42,6 +42,7 @@ def call_roll(files: list[CaptureFile], shifts: dict[str, int]) -> Roster:
             last = max(file.events["start"].max(initial=0), file.events["end"].max(initial=0), file.monotonic)
             process = roster.add(file, file.pid, start, int(last) + shifts[file.host])
             process.parent, process.notes = note["parent"], file.notes
+            process.sees_queueing = bool(note.get("has_schedstat", True))
             roster.by_file[file.name] = process
             _add_loaders(roster, file, process)
     for file in files:

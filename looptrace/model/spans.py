@@ -81,7 +81,9 @@ def _tidy(spans: pl.DataFrame) -> pl.DataFrame:
         start,
         end.alias("end"),
         pl.when(has_counters).then(cpu).alias("cpu"),
-        pl.when(has_counters & ~is_native).then(pl.col("queued").clip(0, end - start - cpu)).alias("queued"),
+        pl.when(has_counters & ~is_native & pl.col("sees_queueing"))
+        .then(pl.col("queued").clip(0, end - start - cpu))
+        .alias("queued"),
         known("count"),
         known("value"),
         pl.col("outcome").replace_strict({o.value: o.name.lower() for o in Outcome}, return_dtype=OUTCOME),
@@ -94,7 +96,7 @@ def _tidy(spans: pl.DataFrame) -> pl.DataFrame:
 def _owners(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
     owners = [roster.by_file[file.name] for file in files]
     rows = [
-        (number, owner.id, owner.pid, owner.worker_id, owner.end, roster.shifts[owner.host])
+        (number, owner.id, owner.pid, owner.worker_id, owner.end, roster.shifts[owner.host], owner.sees_queueing)
         for number, owner in enumerate(owners)
     ]
     schema = {
@@ -104,6 +106,7 @@ def _owners(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
         "worker_id": pl.Int32,
         "process_end": pl.Int64,
         "shift": pl.Int64,
+        "sees_queueing": pl.Boolean,
     }
     return pl.DataFrame(rows, schema=schema, orient="row")
 

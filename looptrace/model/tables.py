@@ -41,6 +41,8 @@ class Process:
     compute_threads: int | None = None
     exit_status: int | None = None
     has_ended: bool = False
+    sees_queueing: bool = True
+    """Without Linux's /proc, waiting for a core looks just like being blocked."""
     notes: list[dict[str, Any]] = field(default_factory=list)
     stalls: list[dict[str, Any]] = field(default_factory=list)
     """Warnings given while it ran: since, time, doing, blocked (words, or None) and stack (lines, innermost first)."""

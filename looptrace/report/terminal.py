@@ -102,7 +102,7 @@ def name_of(loader: Json, has_ranks: bool) -> Text:
 def heading(loader: Json, has_ranks: bool) -> RenderableType:
     """On one line if it fits, and otherwise broken between its parts."""
     rate, steady = loader["samples_per_second"], loader["steady_samples_per_second"]
-    figures = "no batch reached the loop"
+    figures = "no batch was recorded"
     if rate:
         figures = f"{words.number(rate)} samples/s"
         figures += f" ({words.number(steady)} steady)" if steady and abs(steady / rate - 1) > 0.05 else ""

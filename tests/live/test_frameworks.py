@@ -14,6 +14,12 @@ def counts(run):
     return sorted((entry["rank"], entry["name"], entry["samples"]) for entry in run.summary["loaders"])
 
 
+def assert_wants_more_workers(entry):
+    """Unless the tests beside this one have filled the cores, which it must then say."""
+    if entry["cause"] != "too-few-workers":
+        assert entry["cause"] == "cpu-saturated" and entry["findings"][0]["evidence"]["other_cores"] > 0.5
+
+
 @pytest.mark.needs("lightning")
 class TestLightning:
     TRAIN = f"Training ({place('with_lightning.py', '# the train loader')}, train)"
@@ -24,7 +30,7 @@ class TestLightning:
         train, unsized, val = counts(run)
         assert (train, val) == ((0, self.TRAIN, 3 * 32), (0, self.VAL, 4 + 3 * 8))  # with the sanity check
         assert unsized[2] == 5 * 4  # not the batch that Lightning read ahead
-        assert run.summary_of("Training")["cause"] == "too-few-workers"
+        assert_wants_more_workers(run.summary_of("Training"))
 
     def test_the_processes_that_it_starts_are_ranks(self, tmp_path):
         run = traced("with_lightning.py", 2, cwd=tmp_path)
@@ -68,7 +74,7 @@ class TestStreams:
     def test_batches_that_the_dataset_made_are_counted_in_samples(self, run):
         assert run.delivered("WebDataset")["size"].to_list() == run.said["WebDataset"]
         assert run.summary_of("WebDataset")["samples"] == 60
-        assert run.summary_of("WebDataset")["cause"] == "too-few-workers"
+        assert_wants_more_workers(run.summary_of("WebDataset"))
         assert run.delivered("Sliced")["size"].to_list() == [4, 4, 2]
 
     @pytest.mark.parametrize("title", ["Slow", "Here", "Resumed"])
@@ -79,7 +85,7 @@ class TestStreams:
         assert run.summary_of(title)["samples"] == len(expected)
 
     def test_stateful_dataloaders_verdict(self, run):
-        assert run.summary_of("Slow")["cause"] == "too-few-workers"
+        assert_wants_more_workers(run.summary_of("Slow"))
 
     def test_helpers_that_load_nothing_leave_no_file_and_are_not_waited_for(self, run):
         helpers = [run.said["lingering"], run.said["importing"]]

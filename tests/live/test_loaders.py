@@ -6,13 +6,18 @@ from versions import with_in_order
 pytestmark = pytest.mark.needs("torch")
 
 
+@pytest.fixture(scope="module", params=[[], ["--no-native"]], ids=["C++ pen", "Python pen"])
+def run(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("loaders")
+    return traced("loaders.py", "-o", "--help", cwd=folder, flags=request.param, check=False)
+
+
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    return traced("loaders.py", "-o", "--help", cwd=tmp_path_factory.mktemp("loaders"), check=False)
+def plain(tmp_path_factory):
+    return untraced("loaders.py", "-o", "--help", cwd=tmp_path_factory.mktemp("untraced"), check=False)
 
 
-def test_the_program_cannot_tell(run, tmp_path):
-    plain = untraced("loaders.py", "-o", "--help", cwd=tmp_path, check=False)
+def test_the_program_cannot_tell(run, plain):
     assert plain.status == 7, plain.stderr
     assert run.said == plain.said
     assert (run.stdout, run.status) == (plain.stdout, plain.status)

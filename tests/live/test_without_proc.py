@@ -46,3 +46,4 @@ def test_a_dataloader_is_timed_and_can_be_stopped(tmp_path):
     run, loader = without_proc(NO_PROC, command, tmp_path)
     assert run.said == {"steps": 20} and loader["batches"] == 20
     assert len(run.events("sample")) >= 80
+    assert run.capture.spans["queued"].is_null().all()

@@ -1,25 +1,15 @@
 """The C++ library under the sanitizers, in a real DALI job that has their runtime preloaded."""
 
 import shutil
-import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from running import SCRIPTS, execute, succeeded
-from sanitizers import ADDRESS, FIXED_ADDRESSES, PACKAGE, THREAD, build_library
+from sanitizers import ADDRESS, PACKAGE, THREAD, build_library, preloading
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("g++", "setarch", "nvidia.dali")]
-RUNTIMES = {ADDRESS: "libasan.so", THREAD: "libtsan.so"}
-OPTIONS = {
-    "ASAN_OPTIONS": "detect_leaks=0 protect_shadow_gap=0",  # Python frees little at exit; CUDA maps into the gap
-    "TSAN_OPTIONS": "ignore_noninstrumented_modules=1",
-}
-
-
-def path_of(library):
-    return subprocess.check_output(["g++", f"-print-file-name={library}"], text=True).strip()
 
 
 @pytest.fixture(scope="module", params=[ADDRESS, THREAD])
@@ -36,16 +26,15 @@ def sanitized_copy(sanitizer, tmp_path_factory):
 
 
 def under(sanitizer):
-    """The runtime looks for libstdc++ as it starts, and its dlopen forgets where DALI keeps its decoder."""
+    """The runtime's dlopen forgets where DALI keeps its decoder."""
     decoder = Path(find_spec("nvidia.dali").origin).parents[1] / "nvimgcodec"
-    preloaded = f"{path_of(RUNTIMES[sanitizer])}:{path_of('libstdc++.so')}"
-    return [*FIXED_ADDRESSES, "env", f"LD_PRELOAD={preloaded}", f"LD_LIBRARY_PATH={decoder}"]
+    return [*preloading(sanitizer), f"LD_LIBRARY_PATH={decoder}"]
 
 
 @pytest.mark.parametrize("new_pool", ["0", "1"], ids=["old pool", "new pool"])
 def test_a_real_pipeline_is_recorded_and_nothing_is_found(sanitizer, sanitized_copy, new_pool, tmp_path):
     job = [*under(sanitizer), sys.executable, SCRIPTS / "operators.py"]
-    variables = {**OPTIONS, "PYTHONPATH": str(sanitized_copy.parent), "DALI_USE_NEW_THREAD_POOL": new_pool}
+    variables = {"PYTHONPATH": str(sanitized_copy.parent), "DALI_USE_NEW_THREAD_POOL": new_pool}
     run = succeeded(execute([sys.executable, "-m", "looptrace", "run", "-o", "run", "--", *job], tmp_path, variables))
     assert "Sanitizer" not in run.stderr
     for executor in ("dynamic", "legacy", "synchronous"):

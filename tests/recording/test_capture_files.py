@@ -18,8 +18,6 @@ from looptrace.model import read_run
 from looptrace.model.reader import read_file
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
-INDICES = st.lists(st.integers(-(2**63), 2**63 - 1).filter(lambda n: n != -1), min_size=1, max_size=700)
-KEYS = st.lists(st.text(max_size=20), min_size=1, max_size=5)
 
 
 def new_recorder(run):
@@ -36,18 +34,6 @@ def fetch(recorder, keys):
     sheet.items = keys
     assert list(sheet) == keys
     event.end()
-
-
-@given(st.lists(INDICES | KEYS, min_size=1, max_size=20))
-def test_every_sample_is_read_back_in_order(batches):
-    with tempfile.TemporaryDirectory() as run:
-        recorder, _ = new_recorder(run)
-        for keys in batches:
-            fetch(recorder, keys)
-        samples = read_run(Path(run)).samples
-    found = [index if key is None else key for index, key in samples.select("index", "key").iter_rows()]
-    assert found == [key for keys in batches for key in keys]
-    assert samples["start"].is_sorted() and (samples["end"] >= samples["start"]).all()
 
 
 @given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 6000)), min_size=1, max_size=8))

@@ -129,6 +129,8 @@ def _saturated(case: Case) -> Finding | None:
     remedy = "Do less for each sample: store the data decoded or smaller, or move transforms to the GPU. "
     if collating > 0.5:
         remedy = f"Make collate_fn cheaper: it takes {words.percent(collating)} of that. "
+    if cores.ranks == 1 and cores.others > cores.own:
+        remedy = f"Stop the other programs, which use more of these cores than this job does. {remedy}"
     loop = cores.own - cores.loading - cores.helpers
     return _finding(
         case,

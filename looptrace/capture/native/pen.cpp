@@ -22,6 +22,7 @@ PyObject* ToTuple(const Moment& moment) {
 }
 
 bool FromTuple(PyObject* tuple, Moment& moment) {
+  if (!PyTuple_Check(tuple)) return PyErr_SetString(PyExc_TypeError, "a moment is a tuple"), false;
   PyObject* parts[3];
   for (int i = 0; i < 3; ++i) {
     if (!(parts[i] = PyTuple_GetItem(tuple, i))) return false;
