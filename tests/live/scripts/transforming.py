@@ -112,8 +112,10 @@ except ValueError:
 image = torch.ones(3, 4, 4)
 sequence = torch.nn.Sequential(v1.CenterCrop(2), v1.Normalize([0.5], [2.0]))
 tell(scripted=torch.jit.script(sequence)(image).sum().item())
-library = v2 if torch.__version__ >= "2.2" else v1  # 2.1 cannot compile v2, traced or not
-compiled = torch.compile(library.Compose([library.CenterCrop([2, 2]), Invert()]), backend="eager", fullgraph=True)
+if torch.__version__ >= "2.2":
+    compiled = torch.compile(v2.Compose([v2.CenterCrop([2, 2]), Invert()]), backend="eager", fullgraph=True)
+else:  # traced or not, it compiles neither v2 nor a crop of varying size
+    compiled = torch.compile(v1.Compose([v1.CenterCrop(2), Invert()]), backend="eager", fullgraph=True, dynamic=False)
 tell(compiled=compiled(image).sum().item())
 show(Compiled(compiled), workers=0)
 tell(pickled=hashlib.sha256(pickle.dumps(copy.deepcopy(old))).hexdigest(), shown=repr(old.transforms[:2]))
