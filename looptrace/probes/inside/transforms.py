@@ -30,7 +30,8 @@ def _timed(function: Any, bind: Any = None, stand_in: Callable[[Any], Any] | Non
 
     With `stand_in`, the call is not timed, and is made on what that returns for the transform.
     """
-    is_compiling = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool)
+    before_torch_2_3 = getattr(sys.modules.get("torch._utils"), "is_compiling", bool)
+    is_compiling = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", before_torch_2_3)
 
     def timed(transform: Any, /, *args: Any, **kwargs: Any) -> Any:
         event = None
