@@ -30,6 +30,8 @@ def notes_on(topic: str, processes: Iterable[Process]) -> list[dict[str, Any]]:
 
 def in_records(run: Evidence) -> Gap | None:
     """Part of the loader's work went unrecorded, so that only the loop's own rate and wait can be trusted."""
+    if run.capture.launches[run.main.launch]["is_damaged"]:
+        return Gap("some of this run's records are damaged or missing", "See the note below.")
     failed = {note["observes"] for note in notes_on("probe-failed", (run.main, *run.workers))}
     if failed & _ESSENTIAL_PROBES[run.loader.kind]:
         return Gap("only part of this loader's work was recorded", "See the note below.")

@@ -38,7 +38,7 @@ class Measurements(Evidence):
     @cached_property
     def workers_busy(self) -> float | None:
         """The share of the working time for which the workers asked for were loading."""
-        if not (self.worker_lives and self.working_time.seconds):
+        if not (self.worker_lives and self.worker_count and self.working_time.seconds):
             return None
         return working(self.worker_states) / (self.worker_count * self.working_time.seconds)
 

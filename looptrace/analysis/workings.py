@@ -89,7 +89,7 @@ def _lookahead(run: Measurements) -> Topics:
     if not stale:
         yield "Sampler", "It is drawn only when the loop asks for a batch, so it always sees the latest step."
         return
-    formula = f" (num_workers x prefetch_factor is {run.worker_count * run.settings['prefetch_factor']})"
+    formula = f" (num_workers x prefetch_factor is {run.worker_count * (run.settings['prefetch_factor'] or 2)})"
     yield (
         "Sampler",
         f"It runs in the main process, {words.count(stale, 'batch')} ahead of the loop{formula}. A batch that it "

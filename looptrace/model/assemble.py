@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from looptrace.layout import run_folder
 from looptrace.model import dali
 from looptrace.model.batches import find_batches, find_epochs, number_streams
 from looptrace.model.budget import read_budget, stop_where_spent
@@ -13,11 +14,9 @@ from looptrace.model.inside import place_in_fetches
 from looptrace.model.lanes import find_lanes
 from looptrace.model.processes import Roster, call_roll
 from looptrace.model.readings import read_readings
-from looptrace.model.sources import Launch, read_files, run_folder, whole_job
+from looptrace.model.sources import Launch, read_files, whole_job
 from looptrace.model.spans import read_spans
 from looptrace.model.tables import Capture
-
-__all__ = ["read_run", "run_folder"]
 
 
 def read_run(path: Path) -> Capture:

@@ -7,7 +7,6 @@ from typing import Any
 from looptrace import layout
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX
-from looptrace.layout import run_folder as run_folder
 from looptrace.model.reader import CaptureFile, NeverBegun, NotACapture, read_file
 from looptrace.model.topics import Note
 from looptrace.model.vetting import Lifetime, forget_unwritten_sheets, vet

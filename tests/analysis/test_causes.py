@@ -1,8 +1,12 @@
+import os
+
 import pytest
 from constructed import Job, Run, in_step, run_of, steady, varying
 
+from looptrace.analysis import summarize
 from looptrace.analysis.replay.advice import WORTHWHILE
 from looptrace.format import Gauge
+from looptrace.model import read_run
 
 
 def rare(slow, usual):
@@ -115,3 +119,10 @@ def test_a_remedy_that_is_no_setting_is_priced_too(tmp_path):
     [suggestion] = loader["suggestions"]
     assert (suggestion["label"], suggestion["settings"]) == ("all 8 cores", {})
     assert suggestion["gain"] == pytest.approx(4, rel=0.1)
+
+
+def test_a_worker_whose_file_is_damaged_is_not_called_idle(tmp_path):
+    path = run_of(tmp_path, workers=8, batches=96, blocked=steady(10), cores=32).save() / "capture" / "host-1003-0.ltc"
+    os.truncate(path, path.stat().st_size // 2)
+    [loader] = summarize(read_run(tmp_path))["loaders"]
+    assert (loader["cause"], loader["samples"]) == ("unknown", 96 * 4) and "damaged" in loader["verdict"]
