@@ -18,7 +18,7 @@ from looptrace.format import OUTPUTS, VERSION
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("build", "git", "g++", "torchvision", "nvidia.dali")]
 ROOT = Path(__file__).resolve().parents[2]
-LIBRARY = "looptrace/probes/native/libdali_threads.abi3.so"
+LIBRARIES = {"looptrace/probes/native/libdali_threads.abi3.so", "looptrace/capture/native/_pen.abi3.so"}
 NEVER_LENT = re.compile(r"(?i)looptrace|polars|plotly|psutil|rich|click|viztracer|\.pth$")
 
 
@@ -133,10 +133,10 @@ def assert_traces_both_examples(venv, launcher, examples, cwd, level="full"):
     return run
 
 
-def test_the_wheel_suits_every_python_and_holds_the_package_with_its_library(wheel, package):
+def test_the_wheel_suits_every_python_and_holds_the_package_with_its_libraries(wheel, package):
     assert wheel.name == f"looptrace-{__version__}-cp310-abi3-{re.sub('[-.]', '_', sysconfig.get_platform())}.whl"
     with zipfile.ZipFile(wheel) as archive:
-        assert {name for name in archive.namelist() if ".dist-info/" not in name} == package | {LIBRARY}
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == package | LIBRARIES
 
 
 def test_the_sdist_holds_the_sources_and_nothing_built(sdist, package):
