@@ -78,6 +78,8 @@ def main():
     parser.add_argument("--only", choices=ENVIRONMENTS, help="one environment, instead of all")
     options, pytest_arguments = parser.parse_known_args()
     os.environ.pop("PYTHONPATH", None)  # it could put the checkout before the wheel
+    own_programs = str(Path(sys.executable).parent)  # or they would pass for installed in every environment
+    other_programs = [folder for folder in os.get_exec_path() if folder != own_programs]
 
     statuses = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -85,7 +87,8 @@ def main():
         for name in [options.only] if options.only else ENVIRONMENTS:
             venv = options.venvs.resolve() / name
             prepare(venv, ENVIRONMENTS[name], wheel)
-            statuses[name] = subprocess.call([venv / "bin" / "pytest", "-ra", *(pytest_arguments or TESTS)], cwd=ROOT)
+            variables = {**os.environ, "PATH": os.pathsep.join([str(venv / "bin"), *other_programs])}
+            statuses[name] = subprocess.call(["pytest", "-ra", *(pytest_arguments or TESTS)], cwd=ROOT, env=variables)
     for name, status in statuses.items():
         python, libraries, _ = ENVIRONMENTS[name]
         print(f"{'FAILED' if status else 'passed'}  {name}: Python {python}, {', '.join(libraries)}")
