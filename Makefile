@@ -5,7 +5,7 @@ MATRIX_VENVS ?= .venv-matrix
 NATIVE_SOURCES := $(wildcard looptrace/*/native/*.cpp looptrace/*/native/*.h)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test test-install test-matrix test-sanitizers lint format clean
+.PHONY: help install demo screenshot test test-install test-matrix test-sanitizers bench lint format clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,6 +33,9 @@ test-matrix: install ## Run the tests on other versions of Python, torch, DALI a
 
 test-sanitizers: install ## Run the C++ under the address and thread sanitizers, alone and inside DALI
 	$(BIN)/pytest -m 'slow or not slow' tests/native
+
+bench: install ## Measure what tracing costs, beside viztracer and py-spy
+	$(BIN)/python benchmarks/cost
 
 lint: install ## Check style, types and import directions
 	$(BIN)/ruff check .

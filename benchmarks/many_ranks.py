@@ -4,6 +4,7 @@ One rank is really traced. Its capture is then copied for each rank, as a launch
 """
 
 import argparse
+import json
 import os
 import resource
 import subprocess
@@ -48,8 +49,9 @@ def copy_as_rank(files: list[Path], rank: int, capture: Path) -> None:
         content = bytearray(file.read_bytes().replace(b'"rank": 99', b'"rank": %2d' % rank))
         for old, new in stems.items():
             content = content.replace(old.encode(), new.encode())
-        *start, _ = fmt.FILE_HEADER.unpack_from(content)
-        fmt.FILE_HEADER.pack_into(content, 0, *start, b"node-%d" % (rank // RANKS_PER_HOST))
+        *start, monotonic, unix_time, _ = fmt.FILE_HEADER.unpack_from(content)
+        host = b"node-%d" % (rank // RANKS_PER_HOST)
+        fmt.FILE_HEADER.pack_into(content, 0, *start, monotonic - rank, unix_time - rank, host)  # or it is a mere copy
         (capture / (stems[file.stem] + fmt.CAPTURE_SUFFIX)).write_bytes(content)
 
 
@@ -70,6 +72,8 @@ def main() -> None:
         began = time.perf_counter()
         subprocess.run([*LOOPTRACE, "report", str(run)], check=True, stdout=subprocess.DEVNULL)
         seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        if len(json.loads((run / fmt.SUMMARY_FILE).read_bytes())["loaders"]) != RANKS:
+            sys.exit("the report does not have every rank")
         captures = list(run.rglob("*" + fmt.CAPTURE_SUFFIX))
         print(f"{RANKS * arguments.batches * 32:,} samples in {len(captures)} files of {megabytes(*captures)}")
         print(f"report: {seconds:.1f} s, {peak / 1e6:.1f} GB at peak")

@@ -1,6 +1,7 @@
 """What looptrace costs, beside viztracer and py-spy in the same run. Leave the machine otherwise idle."""
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ import psutil
 from jobs import write_jpegs
 from turns import UNTRACED, Added, one_round, playing, whole_command
 
+import looptrace
 from looptrace.model import Capture
 
 OURS = ("looptrace",)
@@ -90,14 +92,16 @@ def launcher(rounds: int) -> Iterator[Row]:
 
 
 def start(rounds: int) -> Iterator[Row]:
-    added = rounds_of(rounds, OURS, ["children"], 5, lambda capture: bool(capture.job["pid"]))
+    added = rounds_of(rounds, OURS, ["children"], 5, lambda capture: capture.spans["name"].eq("boot").any())
     yield "Added to the start of a Python child that loads nothing", "10 ms", seconds(added, 1e3), "{:.1f} ms"
 
 
 def report(rounds: int) -> Iterator[Row]:
     def build(run: Path) -> tuple[float, float]:
         began = time.perf_counter()
-        child = subprocess.Popen([sys.executable, "-m", "looptrace", "report", run], stdout=subprocess.DEVNULL)
+        child = subprocess.Popen(
+            [sys.executable, "-m", "looptrace", "report", run], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         _, status, usage = os.wait4(child.pid, 0)
         if status:
             sys.exit("`looptrace report` failed")
@@ -105,7 +109,7 @@ def report(rounds: int) -> Iterator[Row]:
 
     for millions, aims in ((1, ("", "")), (10, ("30 s", "2 GB"))):
         with tempfile.TemporaryDirectory() as folder:
-            whole_command("looptrace", ["trivial", str(millions * MILLION), "64"], keep_in=Path(folder))
+            whole_command("looptrace", ["plenty", str(millions)], keep_in=Path(folder))
             times, peaks = zip(*(build(Path(folder, "run")) for _ in range(min(rounds, 3))), strict=True)
         yield f"Report on {millions} million samples in batches of 64", aims[0], {"looptrace": list(times)}, "{:.1f} s"
         yield "The same, peak memory", aims[1], {"looptrace": list(peaks)}, "{:.2f} GB"
@@ -129,6 +133,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part named {unknown.pop()}")
+    compileall.compile_dir(looptrace.__path__[0], quiet=1)  # as pip does, except for an editable install
     print(f"Medians of up to {options.rounds} rounds, with the least and the most, on {os.cpu_count()} cores.\n")
     print(f"| Work | Aim | {' | '.join(EVERYONE)} |\n|---|---|---|---|---|", flush=True)
     for name in options.parts or PARTS:

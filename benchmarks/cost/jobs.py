@@ -39,8 +39,12 @@ def epochs(dataset: Any, batch_size: int, **settings: Any) -> Turn:
     return per_sample(lambda: loader, len(dataset))
 
 
-def trivial(samples: str = "1000000", batch_size: str = "1000") -> Turn:
-    return epochs(Numbers(int(samples)), int(batch_size), num_workers=1)
+def trivial() -> Turn:
+    return epochs(Numbers(1_000_000), 1000, num_workers=1)
+
+
+def plenty(millions: str) -> Turn:
+    return epochs(Numbers(int(millions) * 1_000_000), 64, num_workers=2, collate_fn=list)
 
 
 def single() -> Turn:
@@ -70,6 +74,9 @@ def pipeline(folder: str) -> Turn:
 
 
 def children() -> Turn:
+    """The first one leaves a span, as proof that children are traced."""
+    subprocess.run([sys.executable, "-c", "import looptrace\nwith looptrace.span('boot'): pass"], check=True)
+
     def turn() -> float:
         began = time.perf_counter()
         for _ in range(10):

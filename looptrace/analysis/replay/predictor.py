@@ -1,7 +1,7 @@
 """Predictions: the replay of one loader under other settings, with a range and its assumptions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,11 +31,13 @@ class _Outlook:
     """What a core that the run left idle is worth: it may be a hyperthread, or share a cache."""
     guessed_costs: float
     cache_saving: float
+    capacity: float
+    """A shared resource shows its pace clearly, but only roughly how many it serves at once."""
 
 
-_LIKELY = _Outlook(overlap=0.75, new_cores=0.95, guessed_costs=1.0, cache_saving=1.0)
-_WORST = _Outlook(overlap=0.3, new_cores=0.7, guessed_costs=3.0, cache_saving=0.75)
-_BEST = _Outlook(overlap=1.0, new_cores=1.0, guessed_costs=0.3, cache_saving=1.15)
+_LIKELY = _Outlook(overlap=0.75, new_cores=0.95, guessed_costs=1.0, cache_saving=1.0, capacity=1.0)
+_WORST = _Outlook(overlap=0.3, new_cores=0.7, guessed_costs=3.0, cache_saving=0.75, capacity=1.25)
+_BEST = _Outlook(overlap=1.0, new_cores=1.0, guessed_costs=0.3, cache_saving=1.15, capacity=0.55)
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ class Predictor:
     ) -> tuple[dict[str, Work], list[Epoch]]:
         """Going over a long run's batches takes longer than replaying a few, and few settings change their costs."""
         caching = self._cache and (settings["num_workers"], survives(settings))
-        guessing = outlook if self._cache or self._workload.assumed else None
+        guessing = outlook if self._cache or self._workload.assumed or self.run.resource else None
         key = (caching, guessing, settings.get("step_ms"), *faster.items(), budget)
         if key not in self._abridgements:
             workload = self._adjusted(settings, faster, outlook)
@@ -160,6 +162,9 @@ class Predictor:
             workload = self._cache.apply(workload, settings, outlook.cache_saving)
         for stage in workload.assumed:
             workload = workload.scaled(stage, outlook.guessed_costs)
+        if resource := self.run.resource:  # fewer at once means a shorter turn for each, at the same pace
+            turn = Work(1, 1, self._capacity(outlook) / resource.capacity, 1)
+            workload = replace(workload, costs={stage: costs * turn for stage, costs in workload.costs.items()})
         if "step_ms" in settings:
             recorded = workload.costs["step"].mean(axis=0)
             length = recorded[0] + recorded[1]
@@ -178,7 +183,7 @@ class Predictor:
         return workload
 
     def _hardware(self, settings: Settings, outlook: _Outlook) -> Hardware:
-        cores, resource = self.run.cores, self.run.resource
+        cores = self.run.cores
         # Other ranks take on the same settings, so each keeps an even share. Other programs keep what they had.
         strangers = max(0.0, cores.others - (cores.ranks - 1) * cores.own)
         total = settings.get("cores", cores.given)
@@ -186,7 +191,11 @@ class Predictor:
         proven = min(present, max(cores.own, 1.0))
         usable = proven + (present - proven) * outlook.new_cores
         confined = cores.allowed if cores.allowed < cores.given and "cores" not in settings else usable
-        return Hardware(usable, min(confined, usable), resource.capacity if resource else 1.0, outlook.overlap)
+        return Hardware(usable, min(confined, usable), self._capacity(outlook), outlook.overlap)
+
+    def _capacity(self, outlook: _Outlook) -> float:
+        seen = self.run.resource.capacity if self.run.resource else 1.0
+        return max(seen * outlook.capacity, min(seen, 1.0))
 
     @cached_property
     def _is_often_blocked(self) -> bool:
