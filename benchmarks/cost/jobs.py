@@ -56,9 +56,11 @@ def sleepers() -> Turn:
 
 
 def images(folder: str) -> Turn:
+    import torch
     from torchvision import datasets
     from torchvision.transforms import Compose, Normalize, RandomHorizontalFlip, RandomResizedCrop, ToTensor
 
+    torch.manual_seed(0)  # the same crops under every tool
     steps = Compose([RandomResizedCrop(224), RandomHorizontalFlip(), ToTensor(), Normalize(0.5, 0.2)])
     return epochs(datasets.ImageFolder(folder, steps), 16, num_workers=2, persistent_workers=True)
 

@@ -23,6 +23,8 @@ _ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 _READS_BY_NAME = {"getattr", "vars", "__dict__"}
 _ORDERING = {"shuffle", "sample", "permutation", "randperm", "randrange", "randint", "integers", "choice"}
 _NOISE = {"random", "rand", "randn", "normal", "standard_normal", "uniform", "gauss", "beta", "binomial"}
+_HARMLESS_BASES = ("builtins", "typing", "torch", "collections", "abc")
+_NOT_ENTERED = ("multiprocessing", "threading", "logging")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _LRU_CACHE = type(functools.lru_cache(len))
 
@@ -97,29 +99,22 @@ def _children(path: str, value: Any) -> Children:
         yield from ((path, value.func), (f"{path}.args", value.args), (f"{path}.keywords", value.keywords))
     elif type(value) is _LRU_CACHE:
         yield path, value.__wrapped__
-    elif not is_a(value, (type, ModuleType)) and _package(type(value)) not in (
-        "multiprocessing",
-        "threading",
-        "logging",
-    ):
+    elif not is_a(value, (type, ModuleType)) and _package(type(value)) not in _NOT_ENTERED:
         yield from ((f"{path}.{name}", item) for name, item in attributes(value).items())
         yield from _class_members(type(value))
 
 
 def _is_all_users_code(kind: type) -> bool:
     """Whether this class loads samples, and by no code that we cannot read."""
+    if kind.__module__ == "builtins" or not _is_users_class(kind):
+        return False
     entries = (next((vars(o)[name] for o in kind.__mro__ if name in vars(o)), None) for name in _ENTRY_POINTS)
     functions = [entry for entry in entries if type(entry) is FunctionType]
     # torch's Dataset gives every stream a __getitem__ that only raises.
     real = [function for function in functions if function.__qualname__ != "Dataset.__getitem__"]
-    libraries = {_package(base) for base in kind.__mro__ if not _is_users_class(base)} - {
-        "builtins",
-        "typing",
-        "torch",
-        "collections",
-        "abc",
-    }
-    return bool(real) and not libraries and all(_is_users(function.__code__) for function in real)
+    if not (real and all(_is_users(function.__code__) for function in real)):
+        return False
+    return all(_package(base) in _HARMLESS_BASES for base in kind.__mro__ if not _is_users_class(base))
 
 
 def _is_users_class(kind: type) -> bool:

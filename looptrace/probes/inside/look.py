@@ -10,7 +10,8 @@ from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.inside.detail import Detail
 
 # Every fetch is looked into at first. Each time this many more spans are written, half as many are.
-_SPANS_BEFORE_HALVING = 10_000
+# Workers of later epochs get fewer, or a job that starts new ones for each would pay in full every time.
+_SPANS_BEFORE_HALVING, _FEWEST_SPANS = 10_000, 200
 _LONGEST_NAME, _MOST_NAMES = 200, 1000
 _TRANSFORM = Kind.TRANSFORM
 
@@ -23,6 +24,9 @@ class Look:
         self.tid = recorder.tid()
         self.is_open = self._is_thinned = False
         self.spent = self._fetches = 0
+        self._allowance = max(
+            _SPANS_BEFORE_HALVING // (1 + max(0, recorder.shared.get("hired_in_epoch", 0))), _FEWEST_SPANS
+        )
         self._wants_detail = recorder.control.options.get("detail")
         self._detail: Detail | None = None
         self._subjects: dict[str, int] = {}
@@ -44,12 +48,12 @@ class Look:
     def open(self, sheet: SampleSheet, is_timed: bool) -> None:
         """Call as a fetch begins, and close the look just before it ends."""
         self._outer, current.look, self.is_open = current.look, self, is_timed
-        if is_timed and (self._wants_detail or self.spent >= _SPANS_BEFORE_HALVING):
+        if is_timed and (self._wants_detail or self.spent >= self._allowance):
             self._choose(sheet)
 
     def _choose(self, sheet: SampleSheet) -> None:
         self._detail = Detail.if_due(self.recorder, self._fetches, sheet) if self._wants_detail else None
-        stride = 1 << self.spent // _SPANS_BEFORE_HALVING
+        stride = 1 << self.spent // self._allowance
         self.is_open = self._fetches % stride == 0 and self._detail is None
         self._fetches += 1
         if stride > 1 and not self._is_thinned:

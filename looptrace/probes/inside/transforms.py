@@ -18,11 +18,14 @@ from looptrace.probes.inside.look import current
 probe = Probe("transforms")
 
 
+_FUNCTIONS = frozenset((FunctionType, MethodType, BuiltinFunctionType, functools.partial))
+_timed_kinds: set[type] = set()  # of the members of Composes, those that time themselves
+
+
 def name_of(work: Any) -> str:
-    if type(work) is functools.partial:
-        work = work.func
-    is_function = type(work) in (FunctionType, MethodType, BuiltinFunctionType)
-    return str(getattr(work, "__name__", "function")) if is_function else type(work).__name__
+    if type(work) not in _FUNCTIONS:
+        return type(work).__name__
+    return name_of(work.func) if type(work) is functools.partial else str(getattr(work, "__name__", "function"))
 
 
 def _timed(function: Any, bind: Any = None, stand_in: Callable[[Any], Any] | None = None) -> Callable[..., Any]:
@@ -68,12 +71,13 @@ _call_member = _timed(None, lambda member: member)
 
 def _with_timed_members(compose: Any) -> Any:
     """A Compose may hold any callable. Its own loop is handed a list in which each is timed."""
-    if type(compose.transforms) not in (list, tuple):
+    members = compose.transforms
+    if type(members) not in (list, tuple) or _timed_kinds.issuperset(map(type, members)):
         return compose
+    _timed_kinds.update(kind for kind in map(type, members) if hasattr(kind.__call__, "looptrace_times_it"))
     return SimpleNamespace(
         transforms=[
-            member if hasattr(type(member).__call__, "looptrace_times_it") else functools.partial(_call_member, member)
-            for member in compose.transforms
+            member if type(member) in _timed_kinds else functools.partial(_call_member, member) for member in members
         ]
     )
 
