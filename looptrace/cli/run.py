@@ -28,7 +28,7 @@ _DELETED = "the records in {} were deleted while the job ran, so there is no rep
 )
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Impose a setting, such as num_workers=8.")
 @settings.loader_option
-@click.option("--no-native", is_flag=True, help="Keep looptrace's C++ library out of DALI.")
+@click.option("--no-native", is_flag=True, help="Load none of looptrace's C++ into the job.")
 @click.option("--detail", is_flag=True, help="Record every function call in a few samples of each worker.")
 @click.option(
     "--stall-after",

@@ -25,7 +25,7 @@ from looptrace.notebook import inline_frame
 class trace:
     """Trace the loaders used inside the block, and write the run's outputs on leaving it.
 
-    `folder` defaults to a new one under looptrace-runs/. `native=False` keeps the C++ probe out of DALI.
+    `folder` defaults to a new one under looptrace-runs/. `native=False` loads none of our C++.
     `detail=True` records every function call in a few samples of each worker. `budget` is the most disk space
     that the capture may take, in bytes or as text such as "200MB".
     """

@@ -13,7 +13,7 @@ from looptrace.report.html.page import render_page
 
 
 class Run:
-    """A recorded run. Times are nanoseconds since it began; docs/api.md lists the columns."""
+    """A recorded run. Times are nanoseconds since it began; docs/reference.md lists the columns."""
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture

@@ -9,6 +9,10 @@
 
 #include "records.h"
 
+#ifndef __linux__
+#error "Thread ids and /proc are Linux's. Elsewhere the package installs without this, and uses the pen in Python."
+#endif
+
 namespace looptrace {
 
 struct Moment {

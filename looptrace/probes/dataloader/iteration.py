@@ -9,13 +9,7 @@ from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.dataloader.frameworks import remember_origin, yields_batches
 from looptrace.probes.dataloader.handoff import watch_receipts
-from looptrace.probes.dataloader.state import (
-    MODULE,
-    STATEFUL,
-    Iteration,
-    loader_for,
-    probe,
-)
+from looptrace.probes.dataloader.state import MODULE, STATEFUL, Iteration, loader_for, probe
 from looptrace.probes.dataloader.waiting import adopt
 from looptrace.probes.failures import note_failure
 from looptrace.probes.processes import Hiring
