@@ -255,7 +255,7 @@ class Run:
 
     def loaders(self):
         summary = summarize(read_run(self.save()))
-        assert summary["notes"] == []
+        assert summary["notes"] == [], summary["notes"]
         return sorted(summary["loaders"], key=lambda loader: loader["rank"])
 
     def findings(self):

@@ -106,7 +106,9 @@ def test_a_slow_rank_is_blamed_only_if_it_holds_up_the_others(tmp_path, tied):
 @pytest.mark.parametrize(("percent", "cause"), [(99, "consumer-bound"), (50, "too-few-workers")])
 def test_a_wait_on_the_host_costs_nothing_while_the_gpu_is_full(tmp_path, percent, cause):
     run = run_of(tmp_path, blocked=steady(10))
-    run.jobs[0].main.note("dataset", epoch=0, uses_cuda=True, scalars={}, lengths={}, stores={}, generators={})
+    run.jobs[0].main.note(
+        "dataset", loader="", epoch=0, uses_cuda=True, scalars={}, lengths={}, stores={}, generators={}
+    )
     run.launcher.reading(0, 0, Gauge.GPU_BUSY, percent)
     [loader] = run.loaders()
     assert loader["cause"] == cause
