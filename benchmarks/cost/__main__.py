@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 from jobs import write_jpegs
-from turns import UNTRACED, Added, one_round, playing, whole_command
+from turns import UNTRACED, Added, Player, one_round, playing, whole_command
 
 import looptrace
 from looptrace.model import Capture
@@ -54,7 +54,7 @@ def samples(rounds: int) -> Iterator[Row]:
 
 
 def command(rounds: int) -> Iterator[Row]:
-    runs = [{tool: whole_command(tool, ["trivial"]) for tool in (UNTRACED, *EVERYONE)} for _ in range(rounds)]
+    runs = [{tool: whole_command(tool, ["trivial"]) for tool in (UNTRACED, *EVERYONE)} for _ in range(min(rounds, 3))]
     added = {tool: [run[tool].seconds - run[UNTRACED].seconds for run in runs] for tool in EVERYONE}
     yield "The same, added to the whole command", "4 s", added, "{:.1f} s"
     sizes = {tool: [run[tool].recorded_bytes / MILLION for run in runs] for tool in EVERYONE[:2]}
@@ -115,7 +115,23 @@ def report(rounds: int) -> Iterator[Row]:
         yield "The same, peak memory", aims[1], {"looptrace": list(peaks)}, "{:.2f} GB"
 
 
-PARTS = {part.__name__: part for part in (samples, command, jpegs, batches, launcher, start, report)}
+def workers(rounds: int) -> Iterator[Row]:
+    """The first 500 workers warm the job up."""
+
+    def state(player: Player) -> tuple[int, int, int]:
+        job = max(psutil.Process(player.process.pid).children(), key=lambda child: child.memory_info().rss)
+        disk = sum(path.stat().st_size for path in player.folder.glob("run/capture/*.ltc"))
+        return job.num_fds(), job.memory_info().rss - job.memory_info().shared, disk
+
+    with playing("looptrace", ["brief"]) as player:
+        states = [(player.turn(), state(player))[1] for _ in range(5)]
+    descriptors, memory, disk = (last - first for first, *_, last in zip(*states, strict=True))
+    yield "Over 2,000 short-lived workers, descriptors gained", "none", {"looptrace": [descriptors]}, "{:.0f}"
+    yield "The same, memory gained", "none", {"looptrace": [memory / 1e6]}, "{:.1f} MB"
+    yield "The same, capture size per worker", "", {"looptrace": [disk / 2000 / 1e3]}, "{:.0f} kB"
+
+
+PARTS = {part.__name__: part for part in (samples, command, jpegs, batches, launcher, start, report, workers)}
 
 
 def cell(figures: list[float] | None, form: str) -> str:

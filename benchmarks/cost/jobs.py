@@ -55,6 +55,11 @@ def sleepers() -> Turn:
     return epochs(Numbers(16 * 32 * 100, lambda _: time.sleep(0.01) or 0), 32, num_workers=16)
 
 
+def brief() -> Turn:
+    epoch = epochs(Numbers(4), 2, num_workers=2, collate_fn=list)
+    return lambda: sum(epoch() for _ in range(250))
+
+
 def images(folder: str) -> Turn:
     import torch
     from torchvision import datasets

@@ -54,7 +54,7 @@ def run_notes(capture: Capture, loaders: list[Loader]) -> list[str]:
     notes = [*losses, *(() if capture.job.get("write_failure") else capture.problems)]
     if "status" not in capture.job and not capture.job.get("is_excerpt"):
         notes.append("The end of this run was not recorded: it is still going, or its launcher was killed.")
-    if not (loaders or losses):
+    if not (loaders or losses or capture.problems or capture.budget.totals):
         notes.append(_why_empty(capture))
     notes += filter(
         None,

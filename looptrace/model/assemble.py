@@ -8,7 +8,7 @@ import polars as pl
 from looptrace.layout import run_folder
 from looptrace.model import dali
 from looptrace.model.batches import find_batches, find_epochs, number_streams
-from looptrace.model.budget import read_budget, stop_where_spent
+from looptrace.model.budget import BudgetUse, read_budget, stop_where_spent
 from looptrace.model.clocks import align
 from looptrace.model.inside import place_in_fetches
 from looptrace.model.lanes import find_lanes
@@ -36,6 +36,9 @@ def read_run(path: Path) -> Capture:
         since, until = min(w["start"] + shift for w, shift in windows), max(w["end"] + shift for w, shift in windows)
         spans = spans.filter(pl.col("end") >= since, pl.col("start") <= until)
         job["is_excerpt"] = True
+        if budget.spent_at is not None and budget.spent_at < since:  # its totals began before the block did
+            problems.append("The trace around this block had spent its budget, so nothing in the block was recorded.")
+            budget = BudgetUse()
     lanes = find_lanes(files, roster, spans, readings)
     spans = spans.join(lanes.select("lane", "process", "tid"), on=["process", "tid"])
     spans = number_streams(dali.resolve(spans, lanes, roster.loaders), roster.loaders)

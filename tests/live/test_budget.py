@@ -60,6 +60,12 @@ def test_short_and_held_back_batches_are_counted_past_the_budget(tmp_path, job, 
     assert_exact_totals(run, title)
 
 
+def test_a_block_past_the_budget_does_not_take_the_jobs_totals_for_its_own(tmp_path):
+    inner = within_budget("block_past_the_budget", tmp_path).said["inner"]
+    (note,) = inner["notes"]
+    assert "had spent its budget" in note and inner["loaders"] == []
+
+
 @pytest.mark.needs("nvidia.dali")
 def test_dalis_work_items_are_merged_and_still_all_counted(tmp_path):
     run = within_budget("pipeline", tmp_path)

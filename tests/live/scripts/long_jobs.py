@@ -8,6 +8,8 @@ import numpy as np
 from telling import tell
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+import looptrace
+
 
 class Numbers:
     def __init__(self, count):
@@ -55,6 +57,13 @@ def indexed():
     use("Numbers", DataLoader(Numbers(10_007), 32, num_workers=2, collate_fn=list), epochs=8, most=400)
     use("Late", DataLoader(Late(25), 10))
     use("Stuck", DataLoader(Stuck(10), 5, num_workers=1))
+
+
+def block_past_the_budget():
+    stream(workers=0)
+    with looptrace.trace("inner") as inner:
+        use("Late", DataLoader(Late(25), 10))
+    tell(inner=inner.summary)
 
 
 def stream(workers=2):
