@@ -133,7 +133,7 @@ def test_sheets_that_a_full_disk_kept_out_of_the_file_are_no_damage(run, worker)
 
 
 def test_a_blank_page_is_damage_only_in_a_run_that_has_ended(run):
-    launcher = file_with(run, '"topic": "run"')
+    launcher = file_with(run, '"topic": "seen"')
     readings = damage.slots(launcher.read_bytes(), Stream.READINGS, fmt.READING.size)
     damage.overwrite(launcher, readings[130], bytes(4096))
     assert read_with_warning(run, launcher, "blank").readings.height == 130

@@ -1,17 +1,17 @@
-"""Records the stored run of the current format: `python tests/stored/record.py`.
+"""Records the stored runs of the current format: `python tests/stored/record.py`.
 
 Do this once for each new format version. Runs of earlier versions stay as they are, and must stay readable.
 """
 
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from looptrace import format as fmt
-from looptrace.capture.writer import host_label
+from looptrace.launch import job
+from looptrace.layout import capture_files
 
 HERE = Path(__file__).parent
 JOB = """
@@ -40,6 +40,17 @@ pipe = pipeline()
 for _ in range(3):
     pipe.run()
 """
+LONG_JOB = """
+from torch.utils.data import DataLoader
+
+for _ in range(2):
+    list(DataLoader(range(3001), 8, collate_fn=list))
+"""
+STEM = re.compile(rb"[\w-]+-(\d+)-[0-9a-f]{3,}([0-9a-f]{4})")
+
+
+def renamed(text):
+    return STEM.sub(rb"stored-\1-\2", text)
 
 
 def without_this_machine(content):
@@ -47,7 +58,7 @@ def without_this_machine(content):
 
     def rewrite(text):
         note = re.sub(rb'"/[^"]*/([^"/]+)"', rb'"\1"', text)
-        note = re.sub(rb'"[\w-]+-(\d+)-[0-9a-f]{6,}(/\d+)"', rb'"stored-\1\2"', note)
+        note = renamed(note)
         assert len(note) <= len(text)
         return note.ljust(len(text))
 
@@ -60,12 +71,18 @@ def without_this_machine(content):
     return body
 
 
-if __name__ == "__main__":
-    target = HERE / f"format-{fmt.VERSION}" / fmt.CAPTURE_FOLDER
+def record(name, script, budget):
+    target = HERE / name / fmt.CAPTURE_FOLDER
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.py").write_text(JOB)
-        subprocess.run([sys.executable, "-m", "looptrace", "run", "-o", "run", "train.py"], cwd=folder, check=True)
-        for path in Path(folder, "run", fmt.CAPTURE_FOLDER).glob("*" + fmt.CAPTURE_SUFFIX):
-            (target / path.name.replace(host_label(), "stored", 1)).write_bytes(without_this_machine(path.read_bytes()))
+        (train := Path(folder, "train.py")).write_text(script)
+        ending = job.run(job.Job([sys.executable, str(train)], "train", budget=budget), Path(folder, "run"), print)
+        assert ending.status == 0
+        for path in capture_files(ending.folder):
+            (target / renamed(path.name.encode()).decode()).write_bytes(without_this_machine(path.read_bytes()))
+
+
+if __name__ == "__main__":
+    record(f"format-{fmt.VERSION}", JOB, budget=10**9)
+    record(f"format-{fmt.VERSION}-past-its-budget", LONG_JOB, budget=70_000)
