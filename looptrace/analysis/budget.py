@@ -1,11 +1,11 @@
 """What a reader must know about a run that came near its budget."""
 
 from looptrace.analysis import words
-from looptrace.model import Loader
-from looptrace.model.budget import BudgetUse
+from looptrace.model import Capture, Loader
 
 
-def budget_notes(budget: BudgetUse, loaders: list[Loader]) -> list[str]:
+def budget_notes(capture: Capture, loaders: list[Loader]) -> list[str]:
+    budget = capture.budget
     if (first := budget.spent_at if budget.thinned_at is None else budget.thinned_at) is None:
         return []
     thinned = "samples were timed one by one in only some batches"
@@ -13,6 +13,8 @@ def budget_notes(budget: BudgetUse, loaders: list[Loader]) -> list[str]:
         thinned += ", and back-to-back work items on DALI's threads were merged"
     note = f"The capture neared its budget of {words.size(budget.size)} after {words.duration(first / 1e9)}."
     note += f" From then on, {thinned}."
+    if capture.job.get("write_failure"):  # its own note says where the records stop
+        return [f"{note} Totals may not cover the whole job."]
     if budget.spent_at is None:
         return [f"{note} Every batch was recorded, so totals are exact. --budget raises the limit."]
     note += (

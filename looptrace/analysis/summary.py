@@ -44,7 +44,7 @@ _UNDIAGNOSED: Json = {
 def summarize(capture: Capture) -> Json:
     runs = sorted(measure(capture), key=lambda run: -run.waiting.seconds)
     loaders = [run.loader for run in runs]
-    notes = run_notes(capture, loaders) + budget_notes(capture.budget, loaders)
+    notes = run_notes(capture, loaders) + budget_notes(capture, loaders)
     budget = capture.budget
     try:
         diagnoses = _diagnoses(runs)

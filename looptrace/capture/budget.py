@@ -4,6 +4,7 @@ Past half of it, samples are timed in ever fewer batches. Once it is spent, load
 """
 
 import re
+from collections import Counter
 from time import monotonic_ns
 
 from looptrace.errors import LooptraceError
@@ -21,7 +22,7 @@ class Budget:
     def __init__(self, words: memoryview) -> None:
         self._words = words
         self.size: int = words[Shared.BUDGET]
-        self._fetches = 0
+        self._fetches: Counter[int] = Counter()
 
     @property
     def thinned_at(self) -> int:
@@ -47,13 +48,13 @@ class Budget:
             words[Shared.THINNED_AT] = self.thinned_at or monotonic_ns()
         return True
 
-    def times_next_fetch(self) -> bool:
+    def times_next_fetch(self, subject: int) -> bool:
         """Whether its samples get times of their own: in four times fewer fetches whenever what is left has halved."""
         if not self.thinned_at or self.spent_at:  # then nothing is kept, and a stall should name its sample
             return True
         halvings = (self.size // max(1, self.size - self._words[Shared.USED])).bit_length() - 1
-        self._fetches += 1
-        return self._fetches % (1 << 2 * halvings) == 0
+        self._fetches[subject] += 1
+        return (self._fetches[subject] - 1) % (1 << 2 * halvings) == 0
 
     def state(self) -> dict[str, int | None]:
         """The fields of a `budget` note."""

@@ -3,6 +3,7 @@
 import os
 from _thread import get_native_id
 from time import monotonic_ns, process_time_ns, thread_time_ns
+from typing import Any
 
 from looptrace.capture.interruptions import pass_on_if_the_programs
 
@@ -19,12 +20,13 @@ def family_cpu() -> int:
 
 
 class ThreadClock:
-    __slots__ = ("_last_read", "_off_core", "_queued", "_schedstat", "tid")
+    __slots__ = ("_last_read", "_off_core", "_opened", "_queued", "_schedstat", "tid")
 
     def __init__(self) -> None:
         self.tid = get_native_id()
         self._last_read = self._off_core = self._queued = 0
         self._schedstat = -1
+        self._opened: os.stat_result | None = None
 
     def read(self) -> Moment:
         """Return (wall, off a core, queued for one) in ns. Without /proc, `queued` stays zero."""
@@ -42,14 +44,16 @@ class ThreadClock:
         try:
             if self._schedstat < 0:
                 self._schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-            self._queued = int(os.pread(self._schedstat, 96, 0).split()[1])
-        except (OSError, ValueError, IndexError) as error:
+                self._opened = os.fstat(self._schedstat)
+            _, self._queued, _ = map(int, os.pread(self._schedstat, 96, 0).split(b" "))
+        except (OSError, ValueError) as error:
             pass_on_if_the_programs(error)
             self._schedstat = -1  # the program may have closed it; the number is no longer ours
 
-    def __del__(self, close: object = os.close) -> None:
-        if self._schedstat >= 0:
-            try:  # noqa: SIM105 (modules may be gone at exit)
-                close(self._schedstat)  # type: ignore[operator]
-            except OSError:
-                pass
+    def __del__(self, system: Any = (os.fstat, os.close)) -> None:  # modules may be gone at exit
+        fstat, close = system
+        try:
+            if self._opened and self._schedstat >= 0 and fstat(self._schedstat)[1:3] == self._opened[1:3]:
+                close(self._schedstat)  # its inode and device say that it is still ours
+        except OSError:
+            pass

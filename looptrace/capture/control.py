@@ -1,13 +1,13 @@
 """A small mapped file through which a run's processes share its options and a few flags."""
 
 import json
-import mmap
 import os
 from array import array
 from time import monotonic_ns
 from typing import Any
 
 from looptrace.capture.budget import DEFAULT_BUDGET, Budget
+from looptrace.capture.mapping import map_file
 from looptrace.format import CONTROL_FILE, MAGIC, Shared
 
 _OPTIONS_OFFSET = 8 * Shared.OPTIONS
@@ -17,7 +17,7 @@ class Control:
     def __init__(self, capture_folder: str) -> None:
         with open(os.path.join(capture_folder, CONTROL_FILE), "r+b") as file:
             self.options: dict[str, Any] = json.loads(file.read()[_OPTIONS_OFFSET:])
-            self.words = memoryview(mmap.mmap(file.fileno(), _OPTIONS_OFFSET)).cast("q")
+            self.words = memoryview(map_file(file.fileno(), _OPTIONS_OFFSET)).cast("q")
         self.budget = Budget(self.words)
 
     @staticmethod

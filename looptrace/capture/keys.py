@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Sequence
 from typing import Any
 
+from looptrace.capture.interruptions import pass_on_if_the_programs
 from looptrace.format import Layout
 
 _LONGEST_KEY = 120
@@ -24,7 +25,8 @@ def encode_keys(keys: Sequence[Any], dataset_keys: Sequence[Any] | None) -> tupl
 def _as_integers(keys: Sequence[Any]) -> bytes | None:
     try:
         return array("q", keys).tobytes()
-    except (TypeError, OverflowError, ValueError, RuntimeError):
+    except (TypeError, OverflowError, ValueError, RuntimeError) as error:
+        pass_on_if_the_programs(error)
         return None
 
 

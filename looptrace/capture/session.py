@@ -24,11 +24,13 @@ def recorder() -> "Recorder | None":
     if _recorder is None:
         if folder is None:
             return None
+        from looptrace.capture.interruptions import pass_on_if_the_programs
         from looptrace.capture.recorder import Recorder
 
         try:
             made = Recorder(folder)
-        except (OSError, ValueError):  # the run's folder has gone
+        except (OSError, ValueError) as error:  # the run's folder has gone
+            pass_on_if_the_programs(error)
             folder = None
             return None
         _recorder = _recorder or made  # another thread may have been quicker

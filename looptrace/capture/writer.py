@@ -11,6 +11,7 @@ from _thread import RLock
 from looptrace import format as fmt
 from looptrace.capture.control import Control
 from looptrace.capture.interruptions import pass_on_if_the_programs
+from looptrace.capture.mapping import map_file
 from looptrace.format import Stream
 
 _SCRATCH_FILE, _SCRATCH_SEGMENT = 1 << 20, 1 << 16
@@ -57,7 +58,7 @@ class _File:
             os.pwrite(descriptor, fmt.SEGMENT_HEADER.pack(fmt.SEGMENT_MAGIC, stream, size), start)
             lead = start % mmap.ALLOCATIONGRANULARITY
             # A full segment is unmapped when the last open event in it lets go of the buffer.
-            return Segment(mmap.mmap(descriptor, lead + size, offset=start - lead), start - lead, lead)
+            return Segment(map_file(descriptor, lead + size, start - lead), start - lead, lead)
         finally:
             os.close(descriptor)
 
@@ -75,7 +76,7 @@ class Writer:
         self._scratch_folder = os.path.join(folder, fmt.SCRATCH_FOLDER)
         self._file = self._kept_file = _File(folder)
         self.stem = self._file.stem
-        self._failed = False
+        self.has_failed = False
         self.segments = _no_segments()
         self._standing_notes: list[bytes] = []
         self._lock = RLock()  # re-entrant, since a finaliser or signal handler may record too
@@ -114,7 +115,7 @@ class Writer:
         """None if a new file was begun instead."""
         budget, least = self._control.budget, fmt.SEGMENT_HEADER.size + needed + -needed % 64
         size = max(budget.segment_after(self.segments[stream].size), least)
-        if not self._failed:
+        if not self.has_failed:
             try:
                 if budget.claim(size) or self._is_exempt:
                     return self._file.extend(stream, size)
@@ -124,8 +125,8 @@ class Writer:
                 return None
             except OSError as error:
                 pass_on_if_the_programs(error)
-                self._failed = True
-                if not budget.spent_at:
+                self.has_failed = True
+                if self._is_exempt or not budget.spent_at:  # scratch files are no loss
                     self._control.mark_write_failure(error)
         return Segment(bytearray(size))
 

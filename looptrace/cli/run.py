@@ -101,7 +101,7 @@ def _report(folder: Path, terminal: IO[str]) -> dict[str, Any] | None:
         say(f"interrupted; `looptrace report {folder}` will finish the report")
     except BrokenPipeError:  # the files are written, and nobody is listening
         pass
-    except Exception as error:
+    except BaseException as error:  # a panic in Polars is no Exception
         cause = error if isinstance(error, LooptraceError | OSError) else repr(error)
         say(f"the report could not be written: {cause}. `looptrace report {folder}` tries again.")
     return None

@@ -1,9 +1,9 @@
 """A loader's totals after the capture's budget is spent, kept in place in a few words."""
 
-import contextlib
 import os
 from struct import Struct
 
+from looptrace.capture.interruptions import pass_on_if_the_programs
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.writer import Writer
 from looptrace.format import SCRATCH_FOLDER, SIZES_SUFFIX, Stream, Tally
@@ -21,7 +21,8 @@ class Totals:
         writer: Writer = recorder.shared["tallies"]
         segment, offset = writer.reserve(Stream.SAMPLES, 8 * len(Tally))
         self._words = segment.words[offset // 8 :]
-        writer.note("tally", key=loader, subject=subject, name=name, since=since, at=segment.file_offset + offset)
+        if not writer.has_failed:
+            writer.note("tally", key=loader, subject=subject, name=name, since=since, at=segment.file_offset + offset)
 
     def add_time(self, waiting: int, elapsed: int) -> None:
         self._words[Tally.WAITING] += waiting
@@ -34,21 +35,26 @@ class Totals:
 
 def publish_size(recorder: Recorder, loader: str, epoch: int, batch: int, samples: int) -> None:
     """Only the process that fetched a batch knows that a stream ran out in the middle of it."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(_sizes_file(recorder, loader), os.O_WRONLY | os.O_CREAT, 0o666)
-        try:
-            os.pwrite(descriptor, _SIZE.pack(epoch, batch, samples), batch % MOST_IN_FLIGHT * _SIZE.size)
-        finally:
-            os.close(descriptor)
+    try:
+        with open(_sizes_file(recorder, loader), "r+b", buffering=0, opener=_creating) as file:
+            os.pwrite(file.fileno(), _SIZE.pack(epoch, batch, samples), batch % MOST_IN_FLIGHT * _SIZE.size)
+    except OSError as error:
+        pass_on_if_the_programs(error)
 
 
 def published_size(recorder: Recorder, loader: str, epoch: int, batch: int) -> int | None:
-    with contextlib.suppress(OSError), open(_sizes_file(recorder, loader), "rb", buffering=0) as file:
-        found = os.pread(file.fileno(), _SIZE.size, batch % MOST_IN_FLIGHT * _SIZE.size)
-        *address, samples = _SIZE.unpack(found.ljust(_SIZE.size, b"\0"))
-        if address == [epoch, batch] and samples:
-            return int(samples)
-    return None
+    try:
+        with open(_sizes_file(recorder, loader), "rb", buffering=0) as file:
+            found = os.pread(file.fileno(), _SIZE.size, batch % MOST_IN_FLIGHT * _SIZE.size)
+    except OSError as error:
+        pass_on_if_the_programs(error)
+        return None
+    *address, samples = _SIZE.unpack(found.ljust(_SIZE.size, b"\0"))
+    return int(samples) if address == [epoch, batch] else None
+
+
+def _creating(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o666)
 
 
 def _sizes_file(recorder: Recorder, loader: str) -> str:

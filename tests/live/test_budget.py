@@ -60,6 +60,13 @@ def test_short_and_held_back_batches_are_counted_past_the_budget(tmp_path, job, 
     assert_exact_totals(run, title)
 
 
+def test_loaders_side_by_side_are_each_thinned_and_counted(tmp_path):
+    run = within_budget("side_by_side", tmp_path)
+    assert [run.summary_of(title)["samples"] for title in ("Ranges", "Numbers", "Early")] == [80_000, 80_000, 65]
+    for title in ("Ranges", "Numbers"):
+        assert (run.samples(title)["start"] > run.capture.budget.thinned_at).sum() > 500
+
+
 def test_a_block_past_the_budget_does_not_take_the_jobs_totals_for_its_own(tmp_path):
     inner = within_budget("block_past_the_budget", tmp_path).said["inner"]
     (note,) = inner["notes"]
@@ -74,7 +81,7 @@ def test_dalis_work_items_are_merged_and_still_all_counted(tmp_path):
     if summary["dali_threads"]["level"] == "full":
         tasks = run.capture.spans.filter(kind="operator_task").drop_nulls("batch")
         items = tasks.group_by("batch").agg(pl.col("count").clip(1).sum()).sort("batch")["count"]
-        assert tasks["count"].max() > 1
+        assert 1 < tasks["count"].max() <= items[0]
         assert set(items.head(-2)) == {items[0]}  # the last two may straddle the end of the records
 
 

@@ -9,6 +9,7 @@ import time
 
 import pytest
 from running import LOOPTRACE, SCRIPTS, Result, eventually
+from versions import SEES_POOLS
 
 pytestmark = pytest.mark.needs("setsid", "bash", "nvidia.dali")
 
@@ -69,7 +70,8 @@ def test_the_job_can_be_pdb_itself(terminal):
     terminal.type("continue\n", until="will be restarted")
     terminal.type("quit\n", until="")
     run = terminal.result()
-    assert (run.summary["loaders"][0]["batches"], run.notes) == (20, "")
+    assert run.summary["loaders"][0]["batches"] == 20
+    assert [note for note in run.summary["notes"] if SEES_POOLS or "DALI's threads" not in note] == []
 
 
 def test_ctrl_z_and_fg(terminal):

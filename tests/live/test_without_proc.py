@@ -4,6 +4,9 @@ import sys
 
 import pytest
 from running import LOOPTRACE, SCRIPTS, SITES, execute, in_namespace, looptrace, on_python_path, succeeded
+from versions import with_polars_2
+
+pytestmark = with_polars_2
 
 NO_PROC = "mount -t tmpfs none /proc"
 # Linux's psutil reads /proc/stat as it is imported, before it can be told to look elsewhere.

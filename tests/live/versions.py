@@ -1,4 +1,4 @@
-"""What differs in the older Python, torch and DALI that `make test-matrix` runs the tests on."""
+"""What differs in the older Python and libraries that `make test-matrix` runs the tests on."""
 
 import sys
 from importlib.metadata import distributions
@@ -20,3 +20,4 @@ DECODER_HAS_RANGES = not _is_older("2", *_DALI)  # before, only the experimental
 with_pools = pytest.mark.skipif(not SEES_POOLS, reason="only the thread pools of DALI 2.4 are wrapped")
 with_in_order = pytest.mark.skipif(_is_older("2.6", "torch"), reason="`in_order` came with torch 2.6")
 with_shm_errors = pytest.mark.skipif(_is_older("2.13", "torch"), reason="a full /dev/shm may be a SIGBUS, not an error")
+with_polars_2 = pytest.mark.skipif(_is_older("2", "polars"), reason="an older Polars panics on a Linux with no /proc")

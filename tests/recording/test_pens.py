@@ -46,6 +46,10 @@ def fetch(recorder, keys, dataset_keys=None):
     event.end(None, len(keys))
 
 
+def open_descriptors():
+    return [int(name) for name in os.listdir("/dev/fd") if os.path.exists(f"/dev/fd/{name}")]
+
+
 @given(st.lists(INDICES | KEYS, min_size=1, max_size=20))
 def test_every_sample_is_read_back_in_order(new_recorder, batches):
     with tempfile.TemporaryDirectory() as run:
@@ -115,7 +119,7 @@ def test_many_threads_lose_nothing_and_leave_no_descriptors(new_recorder, tmp_pa
 
     recorder, interval = new_recorder(tmp_path), sys.getswitchinterval()
     fetch(recorder, [0])
-    descriptors = len(os.listdir("/dev/fd"))
+    descriptors = len(open_descriptors())
     threads = [threading.Thread(target=work) for _ in range(16)]
     sys.setswitchinterval(1e-5)
     try:
@@ -127,7 +131,30 @@ def test_many_threads_lose_nothing_and_leave_no_descriptors(new_recorder, tmp_pa
         sys.setswitchinterval(interval)
     capture = read_run(tmp_path)
     assert (capture.problems, capture.samples.height) == ([], 1 + 16 * 1500)
-    assert len(os.listdir("/dev/fd")) < descriptors + 8  # a thread may still be winding down
+    assert len(open_descriptors()) < descriptors + 8  # a thread may still be winding down
+
+
+def test_a_descriptor_that_the_program_closed_and_reused_stays_the_programs(new_recorder, tmp_path):
+    def record():
+        before = set(open_descriptors())
+        recorder = new_recorder(tmp_path)
+        fetch(recorder, [0])
+        taken_over.extend(set(open_descriptors()) - before)
+        for number in taken_over:
+            os.dup2(own.fileno(), number)
+        for _ in range(500):
+            fetch(recorder, [0])
+
+    taken_over = []
+    with open(tmp_path / "own", "w+b", buffering=0) as own:
+        own.write(b"1 2 3\n")
+        (thread := threading.Thread(target=record)).start()
+        thread.join()
+        time.sleep(0.1)  # for the thread's destructors
+        for number in taken_over:
+            assert os.pread(number, 10, 0) == b"1 2 3\n"
+            os.close(number)
+    assert len(taken_over) <= 1 and read_run(tmp_path).samples.height == 501
 
 
 def test_it_holds_on_to_nothing(new_recorder, tmp_path):

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -49,30 +50,36 @@ class ThreadClock {
  private:
   static constexpr int64_t kResolutionNs = 30'000;
 
+  // The program may close the descriptor, whose number is then no longer ours to read or to close.
   void ReadQueued() {
-    if (schedstat_ < 0) schedstat_ = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
-    if (!ReadSchedstat(last_.queued)) schedstat_ = -1;
-  }
-
-  // It fails if the program has closed the descriptor, whose number is then no longer ours.
-  bool ReadSchedstat(int64_t& queued) const {
+    if (schedstat_ < 0 && (schedstat_ = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC)) >= 0) {
+      fstat(schedstat_, &opened_);
+    }
     char text[96] = "", *rest = text;
-    if (schedstat_ < 0 || pread(schedstat_, text, sizeof text - 1, 0) <= 0) return false;
+    bool is_read = schedstat_ >= 0 && pread(schedstat_, text, sizeof text - 1, 0) > 0;
     int64_t fields[3];
-    for (int64_t& field : fields) field = std::strtoll(rest, &rest, 10);
-    if (rest == text || *rest != '\n') return false;
-    queued = fields[1];
-    return true;
+    for (int i = 0; i < 3 && is_read; ++i) {
+      fields[i] = std::strtoll(rest, &rest, 10);
+      is_read = *rest++ == "  \n"[i];
+    }
+    if (is_read) {
+      last_.queued = fields[1];
+    } else {
+      Close();
+    }
   }
 
   void Close() {
-    if (int64_t unused; ReadSchedstat(unused)) close(schedstat_);
+    struct stat now;
+    const bool is_open = schedstat_ >= 0 && fstat(schedstat_, &now) == 0;
+    if (is_open && now.st_dev == opened_.st_dev && now.st_ino == opened_.st_ino) close(schedstat_);
     schedstat_ = -1;
   }
 
   uint64_t pen_ = 0;
   Moment last_{};
   int schedstat_ = -1;
+  struct stat opened_ {};
 };
 
 }  // namespace looptrace

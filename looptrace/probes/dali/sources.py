@@ -37,7 +37,7 @@ def _call_in_worker(recorder: Recorder, source: Any, scheduled: Any) -> Hook:
         return
     subject = recorder.subject(loader=recorder.shared["dali_loader"], source=scheduled.context_i)
     task = scheduled.task
-    infos, is_timed = task.sample_range, recorder.budget.times_next_fetch()
+    infos, is_timed = task.sample_range, recorder.budget.times_next_fetch(subject)
     if infos is None or not is_timed:
         sheet = recorder.sheet(0)
     else:
@@ -89,7 +89,8 @@ def _call_in_loop(recorder: Recorder, group: Any, pipeline: Any, batch_size: int
     feed: Feed | None = recorder.attached.get(pipeline)
     if feed is None or id(group) not in feed.serial_sources:
         return
-    is_timed = recorder.budget.times_next_fetch()
+    subject = feed.serial_sources[id(group)]
+    is_timed = recorder.budget.times_next_fetch(subject)
     if group.batch or not is_timed:
         sheet = recorder.sheet(0)
     else:
@@ -102,7 +103,6 @@ def _call_in_loop(recorder: Recorder, group: Any, pipeline: Any, batch_size: int
             return make_arguments(*args)
 
         group.callback_args = stamp_and_make_arguments
-    subject = feed.serial_sources[id(group)]
     event = recorder.begin(Kind.FETCH, subject, feed.feed_epoch, feed.feed_batch, sheet.position)
     look = look_for(recorder, subject)
     look.open(sheet, is_timed)

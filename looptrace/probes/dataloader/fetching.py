@@ -11,19 +11,19 @@ from typing import Any
 
 from looptrace.capture import session
 from looptrace.capture.clock import family_cpu
+from looptrace.capture.interruptions import pass_on_if_the_programs
 from looptrace.capture.pen import Event
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
 from looptrace.capture.tracebacks import drop_this_frame
 from looptrace.format import UNKNOWN, Kind, Shared, Sheet
-from looptrace.probes.dataloader.frameworks import is_array
+from looptrace.probes.dataloader.frameworks import PLAIN_SEQUENCES, is_array
 from looptrace.probes.dataloader.state import MODULE, Producer, probe
 from looptrace.probes.failures import note_failure
 from looptrace.probes.inside.look import Look, look_for
 from looptrace.probes.tally import publish_size
 
 _FETCH, _PROCESS_CPU, _THINNED_AT = Kind.FETCH, int(Sheet.PROCESS_CPU), int(Shared.THINNED_AT)
-_PLAIN_SEQUENCES = (list, tuple, range)
 
 
 class _Watch:
@@ -38,13 +38,13 @@ class _Watch:
 
     def begin(self, recorder: Recorder, producer: Producer, fetcher: Any, keys: Any) -> tuple[Any, Any, Event, Look]:
         """The fetcher and the keys that it returns will make torch fill in the sheet."""
-        is_timed = not recorder.flags[_THINNED_AT] or recorder.budget.times_next_fetch()
+        is_timed = not recorder.flags[_THINNED_AT] or recorder.budget.times_next_fetch(producer.subject)
         if is_timed and self._is_indexed and type(keys) is list and not hasattr(fetcher.dataset, "__getitems__"):
             self._size = self._asked_for = size = len(keys)  # the usual case, decided quickly
             sheet = recorder.sheet(size, keys)
             sheet.items, keys = keys, sheet
         else:
-            self._asked_for = (len(keys) if type(keys) in _PLAIN_SEQUENCES else UNKNOWN) if self._is_batch else 1
+            self._asked_for = (len(keys) if type(keys) in PLAIN_SEQUENCES else UNKNOWN) if self._is_batch else 1
             sheet, fetcher, keys = _plan(recorder, fetcher, keys) if is_timed else (recorder.sheet(0), fetcher, keys)
             self._size = sheet.size or self._asked_for
         self._process_cpu = producer.in_worker and family_cpu()
@@ -79,7 +79,7 @@ class _Watch:
         self._sheet = None
         if error is not None:
             note_failure(look.recorder, error)
-        elif self._size != self._asked_for and look.recorder.budget.thinned_at:
+        elif self._size != self._asked_for and (self._asked_for != UNKNOWN or look.recorder.budget.thinned_at):
             publish_size(look.recorder, producer.loader, producer.epoch, producer.batch, self._size)
 
 
@@ -122,7 +122,7 @@ def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleSheet, Any
         sheet = recorder.sheet(len(keys))
         sheet.items = keys
         return sheet, fetcher, sheet
-    if type(keys) not in _PLAIN_SEQUENCES and not is_array(keys):
+    if type(keys) not in PLAIN_SEQUENCES and not is_array(keys):
         return recorder.sheet(0), fetcher, keys  # it may be lazy, and drawing it early could reorder random numbers
     listed = list(keys)
     dataset, dataset_keys = _through_subsets(dataset, listed)
@@ -140,11 +140,12 @@ def _through_subsets(dataset: Any, keys: Sequence[Any]) -> tuple[Any, list[Any] 
     """The dataset beneath any plain Subsets, and the keys that they would pass it; None if there are none."""
     subset = sys.modules["torch.utils.data.dataset"].Subset
     inner, mapped = dataset, None
-    while _acts_as(inner, subset) and (type(inner.indices) in _PLAIN_SEQUENCES or is_array(inner.indices)):
+    while _acts_as(inner, subset) and (type(inner.indices) in PLAIN_SEQUENCES or is_array(inner.indices)):
         indices = inner.indices
         try:
             mapped = [indices[key] for key in (keys if mapped is None else mapped)]
-        except (IndexError, TypeError, ValueError):  # a bad key: let torch raise it in its own way
+        except (IndexError, TypeError, ValueError) as error:  # a bad key: let torch raise it in its own way
+            pass_on_if_the_programs(error)
             return dataset, None
         inner = inner.dataset
     return inner, mapped

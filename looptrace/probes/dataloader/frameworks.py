@@ -11,6 +11,8 @@ from looptrace.capture.recorder import Attachments
 from looptrace.format import UNKNOWN
 from looptrace.probes.loop import CallSite, call_site
 
+PLAIN_SEQUENCES = (list, tuple, range)
+
 # Functions that copy a loader with other settings, each with the parameter that holds the original.
 _COPIERS = {
     "_reinstantiate_wrapped_cls": "orig_object",  # Lightning

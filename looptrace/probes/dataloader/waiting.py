@@ -7,14 +7,13 @@ from looptrace.capture import session
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.tracebacks import drop_this_frame
 from looptrace.format import UNKNOWN, Kind
-from looptrace.probes.dataloader.frameworks import rows_in
+from looptrace.probes.dataloader.frameworks import PLAIN_SEQUENCES, rows_in
 from looptrace.probes.dataloader.handoff import watch_receipts
 from looptrace.probes.dataloader.state import MODULE, Iteration, loader_of_running, probe
 from looptrace.probes.loop import Loader
 from looptrace.probes.tally import MOST_IN_FLIGHT
 
 _SAMPLER, _WAIT = Kind.SAMPLER, Kind.WAIT
-_LISTS = (list, tuple)
 
 
 def adopt(recorder: Recorder, iterator: Any, loader: Loader) -> Iteration:
@@ -92,7 +91,7 @@ def _time_sampling(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
                 event.end(error, UNKNOWN)
             raise
         if event:
-            size = (len(keys) if type(keys) in _LISTS else UNKNOWN) if iteration.samples_batches else 1
+            size = (len(keys) if type(keys) in PLAIN_SEQUENCES else UNKNOWN) if iteration.samples_batches else 1
             event.end(None, size)
             iteration.sampled_sizes[batch % MOST_IN_FLIGHT] = size
         return keys

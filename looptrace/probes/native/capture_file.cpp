@@ -67,7 +67,7 @@ std::string Quoted(std::string_view text) {
 struct Latest {
   Record* record = nullptr;
   uint32_t file = 0;
-  size_t segment_end = 0;
+  size_t segment_end = 0, operator_runs = 0;
 };
 
 // All access is under `lock`.
@@ -94,13 +94,14 @@ class File {
 
   Event NewEvent(Latest& latest) {
     auto* record = reinterpret_cast<Record*>(Reserve(events_, sizeof(Record)));
-    latest = {record, serial, events_.end};
+    latest = {record, serial, events_.end, operator_runs};
     return record ? Held(record) : Event{};
   }
 
   // Near the budget, work that follows straight on from its like extends that event, so the totals stay exact.
   Event Reopened(const Latest& latest, uint32_t subject) {
-    if (!latest.record || latest.file != serial || latest.segment_end != events_.end || !control.IsThinning()) return {};
+    if (!latest.record || latest.file != serial || latest.segment_end != events_.end) return {};
+    if (!control.IsThinning() || latest.operator_runs != operator_runs) return {};  // never across batches
     const Record& record = *latest.record;
     const bool is_straight_after =
         Now(CLOCK_MONOTONIC) - record.end < std::max(kShortGapNs, (record.end - record.start) / kWorkPerGap);
@@ -127,6 +128,7 @@ class File {
 
   Control control;
   uint32_t serial = 0;
+  size_t operator_runs = 0;
 
  private:
   struct Stream {
@@ -230,6 +232,7 @@ Event Begin(Kind kind, Subject subject, int64_t value) noexcept try {
     if (!to) return {};
     if (introduced_to != to->serial) IntroduceThread(*to);
     if (subject.file != to->serial) subject = {};
+    to->operator_runs += kind == Kind::kOperator;
     Latest& latest = latest_of_kind[static_cast<int>(kind)];
     if (IsPerSample(kind)) event = to->Reopened(latest, subject.id);
     if (!event.record && !(event = to->NewEvent(latest)).record) return {};

@@ -31,7 +31,7 @@ Control::~Control() {
   if (words_) munmap(words_, kMapped);
 }
 
-bool Control::IsThinning() const { return Load(kThinnedAt) != 0; }
+bool Control::IsThinning() const { return Load(kThinnedAt) && !Load(kSpentAt); }
 
 size_t Control::SegmentAfter(size_t last_size) const {
   const size_t largest = std::min(Load(kBudget) / kFewestSegments / 64 * 64, kLargestSegment);

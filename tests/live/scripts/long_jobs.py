@@ -30,6 +30,14 @@ class Ragged(IterableDataset):
         return iter(range(2003 + 11 * (worker.id if worker else 0)))
 
 
+class Early(IterableDataset):
+    def __iter__(self):
+        return iter(range(65))
+
+
+class Ranges(Numbers): ...
+
+
 class Late(Numbers): ...
 
 
@@ -57,6 +65,14 @@ def indexed():
     use("Numbers", DataLoader(Numbers(10_007), 32, num_workers=2, collate_fn=list), epochs=8, most=400)
     use("Late", DataLoader(Late(25), 10))
     use("Stuck", DataLoader(Stuck(10), 5, num_workers=1))
+
+
+def side_by_side():
+    """One stream is prefetched at the start and read at the end. Two loaders take turns in between."""
+    early = iter(DataLoader(Early(), 64, num_workers=1))
+    ranges = DataLoader(Ranges(80_000), batch_sampler=[range(n, n + 50) for n in range(0, 80_000, 50)])
+    use("Ranges", (batch for batch, _ in zip(ranges, DataLoader(Numbers(80_000), 50), strict=True)))
+    use("Early", early)
 
 
 def block_past_the_budget():
