@@ -4,6 +4,8 @@ import os
 import signal
 
 del os.sched_getaffinity, os.sched_setaffinity, os.posix_fallocate, signal.SIGRTMIN, signal.SIGRTMAX
+if hasattr(os, "process_cpu_count"):
+    os.process_cpu_count = os.cpu_count
 
 if "PROCFS" in os.environ:
     import psutil
