@@ -13,13 +13,14 @@ from pathlib import Path
 
 import psutil
 from jobs import write_jpegs
-from turns import UNTRACED, Added, Player, one_round, playing, whole_command
+from turns import TWIN, UNTRACED, Added, Player, one_round, playing, whole_command
 
 import looptrace
 from looptrace.model import Capture
 
-OURS = ("looptrace",)
-EVERYONE = (*OURS, "viztracer", "py-spy")
+OURS, PEERS = ("looptrace",), ("viztracer", "py-spy")
+EVERYONE = (*OURS, *PEERS)
+COLUMNS = (*EVERYONE, TWIN)
 MILLION = 10**6
 SAMPLED_FOR_S = 30
 
@@ -64,9 +65,10 @@ def command(rounds: int) -> Iterator[Row]:
 def jpegs(rounds: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         write_jpegs(Path(folder))
-        added = rounds_of(rounds, EVERYONE, ["images", folder], 14, lambda c: count(c, "transform") == 5 * 15 * 256)
+        tools = (*OURS, TWIN, *PEERS)
+        added = rounds_of(rounds, tools, ["images", folder], 14, lambda c: count(c, "transform") == 5 * 15 * 256)
         yield "ImageFolder JPEGs, transforms timed", "1%", percent(added), "{:.1f}%"
-        added = rounds_of(rounds, OURS, ["pipeline", folder], 14, lambda c: count(c, "operator_task") >= 15 * 512)
+        added = rounds_of(rounds, tools[:2], ["pipeline", folder], 40, lambda c: count(c, "operator_task") >= 41 * 128)
         yield "DALI decode and resize, every work item timed", "2%", percent(added), "{:.1f}%"
 
 
@@ -151,10 +153,10 @@ def main() -> None:
         parser.error(f"there is no part named {unknown.pop()}")
     compileall.compile_dir(looptrace.__path__[0], quiet=1)  # as pip does, except for an editable install
     print(f"Medians of up to {options.rounds} rounds, with the least and the most, on {os.cpu_count()} cores.\n")
-    print(f"| Work | Aim | {' | '.join(EVERYONE)} |\n|---|---|---|---|---|", flush=True)
+    print(f"| Work | Aim | {' | '.join(COLUMNS)} |\n|---|---|{'---|' * len(COLUMNS)}", flush=True)
     for name in options.parts or PARTS:
         for work, aim, figures, form in PARTS[name](options.rounds):
-            print(f"| {work} | {aim} | {' | '.join(cell(figures.get(tool), form) for tool in EVERYONE)} |", flush=True)
+            print(f"| {work} | {aim} | {' | '.join(cell(figures.get(tool), form) for tool in COLUMNS)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def pipeline(folder: str) -> Turn:
         encoded, _ = fn.readers.file(file_root=folder)
         pipe.set_outputs(fn.resize(fn.decoders.image(encoded, device="cpu"), size=[224, 224]))
     pipe.build()
-    return per_sample(lambda: (pipe.run() for _ in range(32)), 32 * 16)
+    return per_sample(lambda: (pipe.run() for _ in range(8)), 8 * 16)
 
 
 def children() -> Turn:

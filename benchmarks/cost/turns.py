@@ -17,9 +17,11 @@ import psutil
 from looptrace.model import Capture, read_run
 
 UNTRACED = "untraced"
+TWIN = "no tool"  # a second untraced job: what it seems to add is the noise
 _BIN, _JOBS = Path(sys.executable).parent, Path(__file__).with_name("jobs.py")
 TOOLS: dict[str, list[str | Path]] = {
     UNTRACED: [sys.executable],
+    TWIN: [sys.executable],
     "looptrace": [sys.executable, "-m", "looptrace", "run", "-o", "run"],
     "viztracer": [_BIN / "viztracer", "--quiet", "-o", "trace.json", "--"],
     "py-spy": [_BIN / "py-spy", "record", "-s", "-f", "chrometrace", "-o", "trace.json", "--", sys.executable],
