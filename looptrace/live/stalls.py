@@ -13,6 +13,7 @@ from looptrace.live.job import LiveJob
 from looptrace.live.tail import Tail
 
 _LOOKS_PER_PATIENCE = 4
+_SECOND_LOOK_S = 0.05
 _MOST_WARNINGS = 8  # a dataset whose every sample is slow must not bury the job's own output
 _STACK_WAIT_S, _STACK_POLLS = 0.02, 25
 _OWN_CODE = str(Path(__file__).parents[1]) + os.sep
@@ -34,6 +35,7 @@ class StallWatch:
         self._writer = writer
         self._say = say
         self._due = time.monotonic() + patience_s
+        self._seen_stalled: set[tuple[int, int]] = set()
         self._warned: set[tuple[int, int]] = set()
         self._shown_stacks: dict[tuple[str, ...], int] = {}
 
@@ -42,10 +44,18 @@ class StallWatch:
         if len(self._warned) >= _MOST_WARNINGS:
             return float("inf")
         if time.monotonic() >= self._due:
-            self._due = time.monotonic() + self._patience_s / _LOOKS_PER_PATIENCE
-            for tail, doing in [(tail, activity(tail)) for tail in self._job.tails()]:
-                if doing and doing.is_working and self._stalled_ns(tail, doing) > self._patience_s * 1e9:
-                    self._warn_once(tail, doing)
+            stalled = {
+                (tail.pid, doing.since): (tail, doing)
+                for tail in self._job.tails()
+                if (doing := activity(tail))
+                and doing.is_working
+                and self._stalled_ns(tail, doing) > self._patience_s * 1e9
+            }
+            # A pause that has only just ended is not yet among the pauses, so it takes two looks to be sure.
+            for key in [key for key in stalled if key in self._seen_stalled]:
+                self._warn_once(*stalled[key])
+            is_unsure, self._seen_stalled = bool(stalled.keys() - self._seen_stalled), set(stalled)
+            self._due = time.monotonic() + (_SECOND_LOOK_S if is_unsure else self._patience_s / _LOOKS_PER_PATIENCE)
         return max(0.0, self._due - time.monotonic())
 
     def _stalled_ns(self, tail: Tail, doing: Activity) -> int:

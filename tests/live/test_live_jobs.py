@@ -5,7 +5,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from running import LOOPTRACE, SCRIPTS, Result, eventually, looptrace
+from running import LOOPTRACE, SCRIPTS, Result, eventually, looptrace, untraced
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -42,6 +42,12 @@ def test_it_is_reported_once_and_kept_with_the_run(hang):
     (stall,) = (stall for process in hang.run.capture.processes for stall in process.stalls)
     assert stall["doing"] == "in sample 41" and "read_index" in stall["stack"][0]
     assert hang.run.status == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("why", ["stuck", "suspended"])
+def test_a_pause_that_is_learnt_of_late_is_not_a_stall(tmp_path, why):
+    said = untraced("watching_itself.py", why, cwd=tmp_path).stdout
+    assert ("has been in sample 0" in said) == (why == "stuck")
 
 
 def test_top_shows_what_each_process_is_doing(hang):
