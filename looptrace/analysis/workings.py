@@ -72,7 +72,7 @@ def _lifetimes(run: Measurements) -> Topics:
             f"Workers do not survive an epoch: {run.epochs.height} epochs started {len(run.workers)} processes.",
         )
     elif run.workers and run.epochs.height > 1:
-        yield "Epochs", f"Workers survive: the same processes served all {run.epochs.height} epochs."
+        yield "Epochs", f"Workers survive: the same processes served {run.epochs.height} epochs."
     elif run.workers and not run.is_dali:
         fate = "would keep these workers" if run.settings["persistent_workers"] else "would start new workers"
         yield "Epochs", f"One epoch was traced. Another {fate}."
