@@ -14,6 +14,11 @@ LENGTH = pl.col("end") - pl.col("start")
 BLOCKED = LENGTH - pl.col("cpu") - pl.col("queued").fill_null(0)
 
 
+def prefetch_factor(settings: dict[str, Any]) -> int:
+    """A DataLoader with no workers has none, and gets torch's default once it is given some."""
+    return int(settings.get("prefetch_factor") or 2)
+
+
 class Evidence:
     def __init__(self, capture: Capture, loader: Loader) -> None:
         own = pl.col("loader") == loader.id

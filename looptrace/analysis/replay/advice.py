@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from looptrace.analysis import words
+from looptrace.analysis.evidence import prefetch_factor
 from looptrace.analysis.replay.caching import is_reshuffled
 from looptrace.analysis.replay.predictor import Prediction, Predictor, Settings
 
@@ -166,7 +167,7 @@ class Advisor:
             risks.append("Later changes to the dataset, such as set_epoch, no longer reach the workers.")
         if changes.get("in_order") is False:
             risks.append("Batches arrive in a different order in each run.")
-        if (prediction.settings.get("prefetch_factor") or 0) > (run.settings.get("prefetch_factor") or 2):
+        if (prediction.settings.get("prefetch_factor") or 0) > prefetch_factor(run.settings):
             risks.append("The sampler runs further ahead of the loop.")
         if changes.get("num_threads", 0) > run.settings.get("num_threads", 0) and run.cores.free >= 0.5:
             notes.append(f"{words.count(run.cores.free, 'core')} free")

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from looptrace.analysis import waits
-from looptrace.analysis.evidence import BLOCKED, LENGTH
+from looptrace.analysis.evidence import BLOCKED, LENGTH, prefetch_factor
 from looptrace.analysis.intervals import Intervals, Shares
 from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay.engine import Activity, Queue
@@ -137,7 +137,7 @@ def shards_with_data(run: Measurements) -> int | None:
 
 
 def batches_in_flight(settings: dict[str, Any]) -> int:
-    return int(settings["num_workers"] * (settings["prefetch_factor"] or 2))
+    return int(settings["num_workers"]) * prefetch_factor(settings)
 
 
 class Replay:

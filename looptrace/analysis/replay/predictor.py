@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from looptrace.analysis import gaps, words
+from looptrace.analysis.evidence import prefetch_factor
 from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay import dali, dataloader
 from looptrace.analysis.replay.caching import CacheModel, survives
@@ -100,7 +101,7 @@ class Predictor:
         settings = {**self.run.settings, **changes}
         if not self.run.is_dali:
             has_workers = settings["num_workers"] > 0
-            settings["prefetch_factor"] = (settings["prefetch_factor"] or 2) if has_workers else None
+            settings["prefetch_factor"] = prefetch_factor(settings) if has_workers else None
             settings["persistent_workers"] = has_workers and bool(settings["persistent_workers"])
         return settings
 
