@@ -65,10 +65,11 @@ def command(rounds: int) -> Iterator[Row]:
 def jpegs(rounds: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         write_jpegs(Path(folder))
-        tools = (*OURS, TWIN, *PEERS)
+        paired = (*OURS, TWIN)
+        tools = (*paired, *PEERS)
         added = rounds_of(rounds, tools, ["images", folder], 14, lambda c: count(c, "transform") == 5 * 15 * 256)
         yield "ImageFolder JPEGs, transforms timed", "1%", percent(added), "{:.1f}%"
-        added = rounds_of(rounds, tools[:2], ["pipeline", folder], 40, lambda c: count(c, "operator_task") >= 41 * 128)
+        added = rounds_of(rounds, paired, ["pipeline", folder], 40, lambda c: count(c, "operator_task") >= 41 * 128)
         yield "DALI decode and resize, every work item timed", "2%", percent(added), "{:.1f}%"
 
 
@@ -120,13 +121,14 @@ def report(rounds: int) -> Iterator[Row]:
 def workers(rounds: int) -> Iterator[Row]:
     """The first 500 workers warm the job up."""
 
-    def state(player: Player) -> tuple[int, int, int]:
+    def state_after_a_turn(player: Player) -> tuple[int, int, int]:
+        player.turn()
         job = max(psutil.Process(player.process.pid).children(), key=lambda child: child.memory_info().rss)
         disk = sum(path.stat().st_size for path in player.folder.glob("run/capture/*.ltc"))
         return job.num_fds(), job.memory_info().rss - job.memory_info().shared, disk
 
     with playing("looptrace", ["brief"]) as player:
-        states = [(player.turn(), state(player))[1] for _ in range(5)]
+        states = [state_after_a_turn(player) for _ in range(5)]
     descriptors, memory, disk = (last - first for first, *_, last in zip(*states, strict=True))
     yield "Over 2,000 short-lived workers, descriptors gained", "none", {"looptrace": [descriptors]}, "{:.0f}"
     yield "The same, memory gained", "none", {"looptrace": [memory / 1e6]}, "{:.1f} MB"

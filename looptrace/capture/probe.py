@@ -71,12 +71,7 @@ class Probe:
         """Wrap the function at the dotted `path` inside a module."""
 
         def register(hook: HookFunction) -> HookFunction:
-            *parents, name = path.split(".")
-
-            def setup(module: ModuleType) -> Callable[[], None]:
-                return self.patch(functools.reduce(getattr, parents, module), name, hook)
-
-            self.on_import(module_name)(setup)
+            self._patch_on_import(module_name, path, functools.partial(self.patch, hook=hook))
             return hook
 
         return register
@@ -85,19 +80,20 @@ class Probe:
         """Replace a method with what the decorated function makes of it, which must keep a hook's promises."""
 
         def register(make_wrapper: MakeWrapper) -> MakeWrapper:
-            *parents, name = path.split(".")
-
-            def setup(module: ModuleType) -> Callable[[], None]:
-                owner = functools.reduce(getattr, parents, module)
+            def substitute(owner: Any, name: str) -> Callable[[], None]:
                 wrapper, signature = make_wrapper(original := getattr(owner, name)), sys.modules["inspect"].signature
                 if len(signature(wrapper).parameters) != len(signature(original).parameters):
                     raise TypeError(f"{path} takes other arguments than it did")
                 return replace(owner, name, functools.wraps(original)(wrapper))
 
-            self.on_import(module_name)(setup)
+            self._patch_on_import(module_name, path, substitute)
             return make_wrapper
 
         return register
+
+    def _patch_on_import(self, module_name: str, path: str, patch: Callable[[Any, str], Callable[[], None]]) -> None:
+        *parents, name = path.split(".")
+        self.on_import(module_name)(lambda module: patch(functools.reduce(getattr, parents, module), name))
 
     def install(self, module: ModuleType) -> None:
         try:

@@ -44,19 +44,19 @@ class StallWatch:
         if len(self._warned) >= _MOST_WARNINGS:
             return float("inf")
         if time.monotonic() >= self._due:
-            stalled = {
-                (tail.pid, doing.since): (tail, doing)
-                for tail in self._job.tails()
-                if (doing := activity(tail))
-                and doing.is_working
-                and self._stalled_ns(tail, doing) > self._patience_s * 1e9
-            }
-            # A pause that has only just ended is not yet among the pauses, so it takes two looks to be sure.
-            for key in [key for key in stalled if key in self._seen_stalled]:
-                self._warn_once(*stalled[key])
-            is_unsure, self._seen_stalled = bool(stalled.keys() - self._seen_stalled), set(stalled)
+            is_unsure = self._look()
             self._due = time.monotonic() + (_SECOND_LOOK_S if is_unsure else self._patience_s / _LOOKS_PER_PATIENCE)
         return max(0.0, self._due - time.monotonic())
+
+    def _look(self) -> bool:
+        """Returns whether a stall awaits its second look. A pause that has only just ended may yet explain it."""
+        seen_before, self._seen_stalled = self._seen_stalled, set()
+        for tail, doing in [(tail, activity(tail)) for tail in self._job.tails()]:
+            if doing and doing.is_working and self._stalled_ns(tail, doing) > self._patience_s * 1e9:
+                self._seen_stalled.add(stall := (tail.pid, doing.since))
+                if stall in seen_before:
+                    self._warn_once(tail, doing)
+        return not self._seen_stalled <= seen_before
 
     def _stalled_ns(self, tail: Tail, doing: Activity) -> int:
         """Time for which the job was suspended, or at a debugger's prompt, does not count."""
