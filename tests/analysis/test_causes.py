@@ -58,6 +58,13 @@ def test_the_planted_cause_is_named(tmp_path, cause, costs):
     assert gains == sorted(gains, reverse=True)
 
 
+def test_more_workers_are_said_to_help_even_if_none_would_do_as_well(tmp_path):
+    [loader] = run_of(tmp_path, blocked=steady(6), start_up=1400, epochs=3).loaders()
+    gains = {point["value"]: point["gain"] for point in loader["curves"][0]["points"]}
+    assert gains[0] > gains[8] > WORTHWHILE
+    assert "would help" in loader["verdict"]
+
+
 @pytest.mark.parametrize("workers", [2, 3, 4, 8])
 @pytest.mark.parametrize("spread", [0.005, 0.1, 0.5, 1.2])
 def test_independent_latency_is_no_queue(tmp_path, workers, spread):

@@ -62,12 +62,12 @@ class Advisor:
     def curve(self, setting: str) -> dict[int, Prediction]:
         return {value: self.predictor.predict({setting: value}) for value in self.gains(setting)}
 
-    def cheapest_at_the_top(self, setting: str, given: Settings | None = None) -> tuple[int, float]:
+    def cheapest_at_the_top(self, setting: str, given: Settings | None = None, least: int = 0) -> tuple[int, float]:
         """The least value that fits in memory and comes near the best, with its gain."""
         gains = {
             value: gain
             for value, gain in self.gains(setting, given).items()
-            if self._fits({**(given or {}), setting: value})
+            if value >= least and self._fits({**(given or {}), setting: value})
         }
         top = max(gains.values(), default=1.0)
         current = self._run.settings[setting]
@@ -76,8 +76,10 @@ class Advisor:
     @cached_property
     def gain_from_more_workers(self) -> float:
         """The verdict's "will not help" and the advice both come from this, so they cannot disagree."""
-        value, gain = self.cheapest_at_the_top(self._run.worker_setting)
-        return gain if value > self._run.settings[self._run.worker_setting] else 1.0
+        current = self._run.settings[self._run.worker_setting]
+        # Fewer workers may do as well as more, which does not make more useless.
+        value, gain = self.cheapest_at_the_top(self._run.worker_setting, least=current)
+        return gain if value > current else 1.0
 
     def _fits(self, changes: Settings) -> bool:
         return self.predictor.memory.footprint(self.predictor.settings_with(changes)).obstacle is None
