@@ -5,7 +5,7 @@ import { bytes, number, percent, seconds } from "../format.js";
 
 const MOST_ITEMS = 8;
 const UNITS = [
-  [/(^|_)(share|fraction)(_|$)|_busy$/, percent],
+  [/(^|_)(share|fraction)(_|$)|_busy$|^operators$/, percent],
   [/(^|_)seconds/, seconds],
   [/bytes/, bytes],
 ];
