@@ -15,21 +15,27 @@ torch.set_vital = getattr(torch, "set_vital", lambda *_: None)
 from torchdata.stateful_dataloader import StatefulDataLoader  # noqa: E402
 
 LINGER = "import multiprocessing, concurrent.futures.thread; print(flush=True); open('fifo').read()"
+# Long enough that more workers repay their start, even on a busy machine.
+LONG_SAMPLE = 0.06
 
 
 class Slow:
+    seconds = LONG_SAMPLE
+
     def __len__(self):
         return 40
 
     def __getitem__(self, index):
-        time.sleep(0.01)
+        time.sleep(self.seconds)
         return index, os.getpid()
 
 
-class Resumed(Slow): ...
+class Resumed(Slow):
+    seconds = 0.01
 
 
-class Here(Slow): ...
+class Here(Slow):
+    seconds = 0.01
 
 
 class Sliced(list):
@@ -38,7 +44,7 @@ class Sliced(list):
 
 
 def slowly(sample):
-    time.sleep(0.01)
+    time.sleep(LONG_SAMPLE)
     return sample
 
 
