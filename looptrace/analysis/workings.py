@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from looptrace.analysis import words
-from looptrace.analysis.evidence import LENGTH, prefetch_factor
+from looptrace.analysis.evidence import LENGTH
 from looptrace.analysis.measurements import Measurements
+from looptrace.analysis.replay.dataloader import batches_in_flight
 from looptrace.analysis.replay.stages import operator_shares
 from looptrace.model.inside import time_inside
 
@@ -89,7 +90,7 @@ def _lookahead(run: Measurements) -> Topics:
     if not stale:
         yield "Sampler", "It is drawn only when the loop asks for a batch, so it always sees the latest step."
         return
-    formula = f" (num_workers x prefetch_factor is {run.worker_count * prefetch_factor(run.settings)})"
+    formula = f" (num_workers x prefetch_factor is {batches_in_flight(run.settings)})"
     yield (
         "Sampler",
         f"It runs in the main process, {words.count(stale, 'batch')} ahead of the loop{formula}. A batch that it "

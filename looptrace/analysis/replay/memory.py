@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from looptrace.analysis.evidence import prefetch_factor
 from looptrace.analysis.measurements import Measurements
 from looptrace.analysis.replay.caching import CacheModel
+from looptrace.analysis.replay.dataloader import batches_in_flight
 from looptrace.analysis.replay.workload import SPREAD
 
 _HEADROOM = 0.9
@@ -51,7 +51,7 @@ class MemoryModel:
     def _in_flight(self, settings: dict[str, Any]) -> float:
         if self._run.is_dali:
             return float((settings["prefetch_queue_depth"] + (settings["source_queue_depth"] or 0)) * self._per_batch)
-        return float(settings["num_workers"] * prefetch_factor(settings) * self._per_batch)
+        return float(batches_in_flight(settings) * self._per_batch)
 
     def _total(self, settings: dict[str, Any]) -> float:
         run, per_worker = self._run, self.per_worker
