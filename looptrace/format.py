@@ -8,7 +8,7 @@ from enum import IntEnum, IntFlag
 from struct import Struct
 from typing import Any
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"LOOPTRC\0"
 SEGMENT_MAGIC = b"LTSG"
 
@@ -49,6 +49,15 @@ EVENT_BATCH_OFFSET = 56
 READING_FIELDS = {"time": "q", "value": "q", "pid": "i", "tid": "i", "gauge": "q"}
 READING = Struct("<" + "".join(READING_FIELDS.values()))
 
+# One sampled stack. It names its innermost frame, which may be replaced in place by a deeper one.
+STACK_FIELDS = {"time": "q", "weight": "q", "pid": "i", "tid": "i", "stack": "I", "blocked_on": "H", "state": "H"}
+STACK = Struct("<" + "".join(STACK_FIELDS.values()))
+STACK_ID, STACK_ID_OFFSET = Struct("<I"), 24
+
+# A node in the tree of frames. Ids count up from 1, and an outermost frame's parent is zero.
+FRAME_FIELDS = {"parent": "I", "function": "I", "line": "i", "id": "I"}
+FRAME = Struct("<" + "".join(FRAME_FIELDS.values()))
+
 NOTE_LENGTH = Struct("<q")
 
 UNKNOWN = -1
@@ -72,6 +81,7 @@ class Shared(IntEnum):
     THINNED_AT = 7
     SPENT_AT = 8
     WRITE_FAILED_AT = 9
+    STACK_READER = 10  # the pid of the watcher behind trace(), which each process must allow to read it
     OPTIONS = 16  # JSON, to the end of the file
 
 
@@ -82,6 +92,8 @@ class Stream(IntEnum):
     SAMPLES = 2
     NOTES = 3
     READINGS = 4
+    STACKS = 5
+    FRAMES = 6
 
 
 class Kind(IntEnum):
@@ -125,6 +137,16 @@ class Outcome(IntEnum):
     DONE = 1
     EXHAUSTED = 2
     RAISED = 3
+
+
+class State(IntEnum):
+    """What a thread was doing when its stack was sampled."""
+
+    RUNNING = 1
+    BLOCKED = 2
+    WAITING_FOR_GIL = 3
+    WAITING_FOR_CORE = 4
+    GC = 5
 
 
 class Sheet(IntEnum):

@@ -29,6 +29,7 @@ _DELETED = "the records in {} were deleted while the job ran, so there is no rep
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Impose a setting, such as num_workers=8.")
 @settings.loader_option
 @click.option("--no-native", is_flag=True, help="Load none of looptrace's C++ into the job.")
+@click.option("--no-stacks", is_flag=True, help="Read no Python stacks from the job.")
 @click.option("--detail", is_flag=True, help="Record every function call in a few samples of each worker.")
 @click.option(
     "--stall-after",
@@ -50,6 +51,7 @@ def run(
     changes: list[str],
     loader: str | None,
     no_native: bool,
+    no_stacks: bool,
     detail: bool,
     stall_after: float,
     budget: int,
@@ -60,7 +62,9 @@ def run(
     command, label = job_command(words)
     imposed = settings.single(changes, settings.IMPOSABLE)
     overrides = tuple({"name": name, "value": value, "loader": loader} for name, value in imposed.items())
-    plan = job.Job(command, label, stop_after, not no_native, detail, stall_after or None, overrides, budget)
+    plan = job.Job(
+        command, label, stop_after, not no_native, detail, stall_after or None, overrides, budget, not no_stacks
+    )
     try:
         ending = job.run(plan, output, say)
     except NoRoom as error:

@@ -15,8 +15,9 @@ from looptrace.capture import session
 from looptrace.capture.budget import DEFAULT_BUDGET, budget_in_bytes
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.writer import Writer
+from looptrace.capture.yama import admit_reader
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE
+from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE, Shared
 from looptrace.launch.folder import NoRoom, RunFolder, is_last_to_end
 from looptrace.launch.siblings import part_name
 from looptrace.notebook import inline_frame
@@ -27,7 +28,7 @@ class trace:
 
     `folder` defaults to a new one under looptrace-runs/. `native=False` loads none of our C++.
     `detail=True` records every function call in a few samples of each worker. `budget` is the most disk space
-    that the capture may take, in bytes or as text such as "200MB".
+    that the capture may take, in bytes or as text such as "200MB". `stacks=False` reads no Python stacks.
     """
 
     def __init__(
@@ -37,9 +38,10 @@ class trace:
         native: bool = True,
         detail: bool = False,
         budget: int | str = DEFAULT_BUDGET,
+        stacks: bool = True,
     ) -> None:
         self._requested = folder
-        self._options = {"native": native, "detail": detail, "budget": budget_in_bytes(budget)}
+        self._options = {"native": native, "detail": detail, "budget": budget_in_bytes(budget), "sample_stacks": stacks}
         self._folder: Path | None = None
         self._exits: list[contextlib.ExitStack] = []
 
@@ -97,6 +99,9 @@ def _recording(folder: RunFolder) -> Iterator[None]:
     pid = os.getpid()
     # In its own session, so that Ctrl-C leaves it to report, as it does if this process is killed.
     watcher = _start_looptrace(sys.executable, "_watch", str(folder.path), str(pid))
+    if folder.control.options["sample_stacks"]:
+        folder.control.words[Shared.STACK_READER] = watcher.pid
+        admit_reader(watcher.pid)
     assert watcher.stdout
     watcher.stdout.readline()
     session.start(str(folder.capture))

@@ -48,6 +48,7 @@ class Job:
     overrides: tuple[dict[str, Any], ...] = ()
     """Settings to impose, each with a name, a value, and the loader that it is for or None."""
     budget: int = DEFAULT_BUDGET
+    stacks: bool = True
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         "detail": job.detail,
         "budget": job.budget,
         "stacks": job.stall_after is not None,
+        "sample_stacks": job.stacks,
         "overrides": job.overrides,
         "batch_limit": job.stop_after and job.stop_after.batches,
     }

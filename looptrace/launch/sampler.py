@@ -63,6 +63,10 @@ class Sampler:
         """Every process of the job that was alive at the last look, orphans included."""
         return [watched.process for watched in self._watched.values()]
 
+    def pids(self) -> list[int]:
+        """Of the same processes. Another thread may ask."""
+        return list(self._watched)
+
     def sample_if_due(self) -> float:
         """Returns the seconds until the next sample."""
         if time.monotonic() >= self._due:

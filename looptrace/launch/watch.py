@@ -18,6 +18,7 @@ from looptrace.launch.pauses import Pauses
 from looptrace.launch.sampler import Sampler
 from looptrace.launch.staging import gather
 from looptrace.live.job import remove_dead_scratch_files
+from looptrace.stacks.sampler import StackSampler
 
 _SECRET_OPTION = re.compile(r"(?i)(token|secret|password|passwd|api[-_]?key|access[-_]?key)$")
 _POLL_S = 0.02
@@ -31,6 +32,7 @@ class Watch:
         self._capture = layout.records(run)
         self._noted_budget = control.budget.state()
         self._budget_due = 0.0
+        self._stacks: StackSampler | None = None
         # Samples and sightings get a file of their own, so that a full disk leaves room here to say so.
         self._log, self.writer = (Writer(str(self._capture), control, is_exempt=True) for _ in range(2))
         self._log.note(
@@ -46,7 +48,11 @@ class Watch:
     def follow(self, pid: int, leave_out: int) -> Sampler:
         self._log.note("job", pid=pid)
         self.pauses = Pauses(pid)
-        return Sampler(self.writer, self._control.budget, pid, leave_out)
+        sampler = Sampler(self.writer, self._control.budget, pid, leave_out)
+        if self._control.options.get("sample_stacks"):
+            self._stacks = StackSampler(str(self._capture), self._control, pid, leave_out, sampler.pids)
+            self._stacks.start()
+        return sampler
 
     def mind_budget(self) -> float:
         """Returns the seconds until it should be called again."""
@@ -61,6 +67,8 @@ class Watch:
 
     def finish(self, status: int | None, stopped: bool = False) -> None:
         control, note = self._control, self._log.note
+        if self._stacks:
+            self._stacks.stop()
         control.close()
         self.mind_budget()
         if self.pauses.stretches:

@@ -16,6 +16,7 @@ from looptrace.model.processes import Roster, call_roll
 from looptrace.model.readings import read_readings
 from looptrace.model.sources import Launch, read_files, whole_job
 from looptrace.model.spans import read_spans
+from looptrace.model.stack_tables import read_stacks
 from looptrace.model.tables import Capture
 
 
@@ -32,9 +33,11 @@ def read_run(path: Path) -> Capture:
     end = _close_processes(roster, launches, stops)
     readings = read_readings(files, roster)
     spans, samples = read_spans(files, roster)
+    stacks, frames = read_stacks(files, roster)
     if windows := [(note, roster.shifts[file.host]) for file in files for note in file.about("window")]:
         since, until = min(w["start"] + shift for w, shift in windows), max(w["end"] + shift for w, shift in windows)
         spans = spans.filter(pl.col("end") >= since, pl.col("start") <= until)
+        stacks = stacks.filter(pl.col("time").is_between(since, until))
         job["is_excerpt"] = True
         if budget.spent_at is not None and budget.spent_at < since:  # its totals began before the block did
             problems.append("The trace around this block had spent its budget, so nothing in the block was recorded.")
@@ -63,6 +66,9 @@ def read_run(path: Path) -> Capture:
         epochs=find_epochs(spans),
         readings=readings,
         budget=budget,
+        stacks=stacks,
+        frames=frames,
+        no_stacks=next((note["reason"] for file in files for note in file.about("no-stacks")), None),
     )
 
 

@@ -78,4 +78,5 @@ def _stop_at(file: CaptureFile, time: int, tallies: list[Note]) -> None:
     lives_on = is_life & ((events["end"] > time) | (events["outcome"] == Outcome.OPEN))
     events["end"][lives_on], events["outcome"][lives_on] = time, Outcome.DONE
     file.readings = file.readings[file.readings["time"] <= time]
+    file.stacks = file.stacks[file.stacks["time"] <= time]
     file.notes = [note for note in file.notes if note["topic"] in ("budget", "tally") or note.get("time", 0) <= time]

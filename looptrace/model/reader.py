@@ -19,6 +19,8 @@ from looptrace.model.topics import Note, check_note
 
 EVENT = np.dtype([(name, "<" + code) for name, code in fmt.EVENT_FIELDS.items()])
 READING = np.dtype([(name, "<" + code) for name, code in fmt.READING_FIELDS.items()])
+STACK = np.dtype([(name, "<" + code) for name, code in fmt.STACK_FIELDS.items()])
+FRAME = np.dtype([(name, "<" + code) for name, code in fmt.FRAME_FIELDS.items()])
 
 _LAST_CREDIBLE_VERSION = 255
 _LARGEST_SEGMENT, _LARGEST_SHEET = 1 << 26, 1 << 32  # a segment outgrows 1 MiB only to hold one record
@@ -43,6 +45,8 @@ class CaptureFile:
     lacks: str | None = None
     """What is absent from it. That is no damage if it was read or copied while being written."""
     launch: int = 0
+    stacks: NDArray[Any] = field(default_factory=lambda: np.empty(0, STACK))
+    frames: NDArray[Any] = field(default_factory=lambda: np.empty(0, FRAME))
 
     def about(self, topic: str) -> list[Note]:
         return [note for note in self.notes if note["topic"] == topic]
@@ -76,7 +80,9 @@ def read_file(path: Path) -> CaptureFile:
     readings, lacks_readings = _records(bodies(Stream.READINGS), READING, "gauge")
     words = np.frombuffer(data, "<i8", len(data) // 8)
     file = CaptureFile(path.stem, host, pid, monotonic, unix_time, events, readings, words, damage=damage)
-    if lacks_events or lacks_readings:
+    file.stacks, lacks_stacks = _records(bodies(Stream.STACKS), STACK, "state")
+    file.frames, lacks_frames = _records(bodies(Stream.FRAMES), FRAME, "id")
+    if lacks_events or lacks_readings or lacks_stacks or lacks_frames:
         file.lacks = "a stretch of its records is blank"
     for text in (text for body in bodies(Stream.NOTES) for text in _note_texts(body)):
         try:

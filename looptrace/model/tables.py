@@ -6,13 +6,32 @@ from typing import Any
 
 import polars as pl
 
-from looptrace.format import Gauge, Kind, Outcome
+from looptrace.format import Gauge, Kind, Outcome, State
 from looptrace.model.budget import BudgetUse
 from looptrace.model.clocks import Alignment
 
 KIND = pl.Enum([kind.name.lower() for kind in Kind] + ["collate"])
 OUTCOME = pl.Enum([outcome.name.lower() for outcome in Outcome])
 GAUGE = pl.Enum([gauge.name.lower() for gauge in Gauge])
+STATE = pl.Enum([state.name.lower().replace("_", "-") for state in State])
+
+STACKS_SCHEMA: dict[str, Any] = {
+    "time": pl.Int64,
+    "process": pl.Int32,
+    "tid": pl.Int64,
+    "weight": pl.Int64,
+    "state": STATE,
+    "blocked_on": pl.String,
+    "stack": pl.Int64,
+}
+FRAMES_SCHEMA: dict[str, Any] = {
+    "stack": pl.Int64,
+    "depth": pl.Int32,
+    "file": pl.String,
+    "line": pl.Int32,
+    "function": pl.String,
+    "first_line": pl.Int32,
+}
 
 
 @dataclass
@@ -115,6 +134,16 @@ class Capture:
     the kernel function for blocked_in, or "GPU 0" and so on for gpu_busy."""
 
     budget: BudgetUse
+
+    stacks: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=STACKS_SCHEMA))
+    """One row a sampled Python stack, by time: time, process, tid, weight (the thread time that it stands for),
+    state, blocked_on and stack. Stack 0 has no frames: it changed too fast to be read."""
+
+    frames: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=FRAMES_SCHEMA))
+    """stack, depth (0 is outermost), file, line, function, first_line. looptrace's own frames are left out."""
+
+    no_stacks: str | None = None
+    """Why some or all stacks could not be read, and how to allow it, as a sentence for the user."""
 
     def located_samples(self) -> pl.DataFrame:
         """Samples with their fetch's lane, ids and batch. The stored table leaves these out to stay small."""

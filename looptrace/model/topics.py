@@ -102,6 +102,9 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "met": {"start": _TIME, "end": _TIME},
     "probe-failed": {"observes": str, "error": str},
     "no-detail": {"reason": str},
+    "no-stacks": {"reason": str},
+    "function": {"id": range(2**32), "file": str, "name": str, "first_line": range(-(2**31), 2**31)},
+    "blocker": {"id": _FEW, "name": str},
 }
 TIME_FIELDS = {
     topic: [name.rstrip("?") for name, shape in fields.items() if shape is _TIME or shape is _TIME_IF_ANY]

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from looptrace.format import UNKNOWN, Gauge, Kind, Layout, Outcome, Sheet, Tally
+from looptrace.format import UNKNOWN, Gauge, Kind, Layout, Outcome, Sheet, State, Tally
 from looptrace.model.reader import CaptureFile
 from looptrace.model.topics import TIME_FIELDS, Note
 
@@ -20,6 +20,7 @@ _SECOND = 10**9
 _LONGEST_RUN = 366 * 86_400 * _SECOND
 _LONGEST_SET_UP = 3600 * _SECOND  # from a launcher's start to its first record
 _GRACE = 10 * _SECOND
+_MOST_WEIGHT_PER_AGE = 16  # a stack of an idle thread stands for several intervals
 _ABSURD = 2**56  # as a count, as bytes, or as nanoseconds on one core
 
 _NUMBERED_BY_VALUE = [Kind.DISPATCH, Kind.COLLECT, Kind.OPERATOR_TASK, Kind.DECODE]
@@ -72,6 +73,7 @@ def vet(file: CaptureFile, run: Lifetime, is_settled: bool) -> None:
     _vet_subjects(file)
     _vet_sheets(file, own, is_settled)
     _vet_tallies(file)
+    _vet_stacks(file, run)
     _end_with_the_run(file, run)
     if is_settled and file.lacks:
         _blame(file, file.lacks)
@@ -151,6 +153,30 @@ def _impossible_readings(readings: NDArray[Any], run: Lifetime) -> Mask:
         & ((value < _ABSURD) | np.isin(gauge, _CPU_TOTALS))
     )
     return ~is_possible
+
+
+def _vet_stacks(file: CaptureFile, run: Lifetime) -> None:
+    """Stacks end at the first whose frames are lost, as those that were left would favour the lines seen earliest."""
+    frames, stacks = file.frames, file.stacks
+    if not (len(frames) or len(stacks)):
+        return
+    is_possible = (
+        (frames["id"] == np.arange(len(frames)) + 1) & (frames["parent"] < frames["id"]) & (frames["line"] > 0)
+    )
+    frames = _up_to(~is_possible, frames, "frame", file)
+    is_possible = (
+        np.isin(stacks["state"], list(State))
+        & run.holds(stacks["time"])
+        & (np.minimum(stacks["pid"], stacks["tid"]) > 0)
+        & (stacks["weight"] > 0)
+        & (stacks["weight"] <= _MOST_WEIGHT_PER_AGE * (stacks["time"] - run.first))
+    )
+    stacks = _up_to(~is_possible, stacks, "stack", file)
+    is_named = np.isin(frames["function"], [note["id"] for note in file.about("function")])
+    file.frames = frames[: np.append(is_named, False).argmin()]
+    file.stacks = stacks[: np.append(stacks["stack"] <= len(file.frames), False).argmin()]
+    if len(file.stacks) < len(stacks):
+        file.lacks = file.lacks or "some stacks refer to frames that it does not hold"
 
 
 def _vet_subjects(file: CaptureFile) -> None:

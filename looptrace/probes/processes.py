@@ -8,7 +8,8 @@ from looptrace.capture import boot
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.stacks import offer_stack
-from looptrace.format import UNKNOWN, Kind
+from looptrace.capture.yama import admit_reader
+from looptrace.format import UNKNOWN, Kind, Shared
 
 probe = Probe("worker processes")
 
@@ -72,6 +73,8 @@ def _pickle_for_child(recorder: Recorder, _: object, file: Any, *__: object, **_
 
 @probe.around("multiprocessing.process", "BaseProcess.run")
 def _run(recorder: Recorder, process: Any) -> Hook:
+    if reader := recorder.flags[Shared.STACK_READER]:
+        admit_reader(reader)
     job = vars(process).get("_looptrace_job")
     if job is None or process._target.__module__ not in WORKER_SETUPS:
         return

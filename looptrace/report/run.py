@@ -8,6 +8,7 @@ import polars as pl
 
 from looptrace.analysis import summarize
 from looptrace.model import Capture
+from looptrace.model.stacks import staged
 from looptrace.notebook import inline_frame
 from looptrace.report.html.page import render_page
 
@@ -47,6 +48,19 @@ class Run:
     @cached_property
     def lanes(self) -> pl.DataFrame:
         return self._named(self._capture.lanes.drop("process", "has_spans"))
+
+    @cached_property
+    def stacks(self) -> pl.DataFrame:
+        capture, stacks = self._capture, staged(self._capture)
+        rows = [(process.id, process.pid, process.worker_id, process.rank) for process in capture.processes]
+        schema = {"process": pl.Int32, "pid": pl.Int64, "worker_id": pl.Int32, "rank": pl.Int32}
+        frames = capture.frames.group_by("stack").agg(frames=pl.struct("file", "line", "function"))
+        stacks = stacks.join(pl.DataFrame(rows, schema, orient="row"), on="process", maintain_order="left")
+        stacks = stacks.join(frames, on="stack", how="left", maintain_order="left")
+        where = ("time", "weight", "loader", "stage", "rank", "worker_id", "pid", "tid")
+        sample = pl.when(pl.col("sample") >= 0).then("sample")
+        what = (pl.col("state").cast(pl.String), "blocked_on", "file", "line", "function", "inside", "frames")
+        return self._named(stacks.select(*where, sample, "slow", *what))
 
     def __repr__(self) -> str:
         capture = self._capture

@@ -7,7 +7,7 @@
 
 namespace looptrace {
 
-constexpr uint32_t kFormatVersion = 1;
+constexpr uint32_t kFormatVersion = 2;
 constexpr int kEventStream = 1, kSampleStream = 2, kNoteStream = 3;
 constexpr int64_t kUnknown = -1;
 

@@ -1,0 +1,102 @@
+"""Ties each sampled stack to the work that its thread was doing, and to the user's own line."""
+
+import polars as pl
+
+from looptrace.model.origins import leading_frames
+from looptrace.model.tables import Capture
+
+# The kinds of span that give a stage. Of those around a stack, the one that began last counts.
+_STAGE_OF_KIND = {
+    **dict.fromkeys(("fetch", "thread", "thread_task", "python_function"), "sample"),
+    "sampler": "sampler",
+    **dict.fromkeys(("prepare", "spawn", "worker_init", "build", "reset"), "startup"),
+    "step": "step",
+    **dict.fromkeys(("wait", "collect", "output", "shutdown"), "wait"),
+    **dict.fromkeys(("dispatch", "serialize", "send", "receive", "pin", "feed"), "handoff"),
+}
+STAGES = ("sample", "collate", "sampler", "startup", "handoff", "wait", "step", "setup", "idle")
+NONE = -1
+
+# A sample is slow if it takes this many times the median of its loader's.
+SLOW_FACTOR = 5
+
+_THREAD = ["process", "tid"]
+
+
+def staged(capture: Capture) -> pl.DataFrame:
+    """`capture.stacks`, in the same order, with these columns added.
+
+    loader, stage; span and sample, as rows of `capture.spans` and `capture.samples` or -1; slow; and from
+    `leading_frames`, file, line, function, is_own and inside. A stack with no frames has no file, line or function.
+    """
+    stacks = capture.stacks.with_row_index("row")
+    stacks = _with_stages(capture, stacks.join(_innermost_spans(capture, stacks), on="row", how="left"))
+    stacks = _with_samples(capture, stacks)
+    stacks = stacks.join(leading_frames(capture), on="stack", how="left").sort("row")
+    return stacks.select(
+        *capture.stacks.columns,
+        "loader",
+        "stage",
+        pl.col("span", "sample").cast(pl.Int64).fill_null(NONE),
+        pl.col("slow").fill_null(False),
+        "file",
+        "line",
+        "function",
+        pl.col("is_own").fill_null(False),
+        "inside",
+    )
+
+
+def _innermost_spans(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
+    """row, span. Spans are numbered by start, outermost first, so the innermost has the highest number."""
+    found = [pl.DataFrame(schema={"row": pl.UInt32, "span": pl.UInt32})]
+    spans = capture.spans.select("span", "kind", "loader", *_THREAD, "start", "end")
+    spans = spans.filter(pl.col("kind").is_in(list(_STAGE_OF_KIND)))
+    for alike in spans.partition_by("kind") if stacks.height else ():
+        left = stacks.select("row", *_THREAD, "time")
+        # Spans of one kind nest only when loaders do: a validation loop's steps lie inside one training step.
+        while alike.height:
+            latest = left.join_asof(alike, left_on="time", right_on="start", by=_THREAD, check_sortedness=False)
+            found.append(latest.filter(pl.col("time") < pl.col("end")).select("row", "span"))
+            alike = alike.filter(pl.col("end") > pl.col("start").shift(-1).over(_THREAD))
+    return pl.concat(found).group_by("row").agg(pl.col("span").max())
+
+
+def _with_stages(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
+    spans = capture.spans.select("span", "kind", "loader", "collate_start", "fetch")
+    rows = [(p.id, p.pid, p.role, p.loader, p.ready) for p in capture.processes]
+    schema = {"process": pl.Int32, "pid": pl.Int64, "role": pl.String, "works_for": pl.Int32, "ready": pl.Int64}
+    stacks = stacks.join(spans, on="span", how="left").join(pl.DataFrame(rows, schema, orient="row"), on="process")
+    is_main_thread, is_worker = pl.col("tid") == pl.col("pid"), pl.col("role") == "worker"
+    # Beside loaders' processes, a job has launchers, servers and multiprocessing's own helpers.
+    is_the_script = (pl.col("role") == "main") if capture.loaders else pl.lit(True)
+    stage = (
+        pl.when(pl.col("time") >= pl.col("collate_start"))
+        .then(pl.lit("collate"))
+        .when(pl.col("span").is_not_null())
+        .then(pl.col("kind").cast(pl.String).replace(_STAGE_OF_KIND))
+        .when(is_worker & is_main_thread & (pl.col("time") < pl.col("ready")).fill_null(True))
+        .then(pl.lit("startup"))
+        .when(is_main_thread & is_the_script)
+        .then(pl.lit("setup"))
+        .otherwise(pl.lit("idle"))
+    )
+    return stacks.with_columns(stage=stage, loader=pl.coalesce("loader", "works_for"))
+
+
+def _with_samples(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
+    """A thread that helps with a sample is tied to the one that its fetch was on at the time."""
+    loading = stacks.filter(pl.col("stage") == "sample").select("row", "time", fetch=pl.coalesce("fetch", "span"))
+    samples = capture.samples.select("fetch", "start", "end").with_row_index("sample").drop_nulls()
+    if not loading.height:
+        samples = samples.clear()
+    fetches = capture.spans.select("loader", "source", "detailed")[samples["fetch"]]
+    length = pl.col("end") - pl.col("start")
+    is_slow = (length > SLOW_FACTOR * length.median().over("loader", "source")) & ~pl.col("detailed").fill_null(False)
+    samples = (
+        samples.hstack(fetches).with_columns(slow=is_slow).filter(pl.col("fetch").is_in(loading["fetch"].implode()))
+    )
+    placed = loading.sort("time").join_asof(
+        samples.sort("start"), left_on="time", right_on="start", by="fetch", check_sortedness=False
+    )
+    return stacks.join(placed.filter(pl.col("time") < pl.col("end")).select("row", "sample", "slow"), "row", "left")

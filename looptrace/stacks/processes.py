@@ -1,0 +1,112 @@
+"""Follows a job's processes as they start, become Python, start threads and end."""
+
+import os
+from collections.abc import Callable, Iterable
+
+from looptrace.stacks.interpreter import Interpreter, NotReady
+from looptrace.stacks.layouts import Unsupported
+from looptrace.stacks.procfs import ProcFile, read_once
+from looptrace.stacks.syscalls import Blockers, run_state
+from looptrace.stacks.threads import Thread
+from looptrace.stacks.tree import CallTree
+from looptrace.stacks.unwinder import Unwinder
+
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.004, 30.0
+_LASTING_FAILURE = 8  # attempts, about a second: a worker may have to allow us first
+_MOST_RELISTINGS = 8
+_SHORTEST_SEARCH_S, _LONGEST_SEARCH_S = 0.01, 0.5
+
+
+class Process:
+    def __init__(self, pid: int, parent: "Process | None", tree: CallTree, blockers: Blockers) -> None:
+        self.pid = pid
+        self.threads: dict[int, Thread] = {}
+        self.has_gone = False
+        self.failure: Exception | None = None
+        """Why this Python cannot be read."""
+        self.attempts = 0
+        self._parent, self._tree, self._blockers = parent, tree, blockers
+        self._interpreter: Interpreter | None = None
+        self._retry_at = 0.0
+        self._threads_made = b""
+        self._relistings = 0
+
+    def refresh(self, now: float) -> None:
+        """Bring `threads` up to date."""
+        if self._interpreter is None and now >= self._retry_at:
+            self._attach(now)
+        if self._interpreter is None:
+            return
+        if not (made := self._interpreter.threads_made()):
+            self._interpreter, self.threads, self._threads_made, self.attempts = None, {}, b"", 0
+        elif made != self._threads_made or self._relistings:
+            states, is_whole = self._interpreter.threads()
+            left = _MOST_RELISTINGS if made != self._threads_made else self._relistings - 1
+            self._threads_made, self._relistings = made, 0 if is_whole else left
+            before, self.threads = self.threads, {}
+            for tid, state in states.items():
+                thread = before.get(tid) or Thread(self._interpreter, self._unwinder, self._blockers, tid, state)
+                thread.state, self.threads[tid] = state, thread
+
+    def children(self) -> list[int]:
+        listings = (read_once(f"/proc/{self.pid}/task/{tid}/children", 1 << 16) for tid in {self.pid, *self.threads})
+        return [int(child) for listing in listings for child in listing.split()]
+
+    def _attach(self, now: float) -> None:
+        self._retry_at = now + min(_FIRST_RETRY_S * 2 ** min(self.attempts, 20), _LAST_RETRY_S)
+        self.attempts += 1
+        if run_state(self.pid, self.pid) in (b"", b"Z", b"X"):
+            self.has_gone = True
+            return
+        try:
+            self._interpreter = Interpreter(self.pid, self._parent and self._parent._interpreter)
+        except (NotReady, OSError, Unsupported) as error:
+            is_python = read_once(f"/proc/{self.pid}/comm").startswith((b"python", b"pt_"))
+            is_failure = isinstance(error, NotReady | PermissionError) and is_python
+            self.failure = error.with_traceback(None) if is_failure or isinstance(error, Unsupported) else None
+        else:
+            self._unwinder = Unwinder(self._interpreter, self._tree)
+            self.failure, self.attempts, self._retry_at = None, 0, 0.0
+
+
+class Family:
+    """A process and its descendants. `others` gives any that were found by other means, such as orphans."""
+
+    def __init__(self, root: int, leave_out: int, others: Callable[[], Iterable[int]], tree: CallTree) -> None:
+        self._others, self._tree = others, tree
+        self._ignored = {leave_out, os.getpid()}
+        self._blockers = Blockers()
+        self._loadavg = ProcFile("/proc/loadavg")
+        self._newest_pid = b""
+        self._searched_at = 0.0
+        self.processes = {root: Process(root, None, tree, self._blockers)}
+        self.last_failure: Exception | None = None
+        self.has_lasting_failure = False
+
+    def refresh(self, now: float) -> None:
+        if now >= self._searched_at + _SHORTEST_SEARCH_S:
+            # The last field is the newest pid on the machine. While that stands, there is nobody to find.
+            newest = self._loadavg.read().rpartition(b" ")[2]
+            if newest != self._newest_pid or now >= self._searched_at + _LONGEST_SEARCH_S:
+                self._newest_pid, self._searched_at = newest, now
+                self._search()
+        for process in list(self.processes.values()):
+            process.refresh(now)
+            if process.has_gone:
+                del self.processes[process.pid]
+            elif process.failure and not self.has_lasting_failure:
+                self.has_lasting_failure = process.attempts >= _LASTING_FAILURE
+                if self.has_lasting_failure or not isinstance(process.failure, NotReady):  # it may be starting
+                    self.last_failure = process.failure
+
+    def _search(self) -> None:
+        pending = list(self.processes.values())
+        while pending:
+            parent = pending.pop()
+            pending += self._adopt(parent.children(), parent)
+        self._adopt(self._others(), None)
+
+    def _adopt(self, pids: Iterable[int], parent: Process | None) -> list[Process]:
+        new = {pid for pid in pids if pid not in self.processes and pid not in self._ignored}
+        self.processes.update((pid, Process(pid, parent, self._tree, self._blockers)) for pid in new)
+        return [self.processes[pid] for pid in new]
