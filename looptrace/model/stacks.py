@@ -17,8 +17,8 @@ _STAGE_OF_KIND = {
 STAGES = ("sample", "collate", "sampler", "startup", "handoff", "wait", "step", "setup", "idle")
 NONE = -1
 
-# A sample is slow if it takes this many times the median of its loader's.
-SLOW_FACTOR = 5
+# A sample is slow if it takes this many times the median of its loader's, and longer than losing its core explains.
+SLOW_FACTOR, _SHORTEST_SLOW_NS = 5, 10_000_000
 
 _THREAD = ["process", "tid"]
 
@@ -92,7 +92,11 @@ def _with_samples(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
         samples = samples.clear()
     fetches = capture.spans.select("loader", "source", "detailed")[samples["fetch"]]
     length = pl.col("end") - pl.col("start")
-    is_slow = (length > SLOW_FACTOR * length.median().over("loader", "source")) & ~pl.col("detailed").fill_null(False)
+    is_slow = (
+        (length > _SHORTEST_SLOW_NS)
+        & (length > SLOW_FACTOR * length.median().over("loader", "source"))
+        & ~pl.col("detailed").fill_null(False)
+    )
     samples = (
         samples.hstack(fetches).with_columns(slow=is_slow).filter(pl.col("fetch").is_in(loading["fetch"].implode()))
     )

@@ -38,11 +38,13 @@ class Code:
 
 
 class CodeReader:
-    def __init__(self, read: Callable[[int, int], bytes], layout: Layout, symbols: Symbols) -> None:
+    def __init__(
+        self, read: Callable[[int, int], bytes], layout: Layout, symbols: Symbols, forked_from: "CodeReader | None"
+    ) -> None:
         self._read = read
         self._layout = layout
         self._types = symbols["PyCode_Type"], symbols["PyUnicode_Type"], symbols["PyBytes_Type"]
-        self._cached: dict[tuple[int, ...], Code] = {}
+        self._cached: dict[tuple[int, ...], Code] = forked_from._cached if forked_from else {}
 
     def code(self, address: int, namespace: int) -> Code | None:
         """None unless a whole code object is there. `namespace` is the address of the globals that it runs in."""

@@ -61,7 +61,9 @@ class Interpreter:
         except (struct.error, ValueError):
             raise NotReady from None
         self.gil = range(gil, gil + layouts.GIL_SIZE)
-        self.codes = CodeReader(self.read, layout, self._symbols)
+        self.codes: CodeReader = CodeReader(
+            self.read, layout, self._symbols, parent.codes if parent and is_fork else None
+        )
         self._frame, self._in_order = _frame_format(layout)
         self._state_size = max(layout.pthread + 8, (layout.chunk or 0) + 16)
 

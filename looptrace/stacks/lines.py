@@ -1,61 +1,66 @@
-"""Decodes a code object's line table: which line each stretch of its bytecode came from."""
+"""Decodes a code object's line table: which line each stretch of its bytecode came from.
 
+Tables run to thousands of entries and few are ever asked for, so no Python statement runs for each entry.
+"""
+
+import re
 from bisect import bisect_right
-from collections.abc import Iterator
 from functools import lru_cache
+from itertools import accumulate
+from typing import Protocol
 
-_Stretch = tuple[int, int | None]  # its length in bytes, and its line
 
-
-class LineTable:
-    def __init__(self, table: bytes, first_line: int, minor: int) -> None:
-        self._stretches = (_pairs if minor == 10 else _locations)(table, first_line)
-        self._ends = [0]
-        self._lines: list[int | None] = [None]
-
+class LineTable(Protocol):
     def line_at(self, offset: int) -> int | None:
         """None for an offset outside the code, or an instruction that the compiler added."""
-        # Only as far as is needed: a module's table can have thousands of entries.
-        while self._ends[-1] <= offset:
-            try:
-                length, line = next(self._stretches)
-            except (StopIteration, IndexError):
-                return None
-            self._ends.append(self._ends[-1] + length)
-            self._lines.append(line)
-        return self._lines[bisect_right(self._ends, offset)]
 
 
-line_table = lru_cache(4096)(LineTable)  # workers run the same code
+@lru_cache(4096)  # workers run the same code
+def line_table(table: bytes, first_line: int, minor: int) -> LineTable:
+    return _Pairs(table, first_line) if minor == 10 else _Locations(table, first_line)
 
 
-def _pairs(table: bytes, line: int) -> Iterator[_Stretch]:
-    """Python 3.10: a length and a signed change of line, in which -128 means no line."""
-    for length, change in zip(table[::2], memoryview(table).cast("b")[1::2], strict=False):
-        if change == -128:
-            yield length, None
-        else:
-            line += change
-            yield length, line
+class _Pairs:
+    """Python 3.10: each entry is a length in bytes and a signed change of line, in which -128 means no line."""
+
+    def __init__(self, table: bytes, first_line: int) -> None:
+        self._first_line = first_line
+        self._ends = list(accumulate(table[:-1:2]))
+        self._changes = table[1::2]
+
+    def line_at(self, offset: int) -> int | None:
+        entry = bisect_right(self._ends, offset)
+        if offset < 0 or entry == len(self._ends) or self._changes[entry] == 0x80:
+            return None
+        return self._first_line + sum(memoryview(self._changes[: entry + 1].replace(b"\x80", b"")).cast("b"))
 
 
-def _locations(table: bytes, line: int) -> Iterator[_Stretch]:
-    """From 3.11. Only an entry's first byte has its top bit set; it holds the entry's form and its length."""
-    for at, byte in enumerate(table):
-        if byte < 128:
-            continue
-        form, length = byte >> 3 & 15, 2 * ((byte & 7) + 1)
-        if form in (13, 14):
-            line += _signed_varint(table, at + 1)
-        elif form in (11, 12):
-            line += form - 10
-        yield length, None if form == 15 else line
+# From 3.11, only an entry's first byte has its top bit set. Its next four bits are the entry's form, and the last
+# three its length. Forms 11 and 12 go on by one and two lines, 13 and 14 by a varint, and 15 has no line.
+_NOT_FIRST_BYTES = bytes(range(128))
+_FORM = bytes(byte >> 3 & 15 for byte in range(256))
+_LENGTH = bytes(2 * ((byte & 7) + 1) for byte in range(256))
+_VARINT_AFTER_FIRST_BYTE = re.compile(rb"[\xe8-\xf7]([\x40-\x7f]*[\x00-\x3f])")
 
 
-def _signed_varint(table: bytes, at: int) -> int:
-    value = shift = 0
-    while True:
-        value |= (table[at] & 63) << shift
-        if not table[at] & 64:
-            return -(value >> 1) if value & 1 else value >> 1
-        at, shift = at + 1, shift + 6
+class _Locations:
+    def __init__(self, table: bytes, first_line: int) -> None:
+        first_bytes = table.translate(None, _NOT_FIRST_BYTES)
+        self._first_line = first_line
+        self._forms = first_bytes.translate(_FORM)
+        self._ends = list(accumulate(first_bytes.translate(_LENGTH)))
+        self._varints: list[bytes] = _VARINT_AFTER_FIRST_BYTE.findall(table)
+
+    def line_at(self, offset: int) -> int | None:
+        entry = bisect_right(self._ends, offset)
+        if offset < 0 or entry == len(self._ends) or self._forms[entry] == 15:
+            return None
+        count = self._forms[: entry + 1].count
+        long_changes = sum(map(_signed, self._varints[: count(13) + count(14)]))
+        return self._first_line + count(11) + 2 * count(12) + long_changes
+
+
+@lru_cache(4096)
+def _signed(varint: bytes) -> int:
+    value = sum((byte & 63) << 6 * place for place, byte in enumerate(varint))
+    return -(value >> 1) if value & 1 else value >> 1

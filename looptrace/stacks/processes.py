@@ -15,6 +15,7 @@ _FIRST_RETRY_S, _LAST_RETRY_S = 0.004, 30.0
 _LASTING_FAILURE = 8  # attempts, about a second: a worker may have to allow us first
 _MOST_RELISTINGS = 8
 _SHORTEST_SEARCH_S, _LONGEST_SEARCH_S = 0.01, 0.5
+_WATCHED_FOR_S = 0.3
 
 
 class Process:
@@ -31,12 +32,12 @@ class Process:
         self._threads_made = b""
         self._relistings = 0
 
-    def refresh(self, now: float) -> None:
-        """Bring `threads` up to date."""
+    def refresh(self, now: float) -> bool:
+        """Bring `threads` up to date. Returns whether anything changed."""
         if self._interpreter is None and now >= self._retry_at:
             self._attach(now)
         if self._interpreter is None:
-            return
+            return self.attempts < _LASTING_FAILURE
         if not (made := self._interpreter.threads_made()):
             self._interpreter, self.threads, self._threads_made, self.attempts = None, {}, b"", 0
         elif made != self._threads_made or self._relistings:
@@ -45,8 +46,12 @@ class Process:
             self._threads_made, self._relistings = made, 0 if is_whole else left
             before, self.threads = self.threads, {}
             for tid, state in states.items():
-                thread = before.get(tid) or Thread(self._interpreter, self._unwinder, self._blockers, tid, state)
-                thread.state, self.threads[tid] = state, thread
+                readers = self._interpreter, self._unwinder, self._tree, self._blockers
+                self.threads[tid] = thread = before.get(tid) or Thread(*readers, tid, state)
+                thread.state = state
+        else:
+            return False
+        return True
 
     def children(self) -> list[int]:
         listings = (read_once(f"/proc/{self.pid}/task/{tid}/children", 1 << 16) for tid in {self.pid, *self.threads})
@@ -59,7 +64,7 @@ class Process:
             self.has_gone = True
             return
         try:
-            self._interpreter = Interpreter(self.pid, self._parent and self._parent._interpreter)
+            self._interpreter = Interpreter(self.pid, self._parent._interpreter if self._parent else None)
         except (NotReady, OSError, Unsupported) as error:
             is_python = read_once(f"/proc/{self.pid}/comm").startswith((b"python", b"pt_"))
             is_failure = isinstance(error, NotReady | PermissionError) and is_python
@@ -79,19 +84,24 @@ class Family:
         self._loadavg = ProcFile("/proc/loadavg")
         self._newest_pid = b""
         self._searched_at = 0.0
+        self._changed_at: dict[Process, float] = {}
         self.processes = {root: Process(root, None, tree, self._blockers)}
         self.last_failure: Exception | None = None
         self.has_lasting_failure = False
 
     def refresh(self, now: float) -> None:
-        if now >= self._searched_at + _SHORTEST_SEARCH_S:
-            # The last field is the newest pid on the machine. While that stands, there is nobody to find.
-            newest = self._loadavg.read().rpartition(b" ")[2]
-            if newest != self._newest_pid or now >= self._searched_at + _LONGEST_SEARCH_S:
-                self._newest_pid, self._searched_at = newest, now
-                self._search()
-        for process in list(self.processes.values()):
-            process.refresh(now)
+        # The last field is the newest pid on the machine. While that stands, no process or thread has been started.
+        newest = self._loadavg.read().rpartition(b" ")[2]
+        is_stale = newest != self._newest_pid or now >= self._searched_at + _LONGEST_SEARCH_S
+        if is_stale and now >= self._searched_at + _SHORTEST_SEARCH_S:
+            self._newest_pid, self._searched_at = newest, now
+            self._search()
+        # A thread of a C++ library can enter Python at any time, so a process that has changed is watched for a while.
+        for process in list(self.processes.values() if is_stale else self._changed_at):
+            if process.refresh(now):
+                self._changed_at[process] = now
+            if process.has_gone or now > self._changed_at.get(process, now) + _WATCHED_FOR_S:
+                self._changed_at.pop(process, None)
             if process.has_gone:
                 del self.processes[process.pid]
             elif process.failure and not self.has_lasting_failure:

@@ -15,7 +15,6 @@ from looptrace.stacks.processes import Family
 from looptrace.stacks.records import StackWriter
 from looptrace.stacks.scheduling import wake_promptly
 
-_IDLE_ONE_IN = 12
 _LATEST_S = 0.05  # a round that is later than this was held up, as by Ctrl-Z, and cannot speak for all that time
 _PATIENCE_S = 2.0
 
@@ -75,14 +74,14 @@ class StackSampler:
 
     def _sample(self, elapsed_s: float) -> int:
         """Returns the number of stacks written. Idle threads are sampled in few rounds, and count for more."""
-        weight, has_idle, count = round(elapsed_s * 1e9), random.random() * _IDLE_ONE_IN < 1, 0
+        weight, draw, count = round(elapsed_s * 1e9), random.random(), 0
         for process in self._family.processes.values():
             for thread in list(process.threads.values()):
-                if (was_idle := thread.is_idle) and not has_idle:
+                if (stride := thread.stride) * draw >= 1:
                     continue
                 now = time.monotonic_ns()
                 if sample := thread.sample():
-                    self._records.write(now, weight * (_IDLE_ONE_IN if was_idle else 1), thread.pid, thread.tid, sample)
+                    self._records.write(now, weight * stride, thread.pid, thread.tid, sample)
                     count += 1
                 elif thread.has_gone:
                     del process.threads[thread.tid]

@@ -1,5 +1,6 @@
 """What a blocked thread is waiting for, from the system call that /proc shows it in."""
 
+import contextlib
 import ipaddress
 import os
 import platform
@@ -32,6 +33,7 @@ GIL = "the GIL"
 _SEVERAL = "sockets or pipes"
 _PLAIN = {"epoll": _SEVERAL, "sleep": SLEEP, "child": CHILD}
 _SHARE_FOR_PEERS = 0.001  # of one core: the kernel lists every connection on the machine
+_TABLES = {b"TCP": "tcp", b"TCPv6": "tcp6"}
 _MOST_PEERS = 4096
 
 
@@ -68,15 +70,15 @@ class Blockers:
         except OSError:
             return None
         if target.startswith("socket:["):
-            return self._socket(pid, target[8:-1])
+            return self._socket(pid, descriptor, target[8:-1])
         return PIPE if target.startswith("pipe:") else _SEVERAL if target.startswith("anon_inode:") else target
 
-    def _socket(self, pid: int, inode: str) -> str:
+    def _socket(self, pid: int, descriptor: int, inode: str) -> str:
         if inode not in self._peers and time.monotonic() >= self._next_lookup:
             began = time.thread_time()
             if len(self._peers) >= _MOST_PEERS:
                 self._peers.clear()
-            peer = _peer(pid, inode)
+            peer = _peer(pid, descriptor, inode)
             self._peers[inode] = f"{SOCKET} to {peer}" if peer else SOCKET
             self._next_lookup = time.monotonic() + (time.thread_time() - began) / _SHARE_FOR_PEERS
         return self._peers.get(inode, SOCKET)
@@ -92,14 +94,12 @@ def _text(read: Callable[[int, int], bytes], address: int) -> str:
     return os.fsdecode(path) if end else ""
 
 
-def _peer(pid: int, inode: str) -> str | None:
-    for table in ("tcp", "tcp6"):
-        try:
-            with open(f"/proc/{pid}/net/{table}") as lines:
-                rows = (line.split() for line in lines if f" {inode} " in line)
-                remote = next((row[2] for row in rows if row[9] == inode), None)
-        except OSError:
-            continue
+def _peer(pid: int, descriptor: int, inode: str) -> str | None:
+    with contextlib.suppress(OSError, KeyError):
+        table = _TABLES[os.getxattr(f"/proc/{pid}/fd/{descriptor}", "system.sockprotoname").rstrip(b"\0")]
+        with open(f"/proc/{pid}/net/{table}") as lines:
+            rows = (line.split() for line in lines if f" {inode} " in line)
+            remote = next((row[2] for row in rows if row[9] == inode), None)
         if remote:
             host, _, port = remote.partition(":")
             packed = b"".join(struct.pack("=I", int(host[at : at + 8], 16)) for at in range(0, len(host), 8))

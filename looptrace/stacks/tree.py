@@ -12,7 +12,7 @@ from typing import NamedTuple
 from looptrace.stacks.code import Function
 
 ROOT = 0
-READINGS_TO_BELIEVE = 12
+READINGS_TO_BELIEVE = 10
 _MOST_DOUBTED, _MOST_WAITING = 20_000, 50_000
 
 
@@ -53,8 +53,8 @@ class CallTree:
             node = self._parents[node]
         return found[::-1]
 
-    def believes(self, call: Call) -> bool:
-        return call in self._believed
+    def doubts(self, call: Call) -> bool:
+        return call not in self._believed
 
     def descend(self, node: int, frames: Sequence[Frame]) -> list[int]:
         """The nodes of `frames` beneath `node`, as far as their calls are believed and there is room."""
@@ -71,22 +71,20 @@ class CallTree:
             path.append(node := child)
         return path
 
-    def confirm(self, call: Call) -> None:
-        """One more reading has shown it."""
+    def count_readings(self, call: Call, held: int) -> None:
+        """After it was seen, it held for this many readings in a row. A short call builds up its run over several."""
         if len(self._streaks) >= _MOST_DOUBTED:
             self._streaks.clear()
-        self._streaks[call] = streak = self._streaks.get(call, 0) + 1
-        if streak >= READINGS_TO_BELIEVE:
+        streak = self._streaks.pop(call, 0) + held
+        if held and streak < READINGS_TO_BELIEVE:
+            self._streaks[call] = streak
+        elif held:
             self._believed.add(call)
-            del self._streaks[call]
             for node, frames, amend in self._waiting.pop(call, ()):
                 self._waiting_count -= 1
                 if path := self.descend(node, frames):
                     amend(path[-1])
                     self.amend_later(path[-1], frames[len(path) :], amend)
-
-    def doubt(self, call: Call) -> None:
-        self._streaks.pop(call, None)
 
     def amend_later(self, node: int, frames: Sequence[Frame], amend: Amend) -> None:
         """`amend` is given a deeper node if the calls to `frames` come to be believed."""

@@ -1,129 +1,117 @@
 """Turns one process's raw frames into stacks of the job's call tree."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from looptrace.stacks.code import Code
 from looptrace.stacks.interpreter import Interpreter, RawFrame, ThreadState
 from looptrace.stacks.tree import READINGS_TO_BELIEVE, ROOT, Call, CallTree, Frame
 
+# The stack, which is ROOT if it changed too fast to be read, and the frames seen above it whose calls are in doubt.
+Unwound = tuple[int, Sequence[Frame]]
+
 _ATTEMPTS = 3
-_READS_BEFORE_FORGETTING = 2000  # even a module's code can be freed, as when it is reloaded
+_READS_BEFORE_FORGETTING = 5000  # even a module's code can be freed, as when it is reloaded
 _INIT_SHIM = "__init__"  # from 3.13, the "file" of a frame that Python puts beneath a constructor
-
-
-class Unwound(NamedTuple):
-    stack: int
-    """ROOT if it changed too fast to be read."""
-    doubted: Sequence[Frame] = ()
-    """The frames seen above it, whose calls are not yet believed."""
-
-
-class _Decoded(NamedTuple):
-    depth: int
-    code: Code
-    frame: Frame
 
 
 class Unwinder:
     def __init__(self, interpreter: Interpreter, tree: CallTree) -> None:
-        self._interpreter = interpreter
+        self._read_frames = interpreter.frames
         self._codes = interpreter.codes
         self._tree = tree
         # The globals in a raw frame tell one module's code from another's that later gets the same address.
-        self._known: dict[tuple[int, RawFrame], int] = {}
+        self._frames: dict[RawFrame, Frame] = {}
+        self._nodes: dict[tuple[int, RawFrame], int] = {}
         self._reads = 0
 
     def unwind(self, thread: ThreadState) -> Unwound | None:
         """None if the thread is running no Python."""
         self._reads += 1
         if self._reads % _READS_BEFORE_FORGETTING == 0:
-            self._known.clear()
+            self._frames.clear()
+            self._nodes.clear()
+        nodes = self._nodes
         for _ in range(_ATTEMPTS):
-            raw = self._interpreter.frames(thread)
-            if raw == []:
-                return None
-            if raw and (unwound := self._place(thread, raw)).stack != ROOT:
-                return unwound
-        return Unwound(ROOT)
-
-    def _place(self, thread: ThreadState, raw: list[RawFrame]) -> Unwound:
-        known, node = self._known, ROOT
-        for depth, frame in enumerate(raw):
-            if (child := known.get((node, frame))) is None:
-                return self._place_new(thread, raw, depth, node)
-            node = child
-        return Unwound(node)
-
-    def _place_new(self, thread: ThreadState, raw: list[RawFrame], depth: int, node: int) -> Unwound:
-        again = self._interpreter.frames(thread)  # at once, while a short call may still be running
-        tree = self._tree
-        while depth < len(raw) and (decoded := self._decode(raw, depth, depth + 1)):
-            # Known calls first. Past code that is never cached, the rest of the stack may be.
-            if not (path := tree.descend(node, [decoded[0].frame])):
-                break
-            node, depth = self._remember(node, raw, decoded[0], path[0]), depth + 1
-            while depth < len(raw) and (child := self._known.get((node, raw[depth]))):
-                node, depth = child, depth + 1
-        decoded = self._decode(raw, depth, len(raw))
-        frames = [each.frame for each in decoded]
-        if not tree.is_full:
-            calls = zip([tree.frame(node), *frames], decoded, strict=False)
-            self._test(thread, raw, again, {(caller, each.frame.function): each for caller, each in calls})
-        path = tree.descend(node, frames)
-        for each, child in zip(decoded, path, strict=False):
-            node = self._remember(node, raw, each, child)
-        return Unwound(node, frames[len(path) :])
-
-    def _decode(self, raw: list[RawFrame], start: int, stop: int) -> list[_Decoded]:
-        """Ends at the first frame that cannot be running."""
-        decoded = []
-        for depth in range(start, stop):
-            address, namespace, instruction = raw[depth]
-            if not (code := self._codes.code(address, namespace)):
-                break
-            if code.function.file == _INIT_SHIM:
+            if (raw := self._read_frames(thread)) is None:
                 continue
-            if not (line := self._line(code, instruction)):
-                break
-            decoded.append(_Decoded(depth, code, Frame(code.function, line)))
-        return decoded
+            node = ROOT
+            for depth, frame in enumerate(raw):
+                if (child := nodes.get((node, frame))) is None:
+                    if (unwound := self._place(thread, raw, depth, node))[0] != ROOT:
+                        return unwound
+                    break
+                node = child
+            else:
+                return (node, ()) if raw else None
+        return ROOT, ()
 
-    def _line(self, code: Code, instruction: int) -> int | None:
+    def _place(self, thread: ThreadState, raw: list[RawFrame], start: int, node: int) -> Unwound:
+        """From `start` on, these frames have not been seen beneath `node`."""
+        tree = self._tree
+        depths, frames = self._decode(raw, start)
+        path = tree.descend(node, frames)
+        if len(path) < len(frames) and not tree.is_full:
+            calls = zip([tree.frame(node), *frames], (frame.function for frame in frames), strict=False)
+            self._test(thread, raw, {call: at for call, at in zip(calls, depths, strict=True) if tree.doubts(call)})
+            path = tree.descend(node, frames)
+        for depth, child in zip(depths, path, strict=False):
+            if raw[depth] in self._frames:
+                self._nodes[node, raw[depth]] = child
+            node = child
+        return node, frames[len(path) :]
+
+    def _decode(self, raw: list[RawFrame], start: int) -> tuple[list[int], list[Frame]]:
+        """Depths and frames, outermost first, of those beneath any that cannot be running."""
+        depths: list[int] = []
+        frames: list[Frame] = []
+        for depth in reversed(range(start, len(raw))):
+            frame = self._frames.get(raw[depth]) or self._frame(raw, depth, is_innermost=not frames)
+            if frame is None:
+                depths, frames = [], []
+            elif frame.function.file != _INIT_SHIM:
+                depths.append(depth)
+                frames.append(frame)
+        return depths[::-1], frames[::-1]
+
+    def _frame(self, raw: list[RawFrame], depth: int, is_innermost: bool) -> Frame | None:
+        address, namespace, instruction = raw[depth]
+        if not (code := self._codes.code(address, namespace)):
+            return None
+        function = code.function
+        if function.file == _INIT_SHIM:
+            return Frame(function, 0)
         offset = self._codes.offset(code, instruction)
         line = code.lines.line_at(offset)
-        return line if line and line > 0 and not self._codes.is_exit(code, offset) else None
-
-    def _test(
-        self, thread: ThreadState, raw: list[RawFrame], again: list[RawFrame] | None, calls: dict[Call, _Decoded]
-    ) -> None:
-        """Read the stack again for as long as any doubted call holds."""
-        tree = self._tree
-        doubted = {call: each for call, each in calls.items() if not tree.believes(call)}
-        for reading in range(READINGS_TO_BELIEVE):
-            if reading:
-                again = self._interpreter.frames(thread)
-            for call, each in list(doubted.items()):
-                if again and self._holds(raw, again, each):
-                    tree.confirm(call)
-                    if not tree.believes(call):
-                        continue
-                elif reading == 0:  # later, even a real call has had time to return
-                    tree.doubt(call)
-                del doubted[call]
-            if not doubted:
-                return
-
-    def _holds(self, raw: list[RawFrame], again: list[RawFrame], callee: _Decoded) -> bool:
-        depth = callee.depth
-        if depth >= len(again) or again[depth][:2] != raw[depth][:2] or again[:depth][-2:] != raw[:depth][-2:]:
-            return False
-        return again[depth] == raw[depth] or bool(self._line(callee.code, again[depth][2]))
-
-    def _remember(self, parent: int, raw: list[RawFrame], decoded: _Decoded, node: int) -> int:
-        caller = self._tree.frame(parent)
+        # Only the innermost: a caller may rest on a word of its inline cache, which can look like any opcode.
+        if not line or line < 0 or (is_innermost and self._codes.is_exit(code, offset)):
+            return None
+        frame = Frame(function, line)
         # A file that is run with `exec` can share its globals with the next, unlike one that is imported.
-        is_executed = decoded.code.function.name == "<module>" and caller and "<frozen" not in caller.function.file
-        if decoded.code.is_lasting and not is_executed:
-            self._known[parent, raw[decoded.depth]] = node
-        return node
+        if code.is_lasting and (function.name != "<module>" or depth == 0 or self._is_importing(raw[depth - 1])):
+            self._frames[raw[depth]] = frame
+        return frame
+
+    def _is_importing(self, raw: RawFrame) -> bool:
+        return raw in self._frames and self._frames[raw].function.file.startswith("<frozen")
+
+    def _test(self, thread: ThreadState, raw: list[RawFrame], doubted: dict[Call, int]) -> None:
+        """Read the stack again for as long as any doubted call holds. Each is given with its callee's depth."""
+        readings = 0
+        while doubted and readings < READINGS_TO_BELIEVE:
+            again = self._read_frames(thread) or []
+            if again != raw:
+                for call, depth in list(doubted.items()):
+                    if not self._holds(raw, again, depth):
+                        self._tree.count_readings(call, readings)
+                        del doubted[call]
+            readings += 1
+        for call in doubted:
+            self._tree.count_readings(call, readings)
+
+    def _holds(self, raw: list[RawFrame], again: list[RawFrame], depth: int) -> bool:
+        callers = slice(max(0, depth - 2), depth)  # two, as one may be a shim
+        if depth >= len(again) or again[depth][:2] != raw[depth][:2] or again[callers] != raw[callers]:
+            return False
+        callee = again[depth]
+        return (
+            callee == raw[depth] or callee in self._frames or self._frame(again, depth, is_innermost=True) is not None
+        )
