@@ -130,6 +130,8 @@ class Kind(IntEnum):
     THREAD = 29
     THREAD_TASK = 30
     CALL = 31
+    PUT = 32
+    TAKE = 33
 
 
 class Outcome(IntEnum):

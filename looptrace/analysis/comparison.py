@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable
 
-from looptrace.analysis.summary import SCHEMA_VERSION, Json
+from looptrace.analysis.schema import SCHEMA_VERSION, Json
 
 # From strict to loose. Editing a script moves its lines, and a trial may rename the file or the dataset.
 _LIKENESSES: tuple[Callable[[Json], Hashable], ...] = (
@@ -18,7 +18,11 @@ _SIDE = ("name", "settings", "samples_per_second", "steady_samples_per_second", 
 def compare_runs(before: Json, after: Json) -> Json:
     """From two summaries. A loader that only one run has comes with null for the other."""
     pairs = _pair_up(*(sorted(run["loaders"], key=lambda loader: loader["id"]) for run in (before, after)))
-    return {"schema_version": SCHEMA_VERSION, "loaders": [_compared(a, b) for a, b in pairs]}
+    job = {
+        side: {"seconds": run["seconds"], "parts": run["job"]["parts"]}
+        for side, run in (("before", before), ("after", after))
+    }
+    return {"schema_version": SCHEMA_VERSION, "job": job, "loaders": [_compared(a, b) for a, b in pairs]}
 
 
 def _pair_up(before: list[Json], after: list[Json]) -> list[tuple[Json | None, Json | None]]:

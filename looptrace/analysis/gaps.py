@@ -3,19 +3,18 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from looptrace.analysis import words
-from looptrace.analysis.evidence import BLOCKED, LENGTH, Evidence
-from looptrace.analysis.intervals import Intervals
-from looptrace.analysis.measurements import Measurements
+from looptrace import words
+from looptrace.analysis.accounting import LOADING_BLOCKED, QUEUED
+from looptrace.analysis.machine import cores_of
 from looptrace.model import Capture, Process
+from looptrace.model.intervals import Intervals
+from looptrace.model.trace import BLOCKED, LoaderTrace, memoised, share_of
 
 OFF_CPU = "off the CPU"
-
-# By the name in a `probe-failed` note, which is the module's if the probe could not even be loaded.
-_ESSENTIAL_PROBES = {
-    "torch": {"PyTorch's DataLoader", "torch.utils.data.dataloader", "worker processes"},
-    "dali": {"DALI's pipelines", "nvidia.dali", "worker processes"},
-}
+# Without /proc, waiting for a core cannot be told from being blocked. These labels are then merged.
+_BLOCKED = {"blocked": OFF_CPU, LOADING_BLOCKED: f"loading: {OFF_CPU}"}
+_QUEUED = ("waiting for a core", QUEUED)
+_FEWEST_TO_REPLAY = 4
 _NEGLIGIBLE = 0.1
 
 
@@ -28,24 +27,20 @@ def notes_on(topic: str, processes: Iterable[Process]) -> list[dict[str, Any]]:
     return [note for process in processes for note in process.notes if note["topic"] == topic]
 
 
-def in_records(run: Evidence) -> Gap | None:
+def in_records(loader: LoaderTrace) -> Gap | None:
     """Part of the loader's work went unrecorded, so that only the loop's own rate and wait can be trusted."""
-    if run.capture.launches[run.main.launch]["is_damaged"]:
+    if loader.capture.launches[loader.main.launch]["is_damaged"]:
         return Gap("some of this run's records are damaged or missing", "See the note below.")
-    failed = {note["observes"] for note in notes_on("probe-failed", (run.main, *run.workers))}
-    if failed & _ESSENTIAL_PROBES[run.loader.kind]:
+    failed = {note["observes"] for note in notes_on("probe-failed", (loader.main, *loader.workers))}
+    if failed & loader.essential_probes:
         return Gap("only part of this loader's work was recorded", "See the note below.")
-    if run.loader.unreached_workers or run.capture.job.get("is_excerpt") or run.delivered.is_empty():
+    if loader.record.unreached_workers or loader.capture.job.get("is_excerpt") or loader.delivered.is_empty():
         return None
-    if run.is_dali:
-        untraced = run.delivered.height if run.loader.sources and run.of_kind("fetch").is_empty() else 0
-    else:
-        untraced = run.delivered["fetch_start"].null_count()
-    if untraced < 0.25 * run.delivered.height:
+    if (untraced := loader.untraced_batches()) < 0.25 * loader.delivered.height:
         return None
-    library = f"{'DALI' if run.is_dali else 'torch'} {run.loader.facts.get('version')}"
+    library = f"{loader.phrases['library']} {loader.facts.get('version')}"
     return Gap(
-        f"the loading of {untraced:,} of {words.count(run.delivered.height, 'batch')} was not recorded",
+        f"the loading of {untraced:,} of {words.count(loader.delivered.height, 'batch')} was not recorded",
         f"Unless a note says why, this {library}, or a subclass of its loader, works in a way that looptrace does "
         "not know. A newer looptrace may.",
     )
@@ -61,31 +56,44 @@ def pauses(capture: Capture, process: Process) -> Intervals:
     )
 
 
-def in_timing(run: Evidence) -> Gap | None:
+@memoised
+def in_timing(loader: LoaderTrace) -> Gap | None:
     """The loader's times cannot be taken at face value."""
-    paused = (pauses(run.capture, run.main) & run.in_epochs).seconds
-    if paused > _NEGLIGIBLE * run.seconds:
-        reason = f"the job stood still for {words.percent(paused / run.seconds)} of this loader's time"
+    paused = (pauses(loader.capture, loader.main) & loader.passes).seconds
+    if paused > _NEGLIGIBLE * loader.seconds:
+        reason = f"the job stood still for {words.percent(paused / loader.seconds)} of this loader's time"
         return Gap(reason, "Trace it again without stopping it.")
-    return in_records(run)
+    return in_records(loader)
 
 
-def in_cores(run: Measurements) -> Gap | None:
+def in_cores(loader: LoaderTrace) -> Gap | None:
     """Loading may be short of cores without showing it. Cores that were seen to be free rule that out."""
-    if run.main.sees_queueing:
+    if loader.main.sees_queueing:
         return None
     advice = "Trace it on Linux with /proc, or measure other settings with `looptrace sweep`."
-    if run.growth("machine_busy", None, run.working_time) is None:
+    if loader.growth("machine_busy", None, loader.working_time) is None:
         return Gap("this system does not say whether any core was free", advice)
-    off_cpu = run.fetches.select((BLOCKED.sum() / LENGTH.sum()).fill_nan(0)).item() or 0
-    if off_cpu > _NEGLIGIBLE and (run.cores.are_full or run.cores.allowed < run.cores.given):
+    off_cpu, cores = share_of(loader.fetches, BLOCKED), cores_of(loader)
+    if off_cpu > _NEGLIGIBLE and (cores.are_full or cores.allowed < cores.given):
         reason = f"loading was {OFF_CPU} for {words.percent(off_cpu)} of its time while the cores were full"
         return Gap(f"{reason}, and this system does not say whether it was waiting for one", advice)
     return None
 
 
-def as_seen(run: Evidence, amounts: dict[str, float]) -> dict[str, float]:
+@memoised
+def why_unpredictable(loader: LoaderTrace) -> str | None:
+    if loader.record.unreached_workers:
+        return "its workers were not traced"
+    if loader.delivered.height < _FEWEST_TO_REPLAY or not loader.rate or not loader.samples:
+        return f"it delivered only {words.count(loader.delivered.height, 'batch')}"
+    if loader.untraced_batches() == loader.delivered.height:
+        return "none of its loading was recorded"
+    gap = in_timing(loader) or in_cores(loader)
+    return gap.reason if gap else None
+
+
+def as_seen(loader: LoaderTrace, amounts: dict[str, float]) -> dict[str, float]:
     """Rename "blocked" where it cannot be told from waiting for a core."""
-    if run.main.sees_queueing:
+    if loader.main.sees_queueing:
         return amounts
-    return {name.replace("blocked", OFF_CPU): amount for name, amount in amounts.items() if "for a core" not in name}
+    return {_BLOCKED.get(name, name): amount for name, amount in amounts.items() if name not in _QUEUED}

@@ -1,28 +1,11 @@
 """What a reader must know about how much of the run was seen."""
 
-from typing import Any
+from looptrace import words
+from looptrace.analysis import gaps
+from looptrace.model import Capture
+from looptrace.model.libraries import KNOWN
+from looptrace.model.trace import LoaderTrace
 
-import polars as pl
-
-from looptrace.analysis import gaps, words
-from looptrace.analysis.intervals import Intervals
-from looptrace.model import Capture, Loader
-
-_LEVELS = {
-    "full": "every operator run and every work item was recorded",
-    "operators": "operator runs were recorded, but not the pool's work items",
-    "tasks": "the pool's work items were recorded, but not which operator each belongs to",
-    "sampled": "only each thread's CPU time was sampled",
-    "none": "nothing was recorded",
-}
-_REMEDIES = {
-    "disabled": "Native code was turned off; leave out --no-native for more.",
-    "not-built": "looptrace's C++ library is missing or did not load; for more, reinstall with a C++ compiler (g++).",
-    "nvtx-taken": "Another tool, such as Nsight, holds NVTX_INJECTION64_PATH; run without it for more.",
-    "too-late": "A pipeline was built before tracing began; for more, enter trace() first, or use `looptrace run`.",
-    "unknown-dali": "This DALI's thread pool is not one that looptrace was tested on; DALI 2.4 gives more.",
-    "no-proc": "Finding DALI's thread pool needs /proc.",
-}
 _FROM_PROC = {
     "thread_cpu": "each thread's CPU time",
     "private": "each worker's own memory",
@@ -31,24 +14,7 @@ _FROM_PROC = {
 }
 
 
-def dali_threads(capture: Capture, loader: Loader) -> dict[str, Any]:
-    """How much was seen of a pipeline's C++ threads, and how to see more."""
-    obstacles = loader.facts.get("obstacles", {})
-    level = {
-        (True, True): "full",
-        (True, False): "operators",
-        (False, True): "tasks",
-        (False, False): "sampled",
-    }[obstacles.get("operators", "unknown") is None, obstacles.get("tasks", "unknown") is None]
-    if level == "sampled" and capture.readings.filter(pl.col("gauge") == "thread_cpu").is_empty():
-        level = "none"
-    if obstacles.get("tasks") == "unknown-dali" and not capture.processes[loader.process].sees_queueing:
-        obstacles = {**obstacles, "tasks": "no-proc"}
-    remedies = dict.fromkeys(_REMEDIES[obstacle] for obstacle in obstacles.values() if obstacle in _REMEDIES)
-    return {"level": level, "meaning": _LEVELS[level], "how_to_get_more": " ".join(remedies) or None}
-
-
-def run_notes(capture: Capture, loaders: list[Loader]) -> list[str]:
+def run_notes(capture: Capture, loaders: list[LoaderTrace]) -> list[str]:
     losses = list(filter(None, (_write_failure(capture), _probe_failures(capture))))
     # A file that was being made as the disk filled is cut short, which needs no warning of its own.
     notes = [*losses, *(() if capture.job.get("write_failure") else capture.problems)]
@@ -58,22 +24,25 @@ def run_notes(capture: Capture, loaders: list[Loader]) -> list[str]:
         notes.append(_why_empty(capture))
     notes += filter(
         None,
-        (_pauses(capture, loaders), _without_proc(capture), _clocks(capture), _detail(capture), _thinning(capture)),
+        (
+            capture.no_stacks,
+            _pauses(capture, loaders),
+            _without_proc(capture),
+            _clocks(capture),
+            _detail(capture),
+            _thinning(capture),
+        ),
     )
     for loader in loaders:
-        if loader.unreached_workers:
+        if loader.record.unreached_workers:
             estimate = " Its sample count assumes full batches." if loader.facts.get("stream") else ""
             notes.append(
-                f"{loader.name}: {len(loader.unreached_workers)} of its workers were already running when tracing "
+                f"{loader.name}: {len(loader.record.unreached_workers)} of its workers were already running when tracing "
                 "began and cannot be reached, so their samples are missing. Enter trace() before they start, "
                 f"or use `looptrace run`.{estimate}"
             )
-        if loader.kind == "dali" and not losses and (threads := dali_threads(capture, loader))["level"] != "full":
-            notes.append(
-                f"{loader.name}: DALI's threads were traced at level '{threads['level']}': {threads['meaning']}. "
-                f"{threads['how_to_get_more'] or ''}".rstrip()
-            )
-    return notes
+        notes += () if losses else loader.notes()
+    return notes + _budget(capture, loaders)
 
 
 def _write_failure(capture: Capture) -> str | None:
@@ -97,10 +66,9 @@ def _probe_failures(capture: Capture) -> str | None:
     )
 
 
-def _pauses(capture: Capture, loaders: list[Loader]) -> str | None:
-    def paused(loader: Loader) -> float:
-        epochs = Intervals.of(capture.epochs.filter(pl.col("loader") == loader.id))
-        return (gaps.pauses(capture, capture.processes[loader.process]) & epochs).seconds
+def _pauses(capture: Capture, loaders: list[LoaderTrace]) -> str | None:
+    def paused(loader: LoaderTrace) -> float:
+        return (gaps.pauses(capture, loader.main) & loader.passes).seconds
 
     if not (seconds := max(map(paused, loaders), default=0)):
         return None
@@ -143,7 +111,34 @@ def _thinning(capture: Capture) -> str | None:
 
 
 def _why_empty(capture: Capture) -> str:
-    message = "No DataLoader or DALI pipeline was iterated, so there is nothing to report."
+    message = f"No {KNOWN} was iterated."
     if capture.job.get("way_in") == "run":
         message += " If the job has one, check that its Python is 3.10 or later and runs without -I, -E or -S."
     return message
+
+
+def _budget(capture: Capture, loaders: list[LoaderTrace]) -> list[str]:
+    budget = capture.budget
+    if (first := budget.spent_at if budget.thinned_at is None else budget.thinned_at) is None:
+        return []
+    thinned = "samples were timed one by one in only some batches"
+    if any(loader.setting("threads") for loader in loaders):
+        thinned += ", and back-to-back work items on operators' threads were merged"
+    note = f"The capture neared its budget of {words.size(budget.size)} after {words.duration(first / 1e9)}."
+    note += f" From then on, {thinned}."
+    if capture.job.get("write_failure"):  # its own note says where the records stop
+        return [f"{note} Totals may not cover the whole job."]
+    if budget.spent_at is None:
+        return [f"{note} Every batch was recorded, so totals are exact. --budget raises the limit."]
+    note += (
+        f" After {words.duration(budget.spent_at / 1e9)} it was spent, and only totals were kept. Samples, batches, "
+        "the rate and the wait are for the whole job; the timeline stops there, and the diagnosis only looks for a change. "
+        "--budget raises the limit."
+    )
+    shown = {loader.record.key for loader in loaders}
+    return [note] + [
+        f"{totals.name} began after the budget was spent, so it has only totals: {totals.samples:,} samples in "
+        f"{totals.batches:,} batches, for which the loop waited {words.duration(totals.waiting / 1e9)}."
+        for key, totals in budget.totals.items()
+        if key not in shown
+    ]

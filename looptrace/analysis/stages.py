@@ -4,37 +4,44 @@ from typing import Any
 
 import polars as pl
 
-from looptrace.analysis import gaps, lives, words
-from looptrace.analysis.evidence import BLOCKED, LENGTH
-from looptrace.analysis.intervals import Intervals, total
-from looptrace.analysis.measurements import Measurements
-from looptrace.analysis.replay.stages import operator_shares
+from looptrace import words
+from looptrace.analysis import gaps, utilisation
+from looptrace.model.intervals import Intervals
+from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, share_of
 
 _WORTH_A_LINE = 0.1
 
 Stage = dict[str, Any]
 
 
-def describe_stages(run: Measurements) -> list[Stage]:
-    if not run.working_time.seconds:
+def describe_stages(loader: LoaderTrace) -> list[Stage]:
+    if not loader.working_time.seconds:
         return []
-    in_loop = run.fetches.filter(pl.col("process") == run.main.id)
+    in_loop = loader.fetches.filter(pl.col("process") == loader.main.id)
+    has_source = any(stage.role == "source" for stage in loader.graph)
+    place = "in a thread" if loader.of_kind("prefetch").height else "in the loop"
     stages = [
-        _per_batch(run, "sampler", run.of_kind("sampler"), _WORTH_A_LINE),
-        _workers(run),
-        _loading(
-            run, "source, in the loop" if run.is_dali else "loading, in the loop", 1, _busy(run, in_loop), in_loop
-        ),
-        _operators(run),
-        _per_batch(run, "receiving", run.of_kind("receive"), 2 * _WORTH_A_LINE),
-        _per_batch(run, "pinning", run.of_kind("pin"), _WORTH_A_LINE),
-        _per_batch(run, "the loop's step", run.of_kind("step"), 0),
+        _per_batch(loader, "sampler", loader.of_kind("sampler"), _WORTH_A_LINE),
+        _workers(loader),
+        _loading(loader, f"{'source' if has_source else 'loading'}, {place}", 1, _busy(loader, in_loop), in_loop),
+        _operators(loader),
+        _per_batch(loader, "receiving", loader.of_kind("receive"), 2 * _WORTH_A_LINE),
+        _per_batch(loader, "pinning", loader.of_kind("pin"), _WORTH_A_LINE),
+        _per_batch(loader, "the loop's step", _steps(loader), 0),
     ]
-    return [stage for stage in (*stages, _gpu(run)) if stage]
+    return [stage for stage in (*stages, _gpu(loader)) if stage]
 
 
-def _gpu(run: Measurements) -> Stage | None:
-    return None if run.gpu_busy is None else _stage("the GPU", 1, run.gpu_busy, None, "as NVML reports it")
+def _steps(loader: LoaderTrace) -> pl.DataFrame:
+    """Without the calls to other loaders that they hold."""
+    steps = Intervals.of(loader.of_kind("step"))
+    for other in loader.beside:
+        steps -= other.waiting
+    return pl.DataFrame({"start": steps.start, "end": steps.end})
+
+
+def _gpu(loader: LoaderTrace) -> Stage | None:
+    return None if loader.gpu_busy is None else _stage("the GPU", 1, loader.gpu_busy, None, "as NVML reports it")
 
 
 def _stage(name: str, count: int, busy: float | None, seconds_per_sample: float | None, detail: str) -> Stage:
@@ -48,37 +55,35 @@ def _stage(name: str, count: int, busy: float | None, seconds_per_sample: float 
     }
 
 
-def _busy(run: Measurements, spans: pl.DataFrame) -> float:
-    return (Intervals.of(spans) & run.working_time).seconds / run.working_time.seconds
+def _busy(loader: LoaderTrace, spans: pl.DataFrame) -> float:
+    return (Intervals.of(spans) & loader.working_time).seconds / loader.working_time.seconds
 
 
-def _per_batch(run: Measurements, name: str, spans: pl.DataFrame, least_busy: float) -> Stage | None:
-    if spans.is_empty() or not run.samples or (busy := _busy(run, spans)) < least_busy:
+def _per_batch(loader: LoaderTrace, name: str, spans: pl.DataFrame, least_busy: float) -> Stage | None:
+    if spans.is_empty() or not loader.samples or (busy := _busy(loader, spans)) < least_busy:
         return None
-    seconds = spans.select(LENGTH.sum()).item() / 1e9
-    return _stage(name, 1, busy, seconds / run.samples, f"{words.duration(seconds / run.delivered.height)} a batch")
+    seconds = busy * loader.working_time.seconds
+    batches = max(1, loader.working_time.holds(loader.delivered["wait_end"].to_numpy()).sum())
+    per_sample = seconds / batches * loader.delivered.height / loader.samples
+    return _stage(name, 1, busy, per_sample, f"{words.duration(seconds / batches)} a batch")
 
 
-def _workers(run: Measurements) -> Stage | None:
-    name = words.count(run.worker_count, "Python worker" if run.is_dali else "worker")
-    return _loading(run, name, run.worker_count, run.workers_busy, run.worker_fetches)
+def _workers(loader: LoaderTrace) -> Stage | None:
+    name = words.count(loader.worker_count, loader.phrases["worker"])
+    return _loading(loader, name, loader.worker_count, utilisation.workers_busy(loader), loader.worker_fetches)
 
 
-def _loading(run: Measurements, name: str, count: int, busy: float | None, fetches: pl.DataFrame) -> Stage | None:
-    if (per_sample := run.seconds_per_sample(fetches)) is None:
+def _loading(loader: LoaderTrace, name: str, count: int, busy: float | None, fetches: pl.DataFrame) -> Stage | None:
+    if (per_sample := loader.seconds_per_sample(fetches)) is None:
         return None
-    shares = fetches.select(
-        (part.sum() / LENGTH.sum()).fill_nan(0).alias(label)
-        for label, part in (
-            ("on the CPU", pl.col("cpu")),
-            ("waiting for a core", pl.col("queued")),
-            ("blocked", BLOCKED),
-        )
-    ).row(0, named=True)
-    parts = [f"{words.percent(share)} {label}" for label, share in gaps.as_seen(run, shares).items() if share >= 0.15]
-    collating = fetches.select((pl.col("end") - pl.col("collate_start")).sum() / LENGTH.sum()).item() or 0
-    inside = {name: share * (1 - collating) for name, share in run.transform_shares.items()}
-    inside["collate_fn"] = collating
+    states = {"on the CPU": pl.col("cpu"), "waiting for a core": pl.col("queued"), "blocked": BLOCKED}
+    shares = {label: share_of(fetches, part) for label, part in states.items()}
+    parts = [
+        f"{words.percent(share)} {label}" for label, share in gaps.as_seen(loader, shares).items() if share >= 0.15
+    ]
+    collating = loader.collate_share
+    inside = {name: share * (1 - collating) for name, share in loader.transform_shares.items()}
+    inside[loader.phrases["collate"]] = collating
     largest = sorted((part for part in inside if inside[part] >= 0.15), key=lambda part: -inside[part])[:3]
     detail = f"{words.duration(per_sample)} a sample: {', '.join(parts)}"
     if largest:
@@ -86,18 +91,24 @@ def _loading(run: Measurements, name: str, count: int, busy: float | None, fetch
     return _stage(name, count, busy, per_sample, detail)
 
 
-def _operators(run: Measurements) -> Stage | None:
-    if not run.is_dali or not run.samples:
+def _operators(loader: LoaderTrace) -> Stage | None:
+    if not (setting := loader.setting("threads")) or not loader.samples:
         return None
-    threads, runs = run.settings["num_threads"], run.of_kind("operator")
-    states = total(life.during(run.working_time) for life in run.pool_lives)
-    busy = lives.working(states) / run.working_time.seconds / threads if states else None
+    threads, runs, pool = (
+        loader.settings[setting.name],
+        loader.of_kind("operator"),
+        utilisation.of_operator_threads(loader),
+    )
+    busy = utilisation.busy(pool, loader.working_time) / threads if pool else None
     name = words.count(threads, "operator thread")
     if runs.is_empty():
         return _stage(name, threads, busy, None, "operators were not traced")
-    fed = max(run.samples, run.of_kind("feed").filter(pl.col("outcome") == "done").height * run.settings["batch_size"])
-    per_sample = run.of_kind("operator", "operator_setup").select(LENGTH.sum()).item() / 1e9 / fed
-    shares = [f"{words.percent(share)} in {op}" for op, share in operator_shares(run).items() if share >= 0.1]
+    fed = max(
+        loader.samples,
+        loader.of_kind("feed").filter(pl.col("outcome") == "done").height * loader.settings["batch_size"],
+    )
+    per_sample = loader.of_kind("operator", "operator_setup").select(LENGTH.sum()).item() / 1e9 / fed
+    shares = [f"{words.percent(share)} in {op}" for op, share in loader.operator_shares.items() if share >= 0.1]
     on_host = words.when((runs["stage"] != "cpu").any(), " (host-side time)")
     return _stage(
         name, threads, busy, per_sample, f"{words.duration(per_sample)} a sample{on_host}: {', '.join(shares[:3])}"

@@ -4,14 +4,13 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
 
-    from looptrace.capture.probe import Probe
-
-_installed: "list[Probe]" = []
+_installed: "list[Any]" = []
+_on_failure: "Callable[[str, Exception], None]"
 
 
 def _probes() -> "dict[str, list[str]]":
@@ -26,19 +25,11 @@ def _install(module: "ModuleType") -> None:
         try:
             probe = __import__(f"looptrace.probes.{name}", fromlist=["probe"]).probe
         except Exception as error:  # the import that we interrupted must succeed whatever happens here
-            _report_failure(module.__name__, error)
+            _on_failure(module.__name__, error)
             continue
         if probe not in _installed:
             _installed.append(probe)
         probe.install(module)
-
-
-def _report_failure(observed: str, error: Exception) -> None:
-    try:
-        from looptrace.capture.probe import Probe
-    except Exception:
-        return
-    Probe(observed).fail(error)
 
 
 class _NotifyingLoader:
@@ -80,7 +71,10 @@ class _Finder:
 _watched: "set[str]" = set()
 
 
-def watch() -> None:
+def watch(on_failure: "Callable[[str, Exception], None]") -> None:
+    """`on_failure` is told of a probe that cannot even be imported."""
+    global _on_failure
+    _on_failure = on_failure
     _watched.update(_probes())
     sys.meta_path.insert(0, _Finder)
     for name in _probes():

@@ -115,8 +115,8 @@ class Probe:
     def fail(self, error: Exception) -> None:
         pass_on_if_the_programs(error)
         already_failed, self.has_failed = self.has_failed, True
-        if not already_failed and (recorder := session.recorder()):
-            recorder.note("probe-failed", observes=self.observes, error=f"{type(error).__name__}: {error}"[:300])
+        if not already_failed:
+            session.note_probe_failure(self.observes, error)
 
     def attempt(self, function: Callable[..., object], *args: object) -> None:
         try:

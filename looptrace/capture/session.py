@@ -37,13 +37,21 @@ def recorder() -> "Recorder | None":
     return None if _recorder.flags[_CLOSED] else _recorder
 
 
+def note_probe_failure(observes: str, error: Exception) -> None:
+    try:
+        if current := recorder():
+            current.note("probe-failed", observes=observes, error=f"{type(error).__name__}: {error}"[:300])
+    except ImportError:  # what stopped the probe stops the recorder too
+        pass
+
+
 def start(capture_folder: str) -> None:
     """Trace this process into `capture_folder`, with each probe armed for its library's import."""
     global folder
     if folder != capture_folder:
         stop()
         folder = capture_folder
-        imports.watch()
+        imports.watch(note_probe_failure)
 
 
 def stop() -> None:

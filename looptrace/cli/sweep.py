@@ -37,7 +37,7 @@ def sweep(
     """Run a job under each of several settings, and show measured beside predicted."""
     grid, (_, label) = settings.choices(choices, settings.IMPOSABLE), job_command(words)
     values.stop_after(stop_after)
-    from looptrace.analysis.sweep import reached, tabulate
+    from looptrace.analysis.trials import reached, tabulate
     from looptrace.launch.sweep import Sweep, trials
     from looptrace.report.sweep import publish_sweep
 

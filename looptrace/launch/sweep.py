@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from looptrace.analysis import words
-from looptrace.analysis.sweep import Trial
+from looptrace import words
+from looptrace.analysis.trials import Trial
 from looptrace.errors import LooptraceError
 from looptrace.format import SUMMARY_FILE
 

@@ -17,12 +17,13 @@ from looptrace.launch.orphans import let_orphans_finish
 from looptrace.launch.pauses import Pauses
 from looptrace.launch.sampler import Sampler
 from looptrace.launch.staging import gather
+from looptrace.live.digests import Digests
 from looptrace.live.job import remove_dead_scratch_files
 from looptrace.stacks.sampler import StackSampler
 
 _SECRET_OPTION = re.compile(r"(?i)(token|secret|password|passwd|api[-_]?key|access[-_]?key)$")
 _POLL_S = 0.02
-_BUDGET_POLL_S = 2.0
+_BUDGET_POLL_S = 1.0
 
 
 class Watch:
@@ -33,6 +34,7 @@ class Watch:
         self._noted_budget = control.budget.state()
         self._budget_due = 0.0
         self._stacks: StackSampler | None = None
+        self._digests: Digests | None = None
         # Samples and sightings get a file of their own, so that a full disk leaves room here to say so.
         self._log, self.writer = (Writer(str(self._capture), control, is_exempt=True) for _ in range(2))
         self._log.note(
@@ -59,7 +61,11 @@ class Watch:
         if self._control.budget.state() != self._noted_budget:
             self._noted_budget = self._control.budget.state()
             self._log.note("budget", **self._noted_budget)
-        if self._control.budget.spent_at and time.monotonic() >= self._budget_due:
+        if spent_at := self._control.budget.spent_at:
+            self._digests = self._digests or Digests(self._capture, spent_at)
+            for digest in self._digests.if_due():
+                self._log.note("digest", **digest)
+        if spent_at and time.monotonic() >= self._budget_due:
             self._budget_due = time.monotonic() + _BUDGET_POLL_S
             with contextlib.suppress(OSError):
                 remove_dead_scratch_files(self._capture)

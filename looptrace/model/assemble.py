@@ -14,6 +14,7 @@ from looptrace.model.inside import place_in_fetches
 from looptrace.model.lanes import find_lanes
 from looptrace.model.processes import Roster, call_roll
 from looptrace.model.readings import read_readings
+from looptrace.model.relays import follow_relays
 from looptrace.model.sources import Launch, read_files, whole_job
 from looptrace.model.spans import read_spans
 from looptrace.model.stack_tables import read_stacks
@@ -45,7 +46,7 @@ def read_run(path: Path) -> Capture:
     lanes = find_lanes(files, roster, spans, readings)
     spans = spans.join(lanes.select("lane", "process", "tid"), on=["process", "tid"])
     spans = number_streams(dali.resolve(spans, lanes, roster.loaders), roster.loaders)
-    spans, samples = _in_time_order(spans, samples)
+    spans, samples = _in_time_order(follow_relays(spans), samples)
     spans = place_in_fetches(spans)
     return Capture(
         folder=folder,

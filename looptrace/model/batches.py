@@ -95,6 +95,8 @@ def find_epochs(spans: pl.DataFrame) -> pl.DataFrame:
     def last_end(where: pl.Expr) -> pl.Expr:
         return pl.when(where).then("end").max()
 
+    # A thread that prefetches may end without telling its loop.
+    ran_out = spans.filter(_kind.is_in(["wait", "prefetch"]), _outcome == "exhausted")
     epochs = (
         spans.filter(_kind.is_in(HOLDS_THE_LOOP))
         .drop_nulls(["loader", "epoch"])
@@ -111,12 +113,13 @@ def find_epochs(spans: pl.DataFrame) -> pl.DataFrame:
     # A DALI iterator's reset() starts the next epoch only if the loop comes straight back.
     is_prompt = (pl.col("requested") - pl.col("reset_end")).is_between(0, _PROMPTLY_NS)
     return (
-        epochs.select(
+        epochs.join(ran_out.select("loader", "epoch", ran_out=True).unique(), on=["loader", "epoch"], how="left")
+        .select(
             "loader",
             "epoch",
             start=pl.when(is_prompt).then("reset_start").otherwise("requested"),
             end=pl.coalesce(pl.max_horizontal("exhausted_at", "delivered_at"), "broke_at"),
-            exhausted=pl.col("exhausted_at").is_not_null(),
+            exhausted=pl.col("ran_out").is_not_null(),
         )
         .drop_nulls()
         .sort("loader", "epoch")

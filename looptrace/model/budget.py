@@ -32,6 +32,8 @@ class BudgetUse:
     spent_at: int | None = None
     totals: dict[str, Totals] = field(default_factory=dict)
     """By the loader's key."""
+    digests: list[Note] = field(default_factory=list)
+    """The launcher's samples of the batches that came after it was spent."""
 
 
 def read_budget(files: list[CaptureFile], shifts: dict[str, int]) -> BudgetUse:
@@ -46,7 +48,8 @@ def read_budget(files: list[CaptureFile], shifts: dict[str, int]) -> BudgetUse:
         for note in file.about("tally")
         if len(words := file.words[note["at"] // 8 :][: len(Tally)].tolist()) == len(Tally) and min(words) >= 0
     }
-    return BudgetUse(notes[0][0]["size"] if notes else 0, earliest("thinned_at"), earliest("spent_at"), totals)
+    digests = [note for file in files for note in file.about("digest")]
+    return BudgetUse(notes[0][0]["size"] if notes else 0, earliest("thinned_at"), earliest("spent_at"), totals, digests)
 
 
 def stop_where_spent(files: list[CaptureFile]) -> dict[int, int]:

@@ -104,7 +104,9 @@ def _part(process: Process, tid: int, known: dict[str, Any], pool_index: int | N
         return "dali-pool", f"DALI operator thread {pool_index}"
     if "worker" in kinds:
         return "worker", f"worker {process.worker_id}"
-    if kinds & {"wait", "prepare", "build"}:
+    if "put" in kinds:
+        return "thread", f"prefetching thread ({known.get('name') or os_name})"
+    if kinds & {"wait", "prepare", "build", "take"}:
         return "loop", "loop" if tid == process.pid else f"loop ({known.get('name') or os_name})"
     if "serialize" in kinds:
         return "feeder", f"worker {process.worker_id} hand-off"

@@ -10,7 +10,7 @@ from looptrace.format import Gauge, Kind, Outcome, State
 from looptrace.model.budget import BudgetUse
 from looptrace.model.clocks import Alignment
 
-KIND = pl.Enum([kind.name.lower() for kind in Kind] + ["collate"])
+KIND = pl.Enum([kind.name.lower() for kind in Kind] + ["collate", "prefetch", "relay"])
 OUTCOME = pl.Enum([outcome.name.lower() for outcome in Outcome])
 GAUGE = pl.Enum([gauge.name.lower() for gauge in Gauge])
 STATE = pl.Enum([state.name.lower().replace("_", "-") for state in State])

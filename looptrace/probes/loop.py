@@ -3,6 +3,7 @@
 import os
 import sys
 import sysconfig
+import threading
 import time
 from types import FrameType
 from typing import Any
@@ -14,10 +15,12 @@ from looptrace.capture.pen import Event
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind, Shared, loader_name
 from looptrace.probes.failures import note_failure
+from looptrace.probes.relay import Delivery, carry
 from looptrace.probes.tally import Totals
 
 OWN_CODE = os.path.dirname(looptrace.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_NOT_THE_USERS = (OWN_CODE, _STANDARD_LIBRARY, "<frozen")
 _LOADER_LIBRARIES = ("torch", "nvidia")
 _INTERRUPT_PATIENCE_S = 1.0
 _STEP, _SPENT_AT = Kind.STEP, int(Shared.SPENT_AT)
@@ -36,10 +39,17 @@ def call_site() -> CallSite:
         if "-packages" + os.sep in path:
             if package not in (*_LOADER_LIBRARIES, "looptrace"):
                 libraries.append((path, frame.f_lineno))
-        elif not path.startswith((OWN_CODE, _STANDARD_LIBRARY, "<frozen")):
+        elif not path.startswith(_NOT_THE_USERS):
             users.append((path, frame.f_lineno))
         frame = frame.f_back
     return tuple(users or libraries[:4]) or (("unknown", 0),)
+
+
+def users_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and ("-packages" + os.sep in (path := frame.f_code.co_filename) or path.startswith(_NOT_THE_USERS)):
+        frame = frame.f_back
+    return frame
 
 
 def allowed_cores() -> list[int] | None:
@@ -56,6 +66,7 @@ class Loader:
         self.subject = recorder.subject(loader=self.key)
         self.epochs_begun = 0
         self.delivered = 0
+        self.is_relayed = False  # by a thread that prefetches, whose waits are not the loop's
         self.batch_limit = recorder.control.options.get("batch_limit")
         file, line = site[0]
         self.facts = {"file": file, "line": line, **description}
@@ -66,8 +77,12 @@ class Loader:
         """Count a call from the loop that ended after the budget was spent. `previous_end` is the epoch's last."""
         if self._totals is None:
             self._totals = Totals(self._recorder, self.key, self.subject, loader_name(self.facts), start)
-        self._totals.add_time(end - start, end - (previous_end or start))
+        self._totals.add_time(0 if self.is_relayed else end - start, end - (previous_end or start))
         return self._totals
+
+    def count_relayed_wait(self, start: int, end: int) -> None:
+        if self._totals:
+            self._totals.add_time(end - start, 0)
 
 
 class Loop:
@@ -77,6 +92,7 @@ class Loop:
         self.recorder = recorder
         self.loader = loader
         self._returned: Moment | None = None
+        self._main_tid = os.getpid() if sys.platform == "linux" else threading.main_thread().native_id
         self._tid = 0  # of the thread that made the last call
         self._step_epoch = self._step_batch = self._step_samples = UNKNOWN
 
@@ -97,6 +113,8 @@ class Loop:
             self._tally(event, returned, None)
         self._returned = returned if self._returned and error is None else None
         self._tid = event.tid
+        if event.tid != self._main_tid and isinstance(error, StopIteration):
+            carry(self.recorder, Delivery(self.loader, self._step_epoch, UNKNOWN))
 
     def deliver(self, event: Event, epoch: int, batch: int, samples: int) -> None:
         returned = event.end(None, samples)
@@ -106,6 +124,8 @@ class Loop:
         self._step_epoch, self._step_batch, self._step_samples = epoch, batch, samples
         loader = self.loader
         loader.delivered += 1
+        if event.tid != self._main_tid:
+            carry(self.recorder, Delivery(loader, epoch, batch))
         if loader.delivered == 1:
             self.recorder.control.mark_first_batch(returned[0])
 

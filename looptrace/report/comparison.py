@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from rich.console import RenderableType
 
-from looptrace.analysis import words
+from looptrace import words
 from looptrace.report.terminal import Json, grid, show, text
 
 _NOISE = 0.03
@@ -17,7 +17,21 @@ Row = tuple[str, str, str]
 def print_comparison(comparison: Json, terminal: IO[str]) -> None:
     has_ranks = len({pair["rank"] for pair in comparison["loaders"]}) > 1
     parts = [part for pair in comparison["loaders"] for part in _pair(pair, has_ranks)]
-    show(parts or [text("Neither run has a loader.")], terminal)
+    show([*_job(**comparison["job"]), *(parts or [text("Neither run has a loader.")])], terminal)
+
+
+def _job(before: Json, after: Json) -> Iterator[RenderableType]:
+    """A loader's rate leaves out what comes before its first epoch, so the wall time may tell another story."""
+    a, b = words.duration(before["seconds"]), words.duration(after["seconds"])
+    yield text("The whole job", "bold") + text(f"   {a} and then {b} of wall time")
+    rows = [
+        [
+            text(name),
+            *(text(words.duration(side["parts"][name]) if name in side["parts"] else "-") for side in (before, after)),
+        ]
+        for name in {**before["parts"], **after["parts"]}
+    ]
+    yield from (grid([["", text("A", "bold"), text("B", "bold")], *rows]), "")
 
 
 def _pair(pair: Json, has_ranks: bool) -> Iterator[RenderableType]:

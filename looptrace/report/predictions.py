@@ -5,7 +5,7 @@ from typing import IO
 
 from rich.console import RenderableType
 
-from looptrace.analysis import words
+from looptrace import words
 from looptrace.report.terminal import Json, grid, paragraph, show, text
 
 _BAR_WIDTH = 24

@@ -7,7 +7,7 @@ from typing import IO
 
 from rich.console import RenderableType
 
-from looptrace.analysis import words
+from looptrace import words
 from looptrace.report.html.document import document
 from looptrace.report.outputs import replacing
 from looptrace.report.terminal import Json, grid, paragraph, show, text, unbroken

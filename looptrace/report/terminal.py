@@ -1,5 +1,6 @@
 """The verdict, as the terminal shows it."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -10,14 +11,25 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from looptrace.analysis import words
+from looptrace import words
 
 Json = dict[str, Any]
 
 _WIDEST = 110
 _MOST_IN_FULL = 3
 _MOST_IN_BRIEF = 12
-_HAZARDS = ("duplicate-samples", "duplicate-rng", "stale-worker-state", "cache-lost", "memory-growth")
+_MOST_LINES = 3
+_WORTH_NAMING = 1.05
+_HAZARDS = (
+    "duplicate-samples",
+    "duplicate-rng",
+    "stale-worker-state",
+    "cache-lost",
+    "memory-growth",
+    "shared-file-offset",
+    "repeated-order",
+    "batches-retained",
+)
 _CAUSES_ELSEWHERE = ("consumer-bound", "waiting-for-peer")
 
 
@@ -69,6 +81,7 @@ def _summary(summary: Json, report: Path) -> Iterator[RenderableType]:
     has_ranks = len({loader["rank"] for loader in loaders}) > 1
     told: set[tuple[str, ...]] = set()
     in_brief = []
+    yield from _job(summary)
     for loader in loaders:
         # Ranks that share a diagnosis need it only once.
         story = (loader["name"], *(finding["id"] for finding in loader["findings"]))
@@ -85,6 +98,28 @@ def _summary(summary: Json, report: Path) -> Iterator[RenderableType]:
     for note in summary["notes"]:
         yield from ("", grid([[text("Note", "yellow"), text(note)]]))
     yield from ("", unbroken(text("  Report: ") + text(report, "cyan")))
+
+
+def _job(summary: Json) -> Iterator[RenderableType]:
+    job, ranks = summary["job"], len({loader["rank"] for loader in summary["loaders"]})
+    scripts = (os.path.basename(word) for word in summary["command"] or () if word.endswith(".py"))
+    title = [next(scripts, "The job"), words.when(ranks > 1, f"{ranks} ranks"), words.duration(job["seconds"])]
+    yield from ("", Columns([text(", ".join(filter(None, title)), "bold"), text(job["verdict"])], padding=(0, 3)))
+    if summary["loaders"]:
+        parts = [text(f"{name} {words.duration(seconds)}", "dim") for name, seconds in job["parts"].items()]
+        yield Padding(Text("   ").join(parts), (0, 0, 0, 2))
+    starts_slowly = any(f["id"] == "slow-start" for loader in summary["loaders"] for f in loader["findings"])
+    if summary["hotspots"] and (starts_slowly or not summary["loaders"]):
+        where = "Outside its epochs, the main thread's time went to:" if summary["loaders"] else "Its time went to:"
+        yield from ("", paragraph(text(where)))
+        yield from _hotspots(summary["hotspots"][: _MOST_LINES if summary["loaders"] else 2 * _MOST_LINES])
+
+
+def _hotspots(hotspots: list[Json]) -> Iterator[RenderableType]:
+    for hotspot in hotspots:
+        place = text(f"{os.path.basename(hotspot['file'])}:{hotspot['line']}", "cyan")
+        yield paragraph(place + text(f"  {hotspot['source'] or 'in ' + hotspot['function']}"), indent=4)
+        yield paragraph(text(hotspot["summary"], "dim"), indent=6)
 
 
 def _in_brief(loader: Json, has_ranks: bool) -> list[RenderableType]:
@@ -118,16 +153,21 @@ def _loader(loader: Json, has_ranks: bool, is_first: bool) -> Iterator[Renderabl
     for finding in failures:
         yield from (_finding(finding, "bold red"), "")
     yield paragraph(text(loader["verdict"], "bold green" if is_fine else "bold"))
+    lines = [each for each in loader["hotspots"] if (each["gain"] or _WORTH_NAMING) >= _WORTH_NAMING][:_MOST_LINES]
     if loader["stages"]:
         yield grid(map(_stage, loader["stages"]), indent=4, right=(1,))
+    if lines:
+        yield from ("", *_hotspots(lines))
     for finding in others:
         if finding["id"] in _HAZARDS:
             yield from ("", _finding(finding, "bold yellow"))
     yield ""
     why = [] if cause["message"] in loader["verdict"] else [[text("Why", "bold"), text(cause["message"])]]
-    yield grid([*why, [text("Fix", "bold"), text(cause["advice"])]])
+    remedies = [f"{os.path.basename(x['file'])}:{x['line']}: {x['advice']}" for x in lines if x["advice"] and x["gain"]]
+    fixes = enumerate([*remedies[:1], cause["advice"]])
+    yield grid([*why, *([text("" if place else "Fix", "bold"), text(fix)] for place, fix in fixes)])
     yield from suggestions(loader["suggestions"])
-    if warning := (loader["self_check"] or {}).get("warning") if loader["suggestions"] else None:
+    if warning := None if is_fine else (loader["self_check"] or {}).get("warning"):
         yield paragraph(text(warning, "yellow"))
     for finding in others:
         if finding not in failures and finding["id"] not in _HAZARDS:

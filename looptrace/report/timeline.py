@@ -17,6 +17,9 @@ _LABELS = {
     "collect": "collect from workers",
     "output": "wait for operators",
     "reader_wait": "wait for reader",
+    "prefetch": "prefetch a batch",
+    "relay": "prefetching thread",
+    "put": "queue for the loop",
     "operator_task": "operator task",
 }
 _DELIVERY_NS = 200  # drawn as the last moment of a wait, for arrows to end on

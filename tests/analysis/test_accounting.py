@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from looptrace.analysis import waits
-from looptrace.analysis.intervals import Intervals, charge
+from looptrace.model.intervals import Intervals, charge
 
 stretches = st.lists(
     st.tuples(st.integers(0, 60), st.integers(0, 12)).map(lambda pair: (pair[0], sum(pair))), max_size=8

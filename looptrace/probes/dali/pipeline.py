@@ -8,7 +8,7 @@ from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.dali import threads
 from looptrace.probes.dali.state import MODULE, Feed, built_at, feed_for, probe
-from looptrace.probes.loop import call_site
+from looptrace.probes.loop import call_site, users_frame
 from looptrace.probes.processes import Hiring
 
 
@@ -64,6 +64,8 @@ def _request(recorder: Recorder, pipeline: Any, kind: Kind) -> Hook:
 
     def enter(built: Any, feed: Feed) -> None:
         if built is pipeline and not feed.is_busy:
+            if not feed.loader.delivered and (frame := users_frame()):
+                feed.taken_at = frame.f_code, frame.f_lineno
             opened.append((feed, feed.enter(kind)))
 
     waits_for_build = not pipeline._built and not getattr(recorder.local, "after_build", None)
@@ -119,6 +121,37 @@ def _feed(recorder: Recorder, pipeline: Any) -> Hook:
     if error is None:
         feed.in_flight.append(feed.feed_epoch << 32 | feed.feed_batch)
         feed.feed_batch += 1
+
+
+@probe.around(MODULE, "Pipeline.feed_input")
+def _feed_input(recorder: Recorder, pipeline: Any, /, *_: object, **__: object) -> Hook:
+    return _note_feeding(recorder, pipeline, "feed_input")
+
+
+@probe.around(MODULE, "Pipeline.run")
+def _run_with_inputs(recorder: Recorder, pipeline: Any, /, *_: object, **inputs: object) -> Hook:
+    if inputs.keys() - {"cuda_stream"}:
+        yield from _note_feeding(recorder, pipeline, "run")
+
+
+def _note_feeding(recorder: Recorder, pipeline: Any, how: str) -> Hook:
+    """The line from which the script feeds a pipeline, so that the loading before it can be told from the step."""
+    feed = recorder.attached.get(pipeline)
+    if feed and not feed.is_fed_by_hand and feed.loader.delivered and (frame := users_frame()):
+        feed.is_fed_by_hand, code = True, frame.f_code
+        how = "iter_setup" if feed.is_busy and how == "feed_input" and code.co_name == "iter_setup" else how
+        # If the same function takes a batch earlier on, the lines between may be the model's.
+        takes_earlier = feed.taken_at[0] is code and feed.taken_at[1] < frame.f_lineno
+        lines = {"from_line": frame.f_lineno - 1 if takes_earlier else code.co_firstlineno, "line": frame.f_lineno}
+        recorder.note(
+            "fed-by-hand",
+            loader=feed.loader.key,
+            how=how,
+            file=code.co_filename,
+            first_line=code.co_firstlineno,
+            **lines,
+        )
+    yield None
 
 
 @probe.around(MODULE, "Pipeline.reset")

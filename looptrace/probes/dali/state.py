@@ -35,6 +35,8 @@ class Feed:
         self.in_flight = deque([UNKNOWN] * pipeline._batches_to_consume)
         self.taken = UNKNOWN
         self.epoch = self.batch = 0
+        self.is_fed_by_hand = False
+        self.taken_at: tuple[object, int] = (None, 0)  # the code and line that took the first batch
         self.is_busy = False  # inside a call that the loop made; DALI's calls to itself are not waits
         self.unnamed_threads: set[int] = set()
         self.threads_before_running: set[int] | None = None

@@ -5,6 +5,7 @@ reads the clock each time it is asked for the next one.
 """
 
 import copy
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,6 +25,7 @@ from looptrace.probes.inside.look import Look, look_for
 from looptrace.probes.tally import publish_size
 
 _FETCH, _PROCESS_CPU, _THINNED_AT = Kind.FETCH, int(Sheet.PROCESS_CPU), int(Shared.THINNED_AT)
+_WORTH_A_READING_NS = 500_000
 
 
 class _Watch:
@@ -35,6 +37,7 @@ class _Watch:
         self._is_indexed = self._is_batch and not hasattr(fetcher, "dataset_iter")
         self._sheet: Any = None
         self._look: Look | None = None
+        self._is_slow = False
 
     def begin(self, recorder: Recorder, producer: Producer, fetcher: Any, keys: Any) -> tuple[Any, Any, Event, Look]:
         """The fetcher and the keys that it returns will make torch fill in the sheet."""
@@ -47,7 +50,7 @@ class _Watch:
             self._asked_for = (len(keys) if type(keys) in PLAIN_SEQUENCES else UNKNOWN) if self._is_batch else 1
             sheet, fetcher, keys = _plan(recorder, fetcher, keys) if is_timed else (recorder.sheet(0), fetcher, keys)
             self._size = sheet.size or self._asked_for
-        self._process_cpu = producer.in_worker and family_cpu()
+        self._process_cpu = (producer.in_worker or self._is_slow) and family_cpu()
         event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, sheet.position)
         look = self._look
         if look is None or look.recorder is not recorder or look.tid != event.tid:
@@ -73,7 +76,9 @@ class _Watch:
 
     def end(self, producer: Producer, event: Event, look: Look, error: BaseException | None) -> None:
         look.close()
-        event.end(error, self._size if error is None else 0)
+        ended = event.end(error, self._size if error is None else 0)
+        # In the loop's process, other threads' time is the fetch's only while the main thread is the one in it.
+        self._is_slow = ended[0] - event.started[0] > _WORTH_A_READING_NS and event.tid == os.getpid()
         if self._process_cpu:
             self._sheet.write(_PROCESS_CPU, family_cpu() - self._process_cpu)
         self._sheet = None

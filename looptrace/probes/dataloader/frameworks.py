@@ -7,6 +7,7 @@ from time import monotonic_ns
 from types import FrameType
 from typing import Any, NamedTuple
 
+from looptrace.capture.identity import world_size
 from looptrace.capture.recorder import Attachments
 from looptrace.format import UNKNOWN
 from looptrace.probes.loop import CallSite, call_site
@@ -19,6 +20,7 @@ _COPIERS = {
     "prepare_data_loader": "dataloader",  # Accelerate
     "skip_first_batches": "dataloader",
 }
+_ACCELERATE = "accelerate.data_loader"
 _HOOK = re.compile(r"(?:get_)?(train|val|eval|test|predict)_dataloader")  # Lightning's, and Hugging Face Trainer's
 
 _origins = Attachments()  # unlike a recorder's state, this holds across forks and runs
@@ -58,11 +60,19 @@ def _callers() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def reads_ahead(dataset: Any) -> bool:
-    """Whether the caller holds one batch back from the loop, to know which is the last."""
-    modules = {frame.f_globals.get("__name__") for frame in _callers()}
+def framework_facts(dataset: Any) -> dict[str, Any]:
+    """Whether the caller holds one batch back from the loop, to know which is the last; whether the first rank loads
+    for all of them; and whether each rank reads the whole stream to keep one part of it."""
+    frames = [(frame.f_globals.get("__name__"), frame) for frame in _callers()]
+    modules = {module for module, _ in frames}
     in_lightning = not modules.isdisjoint(("lightning.pytorch.loops.fetchers", "pytorch_lightning.loops.fetchers"))
-    return "accelerate.data_loader" in modules or (in_lightning and not hasattr(type(dataset), "__len__"))
+    in_accelerate = [type(frame.f_locals.get("self")).__name__ for name, frame in frames if name == _ACCELERATE]
+    is_sharded = (type(dataset).__module__, type(dataset).__name__) == (_ACCELERATE, "IterableDatasetShard")
+    return {
+        "reads_ahead": bool(in_accelerate) or (in_lightning and not hasattr(type(dataset), "__len__")),
+        "loads_for_all": "DataLoaderDispatcher" in in_accelerate and (world_size() or 1) > 1,
+        "keeps_one_in": int(dataset.num_processes) if is_sharded else None,
+    }
 
 
 def yields_batches(dataset: Any) -> bool:

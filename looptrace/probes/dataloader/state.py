@@ -1,16 +1,21 @@
 """What the DataLoader probe remembers about loaders and their iterators."""
 
+import itertools
+import os
 import sys
 import weakref
 from collections.abc import Callable
 from time import monotonic_ns
+from types import FunctionType
 from typing import Any
 
 from looptrace.capture.probe import Probe
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN
-from looptrace.probes.dataloader.frameworks import Origin, origin_of, reads_ahead
+from looptrace.probes.dataloader.frameworks import Origin, framework_facts, origin_of
+from looptrace.probes.dataloader.retention import Retention
 from looptrace.probes.loop import Loader, Loop, call_site
+from looptrace.probes.peek import attributes
 from looptrace.probes.tally import MOST_IN_FLIGHT, published_size
 
 MODULE = "torch.utils.data.dataloader"
@@ -18,6 +23,7 @@ STATEFUL = "torchdata.stateful_dataloader.stateful_dataloader"  # the same desig
 
 probe = Probe("PyTorch's DataLoader")
 
+_DATA_METHODS, _MOST_PARTS = ("__init__", "__getitem__", "__getitems__", "__iter__", "__len__"), 12
 _SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", "in_order", "pin_memory", "drop_last")
 
 
@@ -44,6 +50,8 @@ class Iteration(Loop):
         self.last_taken = UNKNOWN
         self.gets_whole_batches = False  # from a dataset that collates them itself
         self.samples_batches = is_batched or type(sampler).__name__ == "BatchSampler"
+        # An unbatched sample in the loop's own process may be the dataset's own object, which lives on anyway.
+        self.retention = Retention(self.epoch < 2 and bool(is_batched or loader.facts["settings"]["num_workers"]))
         self.sampled_sizes: dict[int, int] = {}  # by batch, modulo MOST_IN_FLIGHT
 
     def size_of(self, epoch: int, batch: int) -> int:
@@ -101,6 +109,8 @@ def _identify(recorder: Recorder, dataloader: Any) -> Loader:
     if earlier := next((member for member in family if member.is_continued_by(dataloader, origin)), None):
         family.remove(earlier)
         loader = earlier.loader
+        if loader.epochs_begun == 1:
+            recorder.note("rebuilt", loader=loader.key)
     else:
         loader = Loader(
             recorder,
@@ -108,7 +118,9 @@ def _identify(recorder: Recorder, dataloader: Any) -> Loader:
             **description,
             sampler=type(getattr(dataloader.batch_sampler, "sampler", dataloader._index_sampler)).__name__,
             start_method=_start_method(dataloader),
-            reads_ahead=reads_ahead(dataset),
+            code=_methods_of(dataset, dataloader.sampler, dataloader.batch_sampler),
+            no_grad=not sys.modules["torch"].is_grad_enabled(),
+            **framework_facts(dataset),
         )
     family.append(_Lineage(loader, dataloader))
     return loader
@@ -122,6 +134,18 @@ def _description(dataset: Any, settings: dict[str, Any]) -> dict[str, Any]:
         "settings": {name: _plain(value) for name, value in settings.items()},
         "version": str(sys.modules["torch"].__version__),
     }
+
+
+def _methods_of(*parts: Any) -> list[tuple[str, int]]:
+    """Where the methods of a dataset and its samplers begin, so that stacks can be seen to be inside them."""
+    pending, found = list(parts), set[tuple[str, int]]()
+    for part in itertools.islice(pending, _MOST_PARTS):
+        inner = attributes(part)
+        pending += [inner["dataset"]] if "dataset" in inner else []
+        pending += inner["datasets"][:2] if type(inner.get("datasets")) is list else []
+        methods = (vars(kind).get(name) for kind in type(part).__mro__ for name in _DATA_METHODS)
+        found.update((m.__code__.co_filename, m.__code__.co_firstlineno) for m in methods if type(m) is FunctionType)
+    return sorted(place for place in found if os.path.basename(place[0]) != "typing.py")
 
 
 def _plain(value: Any) -> int | None:

@@ -61,6 +61,8 @@ def _time_waits(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
                 if has_workers:
                     event.set_batch(batch := iterator._rcvd_idx - 1 if in_order else iteration.last_taken)
                 samples = rows_in(data) if iteration.gets_whole_batches else UNKNOWN
+                if batch >= iteration.retention.due:
+                    iteration.retention.check(iteration.recorder, iteration.loader.key, iteration.epoch, batch, data)
                 iteration.deliver(event, iteration.epoch, batch, samples)
             except Exception as failure:
                 probe.fail(failure)

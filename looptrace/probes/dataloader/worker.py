@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from time import monotonic_ns
+from time import monotonic_ns, process_time_ns
 from typing import Any
 
 from looptrace.capture.probe import Hook
@@ -30,7 +30,8 @@ def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
         if not is_ready:
             is_ready = True
             threads = sys.modules["torch"].get_num_threads()
-            recorder.note("ready", time=monotonic_ns(), cores=allowed_cores(), compute_threads=threads)
+            used = {"cpu": process_time_ns(), "queued": recorder.now()[2]}
+            recorder.note("ready", time=monotonic_ns(), cores=allowed_cores(), compute_threads=threads, **used)
         task, _error = yield None
         if isinstance(task, tuple):
             producer.batch = task[0]

@@ -8,6 +8,7 @@ from typing import Any
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
 from looptrace.probes.dataloader.state import MODULE, loader_for
+from looptrace.probes.dataset_state.buffers import most_held
 from looptrace.probes.dataset_state.fingerprint import SampleHashes
 from looptrace.probes.dataset_state.survey import Surveyor
 
@@ -35,16 +36,18 @@ class _Watch:
         self.hashes = SampleHashes()
         self.look()
 
-    def look(self) -> None:
-        found = self._surveyor.survey(self._dataset, self._collate)
+    def look(self, stream: Any = None) -> None:
+        found = self._surveyor.survey(self._dataset, self._collate) | (
+            {"held": most_held(stream)} if stream is not None else {}
+        )
         samples = self.hashes.take()
         self._recorder.note("dataset", epoch=self._epoch, fetches=self._fetches, samples=samples, **found)
 
-    def count_fetch(self) -> None:
+    def count_fetch(self, stream: Any = None) -> None:
         self._fetches += 1
         if self._fetches == self._next_look:
             self._next_look *= _LOOK_GROWTH
-            self.look()
+            self.look(stream)
 
 
 def _end_watch(recorder: Recorder) -> None:
@@ -88,10 +91,10 @@ def _in_worker(recorder: Recorder, kind: int, dataset: Any, is_batched: bool, co
     yield kind, dataset, is_batched, collate, *rest
 
 
-def _count_fetch(recorder: Recorder, *_: object) -> Hook:
+def _count_fetch(recorder: Recorder, fetcher: Any, *_: object) -> Hook:
     yield None
     if watch := recorder.shared.get("dataset_watch"):
-        watch.count_fetch()
+        watch.count_fetch(vars(fetcher).get("dataset_iter"))
 
 
 @probe.around("nvidia.dali", "_multiproc.worker.CallableSource.__call__")

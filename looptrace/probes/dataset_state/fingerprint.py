@@ -4,7 +4,7 @@ import itertools
 import time
 from typing import Any
 
-from looptrace.probes.dataset_state.peek import attributes, bounded, digest, is_a, is_scalar, lineage
+from looptrace.probes.peek import attributes, bounded, digest, is_a, is_scalar, lineage
 
 _MOST_SAMPLES = 256
 _ALLOWANCE_NS = 20_000_000

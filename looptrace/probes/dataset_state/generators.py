@@ -6,7 +6,7 @@ import sys
 import zlib
 from typing import Any
 
-from looptrace.probes.dataset_state.peek import digest, is_a, lineage
+from looptrace.probes.peek import digest, is_a, lineage
 
 _TWISTER_WORDS = 624
 _MOST_TWISTS = 200

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from looptrace.probes.dataset_state.files import inherited_position, raw_file
 from looptrace.probes.dataset_state.generators import GeneratorReader, global_generators
-from looptrace.probes.dataset_state.peek import attributes, bounded, digest, is_a, is_scalar
+from looptrace.probes.peek import attributes, bounded, digest, is_a, is_scalar
 
 _MOST_OBJECTS = 400
 _DEEPEST = 10
@@ -36,11 +37,12 @@ class Surveyor:
         self._generators = GeneratorReader()
 
     def survey(self, dataset: Any, collate: Any = None) -> dict[str, Any]:
-        """By path: `scalars` (hashes), `lengths`, `stores` (entries, limit, misses) and `generators`.
+        """By path: `scalars` (hashes), `lengths`, `stores` (entries, limit, misses), `generators` and
+        inherited `files` (offset, size).
 
         `only_orders` says that the user's code draws on generators to put things in order, and not for noise.
         """
-        found: dict[str, dict[str, Any]] = {"scalars": {}, "lengths": {}, "stores": {}, "generators": {}}
+        found: dict[str, dict[str, Any]] = {"scalars": {}, "lengths": {}, "stores": {}, "generators": {}, "files": {}}
         roots = {"dataset": dataset, "collate_fn": collate, **global_generators()}
         pending = deque((path, value, 0) for path, value in roots.items() if value is not None)
         seen: dict[int, object] = {}
@@ -65,6 +67,8 @@ class Surveyor:
             if path.rpartition(".")[2] not in read:
                 found["scalars"].pop(path, None)
                 found["lengths"].pop(path, None)
+        if any(type(value).__module__ == "multiprocessing.synchronize" for value in seen.values()):
+            found["files"].clear()  # a lock may guard the seek and the read together
         return {**found, "only_orders": bool(read & _ORDERING) and not read & _NOISE}
 
     def _measure(self, path: str, value: Any, found: dict[str, dict[str, Any]]) -> bool:
@@ -82,6 +86,10 @@ class Surveyor:
                 slots = list.__getitem__(value, slice(None, None, max(1, length // _SLOTS_SAMPLED) | 1))
                 filled = sum(slot is not None for slot in slots)
                 found["stores"][f"{path}[:{length}]"] = length * filled // len(slots), None, None
+        elif file := raw_file(value):
+            if position := inherited_position(file):
+                found["files"][path] = position
+            return True
         elif generator := self._generators.read(path, value):
             found["generators"][path] = generator
             return True

@@ -4,6 +4,7 @@ import { data } from "./data.js";
 import { fill, h, section } from "./dom.js";
 import { detail } from "./sections/detail.js";
 import { findings } from "./sections/findings.js";
+import { wholeJob } from "./sections/job.js";
 import { loaderPicker } from "./sections/loaders.js";
 import { footer, masthead, notices } from "./sections/masthead.js";
 import { threads } from "./sections/threads.js";
@@ -27,6 +28,7 @@ else fill(above, nothingToDiagnose());
 const main = h(
   "main",
   loaders.length > 0 && notices(),
+  loaders.length > 0 && wholeJob(timeline),
   loaders.length > 1 && loaderPicker(loaders, show),
   above,
   timeline && section("timeline", "Timeline", timeline.element),

@@ -4,6 +4,7 @@ import { data } from "../data.js";
 import { h, prose } from "../dom.js";
 import { count, estimate, number, percent } from "../format.js";
 import { scalingCurves } from "./curve.js";
+import { hotspots } from "./hotspots.js";
 import { loaderTitle } from "./loaders.js";
 
 const WORTH_SAYING = 0.03; // a smaller gain or loss is "the same speed"
@@ -21,6 +22,7 @@ export function verdict(loader) {
     h("p.eyebrow", h("b", loaderTitle(name, rank)), cause && h("span.chip.cause", cause)),
     h("h1", prose(loader.verdict ?? name)),
     h(".answer", h(".column", h(".figures", figures), nextToTry(loader)), scalingCurves(loader)),
+    hotspots(loader.hotspots, "Lines that cost the time"),
     settings(loader),
   );
 }
@@ -31,11 +33,12 @@ export const nothingToDiagnose = () =>
     { id: "verdict" },
     h("h1", "No loader to diagnose"),
     data.summary.notes.map((note) => h("p", prose(note))),
+    hotspots(data.summary.hotspots, "Where its time went"),
   );
 
 const figure = (value, unit, aside) => value != null && h(".figure", h("b", value), h("span", unit), h("small", aside));
 
-function nextToTry({ suggestions = [], findings = [] }) {
+function nextToTry({ suggestions = [], findings = [], self_check: check }) {
   const advice = findings[0]?.advice;
   if (!suggestions.length && !advice) return null;
   const settingHelps = suggestions.some(
@@ -47,6 +50,7 @@ function nextToTry({ suggestions = [], findings = [] }) {
     ".card.try",
     h("h3", "Try next"),
     !settingHelps && advice && h("p.advice", prose(advice)),
+    check?.warning && h("p.risk", prose(check.warning)),
     suggestions.map((each, at) => suggestion({ ...each, risk: isNew(each.risk, at) && each.risk })),
     [...new Set(suggestions.flatMap((each) => each.assumptions))].map((text) => h("p.caption", `Assumes: ${text}`)),
   );

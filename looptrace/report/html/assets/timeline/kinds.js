@@ -9,7 +9,9 @@ export const CATEGORIES = [
   {
     colour: "handoff",
     name: "Sampler and hand-off",
-    kinds: ["sampler", "dispatch", "collate", "serialize", "send", "receive", "pin", "feed", "collect"],
+    kinds: ["sampler", "dispatch", "collate", "serialize", "send", "receive", "pin", "feed", "collect"].concat(
+      ["prefetch", "relay", "put"],
+    ),
   },
   {
     colour: "setup",

@@ -1,0 +1,69 @@
+"""A prediction: the replay's rate after a change, with a range, its memory and its assumptions."""
+
+from dataclasses import dataclass
+
+from looptrace import words
+from looptrace.analysis.caches import find_cache
+from looptrace.analysis.changes import BEST, WORST, Change
+from looptrace.analysis.machine import cores_of
+from looptrace.analysis.memory import Footprint, footprint
+from looptrace.analysis.simulate import Replay
+from looptrace.analysis.simulate.performance import Plan
+from looptrace.analysis.utilisation import workers_busy
+from looptrace.model.graph import Settings, in_flight, loading_stage
+from looptrace.model.trace import BLOCKED, LoaderTrace, share_of
+
+_NOISE, _CPU_NOISE = 0.04, 0.1  # how much reruns of one setting differ, and how much more if they are all CPU
+
+
+@dataclass(frozen=True)
+class Prediction:
+    settings: Settings
+    samples_per_second: float
+    low: float
+    high: float
+    gain: float
+    steady_gain: float
+    """Over the time that recurs, and so in a job long enough for its warm-up not to matter."""
+    footprint: Footprint
+    assumptions: list[str]
+
+
+def predict(replay: Replay, loader: LoaderTrace, plan: Plan) -> Prediction:
+    change, measured = plan[loader.name], loader.rate or 0.0
+    settings, gain = loader.completed(dict(change.settings)), replay.gain(loader, plan)
+    gains = [gain, *(replay.gain(loader, plan, outlook=outlook) for outlook in (WORST, BEST))]
+    gains += [gain * (1 + replay.miss(loader))] if gain != 1 else []  # the model's error may not carry over
+    margin = _NOISE + _CPU_NOISE * min(1.0, cores_of(loader).own * max(1.0, gain)) + 0.03 * min(3.0, abs(gain - 1))
+    return Prediction(
+        settings,
+        measured * gain,
+        measured * min(gains) * (1 - margin),
+        measured * max(gains) * (1 + margin),
+        gain,
+        replay.gain(loader, plan, steady=True),
+        footprint(loader, settings, "shards" in change.reliefs),
+        _assumptions(loader, settings, change, is_faster=gain > 1.05),
+    )
+
+
+def _assumptions(loader: LoaderTrace, settings: Settings, change: Change, is_faster: bool) -> list[str]:
+    found, had, stages = [], max(1, loader.worker_count), loader.stages(settings, "shards" in change.reliefs)
+    before, after = loading_stage(loader.graph), loading_stage(stages)
+    reads_more = before and after and (after.width > had or "shards" in change.reliefs)
+    reads_more = reads_more or (not loader.deals_batches and in_flight(stages) > in_flight(loader.graph))
+    if is_faster and reads_more and share_of(loader.fetches, BLOCKED) > 0.3:
+        seen = "one read at a time" if workers_busy(loader) * had < 1.1 else f"up to {had} at a time, with no queueing"
+        found.append(
+            f"Whatever samples wait for can serve more workers at once. This run saw {seen}; "
+            f"if that is its limit, the rate stays near {words.number(loader.rate or 0)} samples/s."
+        )
+    found += loader.caveats(settings)
+    had_hits = loader.keeps_workers(loader.settings)
+    if (cache := find_cache(loader)) and not had_hits and loader.keeps_workers(settings):
+        found.append(f"A hit in {cache.name} saves nearly all of a sample's time.")
+    if settings.get("cores", 0) > cores_of(loader).given:
+        found.append("The added cores are as fast as these, and memory bandwidth keeps up.")
+    if loader.uses_gpu and loader.gpu_busy is None and is_faster:
+        found.append("The GPU keeps up: its own time is not recorded.")
+    return found

@@ -1,0 +1,190 @@
+"""When a worker dies or hangs, or the job runs out of something."""
+
+import signal
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from looptrace import words
+from looptrace.analysis import gaps
+from looptrace.analysis.finding import Finding
+from looptrace.model import Process
+from looptrace.model.trace import LENGTH, LoaderTrace
+
+_STALL_S = 5.0
+_STALL_FACTOR = 20
+_NEARLY_FULL = 0.85
+_LEAKED_DESCRIPTORS = 200
+_DEATHS = {
+    -signal.SIGKILL: "The out-of-memory killer sends SIGKILL: check dmesg, and try fewer workers.",
+    -signal.SIGBUS: "SIGBUS usually means that /dev/shm is full, or that a memory-mapped file was cut short.",
+    -signal.SIGSEGV: "Native code crashed. Load that sample with no workers, under `python -X faulthandler`.",
+}
+
+
+def _was_loading(loader: LoaderTrace, fetch: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The sample that a fetch never finished, in words and as evidence."""
+    samples = loader.capture.samples.filter(pl.col("fetch") == fetch["span"], "unfinished")
+    index = samples.select(pl.coalesce("key", pl.col("index").cast(pl.String))).item() if samples.height else None
+    batch = f"batch {fetch['batch']} of epoch {fetch['epoch']}" if fetch["batch"] is not None else "a batch"
+    doing = (
+        f"loading sample {index} of {batch}"
+        if index
+        else f"{'collating' if fetch['collate_start'] else 'loading'} {batch}"
+    )
+    where = {"epoch": fetch["epoch"], "batch": fetch["batch"], "index": samples["index"][0] if samples.height else None}
+    return doing, where
+
+
+def worker_died(loader: LoaderTrace) -> Finding | None:
+    if loader.capture.job.get("stopped"):
+        return None
+    dead = [worker for worker in loader.workers if _died(loader, worker)]
+    if not dead:
+        return None
+    worker = min(dead, key=lambda worker: (worker.exit_status == -signal.SIGTERM, worker.end))
+    status = worker.exit_status
+    fate = (
+        "died"
+        if status is None
+        else f"was killed by {words.signal_name(status)}"
+        if status < 0
+        else f"exited with status {status}"
+    )
+    open_fetches = loader.of_kind("fetch").filter(pl.col("process") == worker.id, pl.col("outcome") == "open")
+    doing, where = (
+        _was_loading(loader, open_fetches.row(0, named=True)) if open_fetches.height else ("between batches", {})
+    )
+    start = open_fetches["start"][0] if open_fetches.height else worker.start
+    return Finding(
+        "worker-died",
+        f"Worker {worker.worker_id} (pid {worker.pid}) {fate} while {doing}.",
+        _DEATHS.get(status or 0, "Load that sample with no workers, to see the error in the main process."),
+        {"worker_id": worker.worker_id, "pid": worker.pid, "exit_status": status, **where}
+        | ({"signal": words.signal_name(status)} if status and status < 0 else {}),
+        window=(start, worker.end),
+    )
+
+
+def _died(loader: LoaderTrace, worker: Process) -> bool:
+    """Workers are routinely terminated as the job ends. A death is one that the loop was still waiting on."""
+    is_cut_short = (
+        loader.of_kind("worker").filter(pl.col("process") == worker.id, pl.col("outcome") != "done").height > 0
+    )
+    if worker.exit_status not in (None, 0, -signal.SIGTERM):
+        return worker.exit_status != -signal.SIGINT
+    if not (is_cut_short and worker.has_ended):
+        return False
+    failed_waits = loader.of_kind("wait").filter(pl.col("outcome") == "raised")
+    interrupted = any(note.get("type") in ("KeyboardInterrupt", "SystemExit") for note in loader.main.notes)
+    noticed = failed_waits.filter(pl.col("end") >= worker.end).height > 0
+    return noticed and not interrupted
+
+
+def worker_stalled(loader: LoaderTrace) -> Finding | None:
+    usual = float(loader.fetches.select(LENGTH.median()).item() or 0)
+    stuck = loader.of_kind("fetch").filter(pl.col("outcome").is_in(["open", "raised"]))
+    progress = loader.capture.samples.filter("unfinished").select(span="fetch", since="start")
+    stuck = stuck.join(progress, on="span", how="left").with_columns(
+        start=pl.coalesce("since", "collate_start", "start")
+    )
+    paused = gaps.pauses(loader.capture, loader.main).covering(stuck["start"].to_numpy(), stuck["end"].to_numpy())
+    stuck = stuck.filter(max(_STALL_S * 1e9, _STALL_FACTOR * usual) < LENGTH - pl.Series(paused)).sort("start")
+    if stuck.is_empty():
+        return None
+    fetch = stuck.row(0, named=True)
+    process, seconds = loader.capture.processes[fetch["process"]], (fetch["end"] - fetch["start"]) / 1e9
+    doing, where = _was_loading(loader, fetch)
+    state = (
+        loader.readings("blocked_in", process.id).filter(pl.col("time") <= fetch["end"] - 1e9)["name"].tail(1).to_list()
+    )
+    blocked_in = state[0] if state else None
+    stack: list[str] = next((stall["stack"] for stall in reversed(process.stalls) if stall["stack"]), [])
+    on_lock = "futex" in (blocked_in or "")
+    return Finding(
+        "worker-stalled",
+        f"{process.label.capitalize()} (pid {process.pid}) spent {words.duration(seconds)} {doing}, and never finished."
+        + words.when(
+            blocked_in, f" It was blocked in the kernel's {blocked_in}{words.when(on_lock, ', which is a lock')}."
+        )
+        + (f" Its Python stack ends in {stack[0].strip()}." if stack else ""),
+        "A lock that another thread held when the worker was forked is never released: create locks, clients and "
+        "thread pools inside the worker, or use spawn."
+        if on_lock
+        else "Load that sample with no workers, and give its reads a timeout.",
+        {
+            "worker_id": process.worker_id,
+            "pid": process.pid,
+            "seconds": seconds,
+            "blocked_in": blocked_in,
+            "stack": stack,
+            **where,
+        },
+        window=(fetch["start"], fetch["end"]),
+    )
+
+
+def _ran_out_of(loader: LoaderTrace, resource: str) -> bool:
+    return any(
+        note.get("exhausted") == resource for process in (loader.main, *loader.workers) for note in process.notes
+    )
+
+
+def shm_pressure(loader: LoaderTrace) -> Finding | None:
+    size = loader.machine.get("shm_size")
+    used = loader.readings("shm_used", None)["value"].to_numpy()
+    peak, failed = int(used.max(initial=0)), _ran_out_of(loader, "shm")
+    if not (size and loader.workers and (failed or peak > _NEARLY_FULL * size)):
+        return None
+    per_batch = float(loader.delivered.select(pl.col("bytes").mean()).item() or 0)
+    return Finding(
+        "shm-pressure",
+        (
+            f"/dev/shm ran out: it holds {words.size(size)}."
+            if failed
+            else f"/dev/shm reached {words.size(peak)} of {words.size(size)}."
+        )
+        + words.when(
+            per_batch > 0, f" Each batch in flight, or kept by the loop, takes {words.size(per_batch)} there."
+        ),
+        f"Enlarge it (docker run --shm-size, or --ipc=host), or lower {loader.worker_setting} or the prefetch depth.",
+        {"shm_size": size, "shm_peak": peak, "exhausted": failed},
+    )
+
+
+def descriptor_leak(loader: LoaderTrace) -> Finding | None:
+    limit = loader.machine.get("descriptor_limit") or np.inf
+    failed = _ran_out_of(loader, "descriptors")
+
+    def counts(process: Process) -> Any:
+        return loader.readings("descriptors", process.id)["value"].to_numpy()
+
+    def is_leaking(process: Process) -> bool:
+        """Starting workers opens many at once. A leak goes on."""
+        seen = counts(process)
+        rises = np.diff(seen[: seen.argmax() + 1]) if len(seen) else seen
+        return bool(len(rises) > 1 and (rises > 0).mean() > 0.8 and rises.sum() - rises.max() > _LEAKED_DESCRIPTORS)
+
+    failing = [
+        p for p in (loader.main, *loader.workers) if any(note.get("exhausted") == "descriptors" for note in p.notes)
+    ]
+    process = next(
+        (p for p in (*reversed(failing), loader.main, *loader.workers) if p in failing or is_leaking(p)), None
+    )
+    if process is None:
+        return None
+    peak = int(counts(process).max(initial=0))
+    state = "ran out of file descriptors" if failed else f"kept opening file descriptors, and reached {peak:,}"
+    return Finding(
+        "descriptor-leak",
+        f"The {process.label} (pid {process.pid}) {state}.".replace("The worker", "Worker")
+        + words.when(limit != np.inf, f" The job started with a limit of {limit:,}."),
+        "Each tensor from a worker holds one open for as long as the loop keeps it: store .clone() or .item() instead."
+        if process is loader.main and loader.workers
+        else "Close the files that the dataset opens. `ulimit -n` only puts the failure off.",
+        {"pid": process.pid, "peak": peak, "exhausted": failed},
+    )
+
+
+RULES = (worker_died, worker_stalled, shm_pressure, descriptor_leak)

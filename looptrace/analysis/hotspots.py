@@ -1,0 +1,155 @@
+"""The user's lines that cost the time, from sampled stacks, each priced by a replay with its cost gone."""
+
+import linecache
+import math
+import os
+from typing import Any
+
+import polars as pl
+
+from looptrace import words
+from looptrace.analysis.changes import Change, Cut
+from looptrace.analysis.simulate import Replay
+from looptrace.model import Capture
+from looptrace.model.libraries.remedies import remedy_for
+from looptrace.model.stacks import staged
+from looptrace.model.trace import LoaderTrace, seconds_in
+
+Json = dict[str, Any]
+
+_LINE = ("file", "line", "function")
+_FEWEST_STACKS, _LEAST_SHARE = 4, 0.03
+_MOST_A_STAGE, _MOST = 4, 10
+_STAGES = {
+    "sample": "samples' time",
+    "collate": "collation",
+    "sampler": "the sampler's time",
+    "startup": "start-up",
+    "step": "the step",
+    "setup": "that time",
+}
+_STATES = {
+    "gc": "collecting garbage",
+    "waiting-for-gil": "waiting for the GIL",
+    "waiting-for-core": "waiting for a core",
+}
+_IS_BLOCKED = pl.col("state").is_in(["blocked", "waiting-for-gil"])
+
+
+def hotspots_of(loader: LoaderTrace, replay: Replay | None) -> list[Json]:
+    """The one whose removal gains most first. Ranks run the same lines, so their stacks are pooled."""
+    stacks, found = pl.concat(_priceable(each) for each in (loader, *loader.others) if each.name == loader.name), []
+    for hotspot, own in _costliest_lines(loader.capture, stacks):
+        gain = None
+        if replay:
+            cuts = tuple(
+                cut_of(role, part, stacks.filter(pl.col("role") == role))
+                for (role,), part in own.partition_by("role", as_dict=True).items()
+            )
+            gain = max(1.0, replay.gain(loader, {loader.name: Change(cuts=cuts)}, steady=hotspot["stage"] == "step"))
+        found.append(_priced(hotspot, gain))
+    return sorted(found, key=lambda hotspot: (-round(hotspot["gain"] or 0, 2), -hotspot["seconds"]))[:_MOST]
+
+
+def hotspots_outside_loaders(capture: Capture, loaders: list[LoaderTrace]) -> list[Json]:
+    """Of the main threads before, between and after epochs, or of all of a script that has no loader."""
+    stacks = (loaders[0].run_stacks() if loaders else staged(capture)).filter(pl.col("stage") == "setup")
+    return [_priced(hotspot, None) for hotspot, _ in _costliest_lines(capture, stacks, _MOST)]
+
+
+def _priced(hotspot: Json, gain: float | None) -> Json:
+    """With a `summary` of it all in words."""
+    state = (
+        f"blocked on {hotspot['blocked_on']}"
+        if hotspot["blocked_on"]
+        else _STATES.get(hotspot["state"], hotspot["state"])
+    )
+    parts = [
+        f"{words.percent(hotspot['share'])} (+-{100 * hotspot['error']:.0f}) of {_STAGES[hotspot['stage']]}",
+        state + words.when(hotspot["inside"], f", in {hotspot['inside']}"),
+        words.when(hotspot["in_slow_samples"] > 0.5, "mostly in rare slow samples"),
+        f"without it x{gain:.{2 if 1.005 < gain < 1.15 else 1}f}" if gain else "",
+    ]
+    return {**hotspot, "gain": gain, "summary": "; ".join(filter(None, parts))}
+
+
+def _priceable(loader: LoaderTrace) -> pl.DataFrame:
+    """Its stacks in stages that have a cost in the replay, with the role or stage that holds that cost."""
+    stacks, stage, in_main = loader.stacks, pl.col("stage"), pl.col("process") == loader.main.id
+    has_source = any(each.role == "source" for each in loader.graph)
+    is_feeding = (stage == "handoff") & in_main & pl.col("is_own") & has_source
+    role = (
+        pl.when((stage.is_in(["sample", "collate"]) & in_main & has_source) | is_feeding)
+        .then(pl.lit("source"))
+        .when(stage.is_in(["sample", "collate"]))
+        .then(pl.lit("loading"))
+        .when(stage == "startup")
+        .then(pl.when(in_main).then(pl.lit("setup")).otherwise(pl.lit("start-up")))
+        .when((stage == "sampler") | ((stage == "step") & pl.Series(loader.recurring.holds(stacks["time"]))))
+        .then(stage)
+    )
+    return stacks.with_columns(role=role, stage=pl.when(is_feeding).then(pl.lit("sample")).otherwise(stage)).drop_nulls(
+        "role"
+    )
+
+
+def _seconds(stacks: pl.DataFrame) -> float:
+    return seconds_in(stacks, pl.col("weight"))
+
+
+def cut_of(role: str, part: pl.DataFrame, whole: pl.DataFrame) -> Cut:
+    """What goes from a role's costs if the time of some of its stacks does."""
+    cpu, blocked = (
+        _seconds(part.filter(state)) / (_seconds(whole.filter(state)) or 1) for state in (~_IS_BLOCKED, _IS_BLOCKED)
+    )
+    return Cut(role, cpu, blocked, is_rare=bool(2 * part["slow"].sum() > part.height))
+
+
+def _costliest_lines(
+    capture: Capture, stacks: pl.DataFrame, most: int = _MOST_A_STAGE
+) -> list[tuple[Json, pl.DataFrame]]:
+    found = []
+    for (stage,), whole in stacks.partition_by("stage", as_dict=True).items():
+        weights, lines = whole["weight"].to_numpy() / 1e9, whole.drop_nulls("line").partition_by(*_LINE, as_dict=True)
+        count = float(weights.sum() ** 2 / max(1e-18, (weights**2).sum()))  # of equal stacks that would tell as much
+        for place, own in sorted(lines.items(), key=lambda item: -_seconds(item[1]))[:most]:
+            share = _seconds(own) / (_seconds(whole) or 1)
+            if own.height >= _FEWEST_STACKS and share >= _LEAST_SHARE:
+                sampled = {
+                    "stage": stage,
+                    "share": share,
+                    "error": 2 * math.sqrt((share * (1 - share) + 1 / count) / count),
+                }
+                found.append(({**dict(zip(_LINE, place, strict=True)), **sampled, **_described(capture, own)}, own))
+    return found
+
+
+def _described(capture: Capture, stacks: pl.DataFrame) -> Json:
+    def commonest(column: str, among: pl.DataFrame = stacks) -> Any:
+        return among.group_by(column).agg(pl.col("weight").sum()).sort("weight", column)[column][-1]
+
+    state, source = commonest("state"), _source_text(capture, stacks["file"][0], stacks["line"][0])
+    typical = stacks.filter(pl.col("state") == state)
+    blocked_on = commonest("blocked_on", typical) if state == "blocked" else None
+    frames = capture.frames.filter(pl.col("stack") == commonest("stack", typical)).sort("depth")
+    is_beneath = ((pl.col("file") == stacks["file"][0]) & (pl.col("line") == stacks["line"][0])).cum_max()
+    beneath = [
+        f"{file} {function}" for file, function in frames.filter(is_beneath).select("file", "function").rows()[1:]
+    ]
+    return {
+        "seconds": _seconds(stacks),
+        "state": state,
+        "inside": commonest("inside"),
+        "blocked_on": blocked_on,
+        "in_slow_samples": _seconds(stacks.filter("slow")) / (_seconds(stacks) or 1),
+        "source": source,
+        "advice": remedy_for(stacks["stage"][0], state, source, beneath, blocked_on),
+    }
+
+
+def _source_text(capture: Capture, file: str, line: int) -> str | None:
+    """None if the file has changed since the run began, when its lines may have moved."""
+    if not os.path.isfile(file) or os.stat(file).st_mtime_ns > capture.unix_origin:
+        return None
+    linecache.checkcache(file)
+    return linecache.getline(file, line).strip()[:200] or None

@@ -1,0 +1,113 @@
+"""How many cores a loader had, and what used them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from looptrace.model.intervals import Intervals
+from looptrace.model.trace import LENGTH, LoaderTrace, memoised, seconds_in
+
+_ACTIVE_THREAD_SHARE = 0.02
+_HAND_OFF_THREADS = 2
+
+
+@dataclass(frozen=True)
+class Cores:
+    """Amounts are in cores, averaged over the loader's working time."""
+
+    machine: int
+    given: float
+    """What the job started with, by affinity and cgroup quota."""
+    has_quota: bool
+    allowed: float
+    """What its workers were left with."""
+    ranks: int
+    """The ranks on this host, which share all of these."""
+    loading: float
+    """Used by the threads that call the dataset."""
+    helpers: float
+    """By the workers' other threads, apart from hand-off."""
+    own: float
+    """By the main process and all its workers together."""
+    others: float
+    """By everything else on the cores that the job was given, and by the hypervisor."""
+    compute_threads: float
+    """Threads that did real work, per worker."""
+
+    @property
+    def free(self) -> float:
+        return max(0.0, self.given - self.own - self.others)
+
+    @property
+    def are_full(self) -> bool:
+        return self.free < max(0.15 * self.given, 0.1) and self.free < 1
+
+
+@memoised
+def cores_of(loader: LoaderTrace) -> Cores:
+    time, machine = loader.working_time, loader.machine
+    present = machine.get("cores") or len(loader.main.cores or ()) or 1
+    quota = machine.get("cpu_quota") or present
+    given = min(len(machine.get("allowed_cores") or ()) or present, quota)
+    affinities = [worker.cores for worker in loader.workers if worker.cores] or [loader.main.cores or []]
+    allowed = min(len({core for cores in affinities for core in cores}) or given, given)
+    if len(set(map(tuple, affinities))) >= max(2, loader.worker_count):
+        allowed = given  # each worker is pinned to cores of its own, as further ones would be
+
+    def used(spans: pl.DataFrame, amount: pl.Expr) -> float:
+        spans = spans.filter(LENGTH > 0)
+        return seconds_in(spans, amount * (time.inside(spans) / LENGTH)) / max(time.seconds, 1e-9)
+
+    in_workers = loader.of_kind("fetch").filter(pl.col("process") != loader.main.id)
+    hand_off = used(loader.of_kind("serialize", "send"), pl.col("cpu"))
+    workers = used(in_workers, pl.max_horizontal("cpu", "process_cpu"))
+    loading = used(loader.of_kind("fetch"), pl.col("cpu"))
+    # The loop's spans are exact but miss the process's other threads. Samples see all, but coarsely.
+    loop = used(loader.of_kind("wait", "step"), pl.col("cpu")) + used(_operator_work(loader), pl.col("cpu"))
+    sampled_workers = sum(_rate(loader, "cpu", worker.id, time) for worker in loader.workers)
+    siblings = (other.worker_fetches for other in loader.others if other.main is loader.main and other.workers)
+    own = max(loop, _rate(loader, "cpu", loader.main.id, time)) + max(workers, sampled_workers)
+    # Workers that come and go between two of the launcher's visits: starting them, and their exits.
+    stopping = used(loader.of_kind("shutdown"), LENGTH) * min(loader.worker_count, given)
+    own += max(
+        0.0, used(loader.of_kind("worker"), pl.col("cpu") + pl.col("value")) + stopping - max(workers, sampled_workers)
+    ) * (len(loader.generations) > 1)
+    own += sum(used(fetches, pl.max_horizontal("cpu", "process_cpu")) for fetches in siblings)
+    busy = _rate(loader, "machine_busy", None, time) + _rate(loader, "machine_stolen", None, time)
+    # Under a quota, what runs outside the cgroup takes nothing from the job until the machine is full.
+    spare = (len(machine.get("allowed_cores") or ()) or present) - given
+    return Cores(
+        machine=present,
+        given=given,
+        has_quota=quota <= given < present,
+        allowed=allowed,
+        ranks=len({each.rank for each in (loader, *loader.others) if each.main.host == loader.main.host}),
+        loading=loading,
+        helpers=max(0.0, workers - used(in_workers, pl.col("cpu")) - 2 * hand_off),
+        own=min(own, given),
+        others=min(max(0.0, busy - own - spare), max(0.0, given - own)),
+        compute_threads=_compute_threads(loader),
+    )
+
+
+def _operator_work(loader: LoaderTrace) -> pl.DataFrame:
+    return loader.of_kind("operator", "operator_setup", "operator_task", "read")
+
+
+def _rate(loader: LoaderTrace, gauge: str, process: int | None, time: Intervals) -> float:
+    return (loader.growth(gauge, process, time) or 0.0) / max(time.seconds * 1e9, 1)
+
+
+def _compute_threads(loader: LoaderTrace) -> float:
+    lanes = loader.capture.lanes.filter(
+        pl.col("process").is_in([worker.id for worker in loader.workers]), pl.col("role") != "feeder"
+    ).drop_nulls("cpu")
+    is_active = pl.col("cpu") > _ACTIVE_THREAD_SHARE * pl.col("cpu").max()
+    seen = lanes.group_by("process").agg(active=is_active.sum())["active"].to_list()
+    declared = [worker.compute_threads or 1 for worker in loader.workers]
+    # Threads that came and went one after another never competed.
+    counts = [loader.readings("threads", worker.id)["value"].to_numpy() for worker in loader.workers]
+    at_once = max((np.percentile(count, 75) - _HAND_OFF_THREADS for count in counts if len(count)), default=np.inf)
+    # A thread that hands its work to others only waits for them.
+    return float(max(min(max(seen, default=1), at_once) - 1, *declared, 1))

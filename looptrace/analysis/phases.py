@@ -1,0 +1,116 @@
+"""Finds the stretches of a loader's run that differ in what the loop waits for."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from looptrace.analysis.accounting import ROLES, waits_between
+from looptrace.model.digests import late_stretches, mean_work
+from looptrace.model.graph import Work
+from looptrace.model.intervals import Intervals, Shares
+from looptrace.model.trace import LoaderTrace, memoised
+
+_MOST_BINS, _FEWEST_BINS, _FEWEST_IN_A_BIN = 48, 3, 4
+_MARKED = 0.3  # a difference in the share of the time that the loop waits for one thing
+_SHORTEST = 0.08  # of the run
+_SHORTEST_S = 0.25
+_RECURRING = ("sampler", "loading", "transfer", "source", "operators")
+
+
+@dataclass(frozen=True)
+class Phase:
+    start: int
+    end: int
+    seconds: float
+    """The loader's own, between the two."""
+    waited: float
+    largest_wait: str
+    typical: tuple[tuple[str, Work], ...] = ()
+    """Past the budget, where batches have no records: what each role cost a batch."""
+
+    @property
+    def wait_fraction(self) -> float:
+        return self.waited / self.seconds
+
+
+@memoised
+def phases_of(loader: LoaderTrace) -> list[Phase]:
+    """Empty if the run is all alike. The first round of an epoch always waits, and is left out of the comparison."""
+    if loader.read_ahead or not loader.steady.seconds:  # a buffer's filling and draining are one thing, not two
+        return []
+    recorded = _recorded_phases(loader)
+    late = _late_phases(loader)
+    if late and recorded and abs(late[0].wait_fraction - recorded[-1].wait_fraction) < _MARKED:
+        last, more = recorded.pop(), late.pop(0)
+        recorded.append(
+            Phase(last.start, more.end, last.seconds + more.seconds, last.waited + more.waited, last.largest_wait)
+        )
+    return recorded + late if len(recorded + late) > 1 else []
+
+
+def _recorded_phases(loader: LoaderTrace) -> list[Phase]:
+    got = loader.delivered["wait_end"].to_numpy()
+    rounds = got[got >= loader.warm_up.end.max(initial=0)][::-1][:: max(_FEWEST_IN_A_BIN, loader.worker_count)][::-1]
+    # Bins hold equal parts of the batches and the time together, so that a short, slow phase has several.
+    elapsed = np.cumsum(loader.steady.covering(np.append(rounds[:1], rounds[:-1]), rounds))
+    mass = np.linspace(0, 1, len(rounds)) + elapsed / max(1, elapsed.max(initial=0))
+    edges = (
+        rounds[np.unique(np.searchsorted(mass, np.linspace(0, mass.max(initial=0), _MOST_BINS + 1)))]
+        if len(rounds)
+        else rounds
+    )
+    if len(edges) < 2:
+        return []
+    seconds = loader.steady.covering(edges[:-1], edges[1:]) / 1e9
+    waits = waits_between(loader, edges, loader.steady)
+    by_role = np.array([sum((waits.get(cause, 0) for cause in ROLES[role]), 0 * seconds) for role in _RECURRING]).T
+    cuts = _cuts(by_role / np.maximum(seconds, 1e-9)[:, None], seconds, max(_SHORTEST_S, _SHORTEST * seconds.sum()))
+    phases = []
+    for first, last in itertools.pairwise([0, *cuts, len(seconds)]):
+        time = loader.passes & Intervals(edges[[first]], edges[[last]])
+        largest = _RECURRING[by_role[first:last].sum(axis=0).argmax()]
+        phases.append(
+            Phase(int(edges[first]), int(edges[last]), time.seconds, (loader.waiting & time).seconds, largest)
+        )
+    return [phase for phase in phases if phase.seconds]
+
+
+def _late_phases(loader: LoaderTrace) -> list[Phase]:
+    if not (stretches := late_stretches(loader)):
+        return []
+    shares = np.array([[stretch.wait_fraction] for stretch in stretches])
+    seconds = np.array([stretch.end - stretch.start for stretch in stretches]) / 1e9
+    phases = []
+    for first, last in itertools.pairwise([0, *_cuts(shares, seconds, _SHORTEST * seconds.sum()), len(seconds)]):
+        some, waited = stretches[first:last], float(shares[first:last, 0] @ seconds[first:last])
+        typical = mean_work(some)
+        largest = max(("loading", "sampler"), key=lambda role: sum(typical.get(role, ())))
+        phases.append(
+            Phase(some[0].start, some[-1].end, seconds[first:last].sum(), waited, largest, tuple(typical.items()))
+        )
+    return phases
+
+
+def _cuts(shares: Shares, seconds: Shares, shortest: float) -> list[int]:
+    """Where bins change for good. A stretch must stand apart from those beside it in nearly all of its bins, which
+    rare slow batches do not."""
+    count, best, found = len(shares), 0.0, []
+    for first, last in itertools.combinations(range(count + 1), 2):
+        sides = [size for size in (first, last - first, count - last) if size]
+        if len(sides) > 1 and min(sides) >= _FEWEST_BINS and seconds[first:last].sum() >= shortest:
+            inside, outside = shares[first:last], np.concatenate([shares[:first], shares[last:]])
+            apart = np.abs(inside.mean(axis=0) - outside.mean(axis=0))
+            score = apart.max() ** 2 * len(inside) * len(outside)
+            is_long = all(part.sum() >= shortest for part in (seconds[:first], seconds[last:]) if len(part))
+            if score > best and is_long and _stand_apart(inside[:, apart.argmax()], outside[:, apart.argmax()]):
+                best, found = score, [edge for edge in (first, last) if 0 < edge < count]
+    edges = itertools.pairwise([0, *found, count]) if found else ()
+    return sorted([*found, *(a + cut for a, b in edges for cut in _cuts(shares[a:b], seconds[a:b], shortest))])
+
+
+def _stand_apart(first: Shares, second: Shares) -> bool:
+    low, high = sorted((first, second), key=np.mean)
+    middle = (np.median(low) + np.median(high)) / 2
+    strays = (low > middle).sum() + (high < middle).sum()
+    return bool(np.median(high) - np.median(low) >= _MARKED and strays <= 0.15 * min(len(low), len(high)))

@@ -1,1 +1,0 @@
-"""Replays a recorded run under other settings."""

@@ -1,0 +1,121 @@
+"""Searches a loader's settings in the replay: its scaling curves, and the cheapest settings at the top."""
+
+import math
+from functools import cached_property
+
+from looptrace.analysis.changes import NO_CHANGE, WORST, Change
+from looptrace.analysis.machine import cores_of
+from looptrace.analysis.memory import footprint
+from looptrace.analysis.simulate import Replay
+from looptrace.model.graph import Setting, Settings
+from looptrace.model.trace import LoaderTrace
+
+WORTHWHILE = 1.08
+"""A smaller gain than this is lost in the difference between two runs."""
+NEAR_THE_TOP = 0.97
+_FURTHER = 1.05  # what one more setting must add to those already changed
+_HARMLESS = 0.98
+
+
+class Search:
+    """With `steady` it goes by the time that recurs, and otherwise by the whole run. `base` is assumed throughout."""
+
+    def __init__(self, replay: Replay, loader: LoaderTrace, steady: bool = False, base: Change = NO_CHANGE) -> None:
+        self._replay, self._loader, self._steady, self._base = replay, loader, steady, base
+
+    def gain(self, settings: Settings) -> float:
+        plan = self._replay.plan(self._loader, self._base | Change.of(self.changed(settings)))
+        return self._replay.gain(self._loader, plan, self._steady)
+
+    def changed(self, settings: Settings) -> Settings:
+        """Without those that are as they were, or that the others leave with no effect."""
+        after = self._loader.completed(settings)
+        return {name: value for name, value in settings.items() if self._loader.settings[name] != value == after[name]}
+
+    def fits(self, settings: Settings) -> bool:
+        return footprint(self._loader, self._loader.completed(settings)).obstacle is None
+
+    def curve(self, setting: Setting, given: Settings) -> dict[int, float]:
+        """The gain at each step of a width, from its least until well past where gains stop."""
+        current, cores = self._loader.settings[setting.name], cores_of(self._loader)
+        reach = max(8, 2 * current, math.ceil(cores.given / cores.ranks))
+        gains: dict[int, float] = {}
+        for value in sorted({*setting.allowed, current}):
+            before = [*gains.values()]
+            is_flat = len(before) > 2 and max(before[-2:]) <= max(before[:-2]) / NEAR_THE_TOP
+            # Far past what the run saw, the assumption that storage keeps up is all that a point would show.
+            if value > current and ((value > reach and is_flat) or value > 4 * reach):
+                break
+            gains[value] = self.gain({**given, setting.name: value})
+        return gains
+
+    def options(self, setting: Setting, given: Settings) -> list[Settings]:
+        """Cheapest first, and only those that fit in memory."""
+        now = self._loader.completed(given)
+        if setting.role in ("workers", "threads"):
+            found = [{setting.name: value} for value in self.curve(setting, given)]
+            if partner := setting.raised_with:
+                found += [{setting.name: n, partner: n} for n in setting.allowed if now[partner] < n <= 16]
+        elif setting.role == "persistence" and self._loader.epochs.height < 2:
+            found = []
+        else:
+            found = [{setting.name: v} for v in setting.allowed if setting.role != "depth" or v > now[setting.name]]
+        return [option for option in ({**given, **each} for each in found) if self.fits(option)]
+
+    def cheapest_at_the_top(self, options: list[Settings]) -> Settings:
+        top = max(map(self.gain, options), default=0.0)
+        return next((self.changed(option) for option in options if self.gain(option) >= NEAR_THE_TOP * top), {})
+
+    def best_of(self, setting: Setting, given: Settings) -> Settings:
+        options = self.options(setting, given)
+        if setting.role == "depth" and self.gain(options[-1] if options else given) < _FURTHER * self.gain(given):
+            return given  # the deepest gains nothing, so the others need no replay
+        return self.cheapest_at_the_top(options) if options else given
+
+    @cached_property
+    def more_workers(self) -> Settings:
+        """The least number of them, above the present one, that gains what more can. Empty if none gains."""
+        setting = self._loader.tunable(self._loader.settings)[0]
+        current = self._loader.settings[setting.name]
+        options = [each for each in self.options(setting, {}) if each[setting.name] >= current and len(each) == 1]
+        return self.cheapest_at_the_top(options)
+
+    @cached_property
+    def singles(self) -> list[Settings]:
+        """The best value of each setting that is worth changing by itself."""
+        best = (self.best_of(setting, {}) for setting in self._loader.tunable(self._loader.settings))
+        return [settings for settings in best if self.gain(settings) >= WORTHWHILE and self._is_safe(settings)]
+
+    @cached_property
+    def best(self) -> Settings:
+        """From each of the best single changes, go on while another setting still adds to it."""
+        starts = sorted(self.singles, key=self.gain, reverse=True)[:2]
+        workers = self._loader.worker_setting
+        if all(workers not in start for start in starts) and self._loader.epochs.height > 1:
+            # More workers may pay only once they are started once.
+            widened = self._loader.completed({workers: 1})
+            starts += [{workers: 1, s.name: True} for s in self._loader.tunable(widened) if s.role == "persistence"]
+        ends = [end for end in map(self._climb, starts) if self.gain(end) >= WORTHWHILE]
+        return self.cheapest_at_the_top(sorted(ends, key=len))
+
+    def _climb(self, chosen: Settings) -> Settings:
+        for _ in range(3):
+            options = [
+                self.best_of(setting, chosen) for setting in self._loader.tunable(self._loader.completed(chosen))
+            ]
+            better = self.cheapest_at_the_top([option for option in options if self._is_safe(option)])
+            if self.gain(better) < _FURTHER * self.gain(chosen):
+                break
+            chosen = better
+        # What an early step needed, a later one may have made needless.
+        for name in list(chosen):
+            without = {other: value for other, value in chosen.items() if other != name}
+            chosen = without if self.gain(without) >= _HARMLESS * self.gain(chosen) else chosen
+        return self.changed(chosen)
+
+    def _is_safe(self, settings: Settings) -> bool:
+        """Advice that makes a job slower is the worst that there is, so it must hold if the guesses go against it."""
+        replay, plan = self._replay, self._replay.plan(self._loader, Change.of(settings))
+        own = replay.gain(self._loader, plan, outlook=WORST) / replay.gain(self._loader, {}, outlook=WORST)
+        saved = sum(other.seconds * (1 - 1 / replay.gain(other, plan)) for other in replay.loaders)
+        return own >= _HARMLESS and saved >= (_HARMLESS - 1) * self._loader.seconds

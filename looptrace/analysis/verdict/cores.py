@@ -1,0 +1,99 @@
+"""Loading would gain from cores of its own. Why has it too few?"""
+
+import polars as pl
+
+from looptrace import words
+from looptrace.analysis.accounting import wait_share
+from looptrace.analysis.changes import Change
+from looptrace.analysis.finding import Finding
+from looptrace.analysis.machine import Cores, cores_of
+from looptrace.analysis.simulate import Replay
+from looptrace.model.trace import LoaderTrace, seconds_in, share_of
+
+_CONFINING_LAUNCHERS = {"taskset", "numactl", "srun", "mpirun"}
+
+
+def short_of_cores(loader: LoaderTrace, _: Replay | None) -> Finding:
+    cores = cores_of(loader)
+    return _oversubscribed(loader, cores) or _restricted(loader, cores) or _saturated(loader, cores)
+
+
+def _oversubscribed(loader: LoaderTrace, cores: Cores) -> Finding | None:
+    workers, computing = loader.worker_count * cores.ranks, cores.loading + cores.helpers
+    if cores.helpers <= 0.25 * computing or cores.compute_threads * workers < 1.5 * cores.allowed:
+        return None
+    each = max(1, int(cores.allowed // workers))
+    declared = max(worker.compute_threads or 1 for worker in loader.workers)
+    advice = loader.phrases["declared threads" if declared > each else "limit threads"]
+    return Finding(
+        "thread-oversubscription",
+        f"Each of {words.count(loader.worker_count, 'worker')} runs about {words.count(cores.compute_threads, 'thread')}"
+        f", on {words.count(cores.allowed, 'core')} in all. The extra threads use "
+        f"{words.percent(cores.helpers / computing)} of the workers' CPU time.",
+        advice.format(n=each, threads=words.count(each, "thread"), declared=declared),
+        {"threads_per_worker": cores.compute_threads, "cores": cores.allowed, "helper_cores": cores.helpers},
+        reason="thread pools inside the workers already fight over the cores",
+    )
+
+
+def _restricted(loader: LoaderTrace, cores: Cores) -> Finding | None:
+    if cores.allowed >= cores.machine:
+        return None
+    is_narrowed = cores.allowed < cores.given
+    used = cores.loading + cores.helpers if is_narrowed else cores.given - cores.free
+    by_the_job = is_narrowed and not _CONFINING_LAUNCHERS & set(loader.capture.job.get("command") or ())
+    if by_the_job:
+        in_main = len(loader.main.cores or ()) <= cores.allowed
+        who = f"The job was given {words.count(cores.given, 'core')}, and narrowed "
+        who += "its main process, which workers inherit." if in_main else "its workers itself."
+        advice = "Find the call to sched_setaffinity, or the library that makes it (OMP_PROC_BIND, KMP_AFFINITY), or "
+        advice += f"undo it in {loader.phrases['init']} with os.sched_setaffinity(0, range(os.cpu_count()))."
+    elif cores.has_quota:
+        who, advice = "That is the cgroup quota that the job was given.", "Raise the container's CPU limit."
+    else:
+        who = "That is the affinity that the job was given."
+        advice = "Ask the scheduler or launcher for more cores (--cpus-per-task, --cpuset-cpus, taskset)."
+    lifted = cores.given if is_narrowed else cores.machine
+    evidence = {"allowed_cores": cores.allowed, "given_cores": cores.given, "machine_cores": cores.machine}
+    return Finding(
+        "cpu-restricted",
+        f"Loading may use {words.count(cores.allowed, 'core')} of {cores.machine}, and keeps "
+        f"{words.percent(min(1.0, used / cores.allowed))} of that busy. {who}",
+        advice,
+        {**evidence, "narrowed_by_job": by_the_job},
+        reason=f"the workers are held to {words.number(cores.allowed)} of the machine's {cores.machine} cores",
+        rewrite=(f"all {lifted:g} cores", Change.of({"cores": lifted})),
+    )
+
+
+def _saturated(loader: LoaderTrace, cores: Cores) -> Finding:
+    cpu = seconds_in(loader.fetches, pl.max_horizontal("cpu", "process_cpu")) / max(loader.samples, 1)
+    shares = loader.transform_shares.items()
+    where = words.listing([f"{words.percent(share)} in {name}" for name, share in shares if share >= 0.1], 3)
+    loading, loop, others = (
+        words.number(round(max(amount, 0), 1))
+        for amount in (cores.loading + cores.helpers, cores.own - cores.loading - cores.helpers, cores.others)
+    )
+    message = f"Of {words.count(cores.given, 'core')}, loading uses {loading}, the loop and hand-off {loop}"
+    message += words.when(cores.others > 0.15 * cores.given, f", other ranks or programs {others}")
+    message += f". A sample takes {words.duration(cpu)} of CPU time{words.when(where, f': {where}')}."
+    reason = {1.0: "the one core is", 2.0: "both cores are"}.get(cores.given, f"all {cores.given:g} cores are")
+    reason += " busy already"
+    starved = share_of(loader.of_kind("step"), pl.col("queued"))
+    if starved * (1 - wait_share(loader)) > wait_share(loader):
+        message += f" The step spends {words.percent(starved)} of its time waiting for a core."
+        reason = "loading takes the cores that the step needs"
+    remedy = "Do less for each sample: store the data ready to use, or move the work to the GPU. "
+    if loader.collate_share > 0.5:
+        remedy = f"Make {loader.phrases['collate']} cheaper: it takes {words.percent(loader.collate_share)} of that. "
+    if cores.ranks == 1 and cores.others > cores.own:
+        remedy = f"Stop the other programs, which use more of these cores than this job does. {remedy}"
+    evidence = {"cores": cores.given, "loading_cores": cores.loading, "other_cores": cores.others}
+    return Finding(
+        "cpu-saturated",
+        message,
+        f"{remedy}Otherwise, use a machine with more cores.",
+        {**evidence, "cpu_seconds_per_sample": cpu},
+        reason=reason,
+        slow_part="sample",
+    )

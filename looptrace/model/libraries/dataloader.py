@@ -1,0 +1,224 @@
+"""PyTorch's DataLoader: its stages and settings, and what a run says that each stage costs."""
+
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from looptrace.model.graph import DEPTHS, WIDTHS, Setting, Settings, Stage, Work
+from looptrace.model.handoffs import held_up_by_loading
+from looptrace.model.intervals import Intervals
+from looptrace.model.libraries import explanation
+from looptrace.model.libraries.phrases import DATALOADER
+from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, Records, Topics, seconds_in, work_in
+
+_DEFAULT_PREFETCH = 2
+_PARTS = pl.col("cpu"), pl.col("blocked")
+# For a run without workers: what a hand-off typically costs for a batch, for each tensor in it, and for each byte.
+_TYPICAL = {
+    "serialize": (Work(4e-4), Work(8e-5, 1e-5), Work(6e-10)),
+    "receive": (Work(5e-4, 1e-4), Work(2.2e-4, 1.9e-4), Work(1e-10)),
+}
+_TYPICAL_BETWEEN_S = 1e-4
+_FORK_S, _FORK_S_PER_BYTE = 0.003, 12e-12
+
+
+class DataLoaderTrace(LoaderTrace):
+    essential_probes: ClassVar = {"PyTorch's DataLoader", "torch.utils.data.dataloader", "worker processes"}
+    phrases: ClassVar = DATALOADER
+
+    def completed(self, changes: Settings) -> Settings:
+        settings = super().completed(changes)
+        has_workers = settings["num_workers"] > 0
+        settings["prefetch_factor"] = int(settings["prefetch_factor"] or _DEFAULT_PREFETCH) if has_workers else None
+        settings["persistent_workers"] = has_workers and bool(settings["persistent_workers"])
+        return settings
+
+    def own_stages(self, settings: Settings, spread: bool) -> list[Stage]:
+        sampler, pins, rest = Stage("sampler", "sampler"), self.of_kind("pin").height, Stage("loop", "overhead")
+        if not (workers := settings["num_workers"]):
+            return [sampler, Stage("load", "loading"), Stage("pin", "transfer"), rest]
+        load = Stage(
+            "load",
+            "loading",
+            "processes",
+            width=workers,
+            buffer=workers * int(settings["prefetch_factor"] or _DEFAULT_PREFETCH),
+            routing="sharded" if self.facts.get("stream") else "round_robin",
+            shards=None if spread else self._shards,
+            ordered=settings["in_order"] is not False,
+            restarts_each_epoch=not settings["persistent_workers"] or self.is_rebuilt,
+            added_cpu=self._time_between_fetches,
+        )
+        receiving = [Stage("receive", "transfer", "threads"), Stage("pin", "transfer", "pool")]
+        arrival = receiving if pins else [Stage("receive", "transfer", "receiver")]
+        return [sampler, load, Stage("serialize", "transfer", "sender"), *arrival, rest]
+
+    def tunable(self, settings: Settings) -> list[Setting]:
+        risk = (
+            None if self.settings["num_workers"] else "Each worker has its own copy of the dataset, and costs memory."
+        )
+        if self.facts.get("stream") and self.settings["num_workers"] <= 1:
+            risk = "Unless the stream shards itself by get_worker_info(), every worker yields all of it."
+        found = [Setting("num_workers", "workers", (0, *WIDTHS), risk)]
+        if not settings["num_workers"]:
+            return found
+        found.append(Setting("prefetch_factor", "depth", DEPTHS, "The sampler runs further ahead of the loop."))
+        if not self.is_rebuilt:
+            risk = "Later changes to the dataset, such as set_epoch, no longer reach the workers."
+            found.append(Setting("persistent_workers", "persistence", (True,), risk))
+        if settings["in_order"] is not None:  # older versions of torch lack it
+            found.append(Setting("in_order", "order", (False,), "Batches arrive in a different order in each run."))
+        return found
+
+    @cached_property
+    def is_rebuilt(self) -> bool:
+        """A new DataLoader for each epoch has new workers, whatever its settings."""
+        return bool(self.noted("rebuilt") or (self.settings["persistent_workers"] and len(self.generations) > 1))
+
+    @cached_property
+    def shuffles(self) -> bool:
+        sampler = self.facts.get("sampler") or ""
+        if sampler in ("DistributedSampler", "StatefulDistributedSampler"):  # they shuffle unless told not to
+            return not self.loaded_samples.sort("epoch", "batch", maintain_order=True)["index"].head(8).is_sorted()
+        return sampler.endswith("RandomSampler")
+
+    @cached_property
+    def _shards(self) -> int | None:
+        """For a stream that did not divide itself evenly, how many workers had data. More would get none."""
+        built = self.worker_fetches["worker_id"].value_counts()["count"].to_numpy()
+        if not (self.facts.get("stream") and len(built) and self.of_kind("fetch")["outcome"].eq("exhausted").any()):
+            return None
+        is_uneven = built.max() > 1.3 * built.mean() + self.epochs.height
+        return len(built) if is_uneven or len(built) < self.settings["num_workers"] else None
+
+    def untraced_batches(self) -> int:
+        return self.delivered["fetch_start"].null_count()
+
+    def explain(self) -> Topics:
+        return explanation.of_dataloader(self)
+
+    def caveats(self, settings: Settings) -> list[str]:
+        found = []
+        if self.facts.get("stream") and settings["num_workers"] > max(1, self.worker_count) and self._shards is None:
+            found.append("The stream divides its reading evenly among workers, and none reads what it then skips.")
+        if settings["num_workers"] and not self.worker_count:
+            found.append("Workers are forked, and hand-off costs what is typical: this run had none to measure.")
+        if self.is_rebuilt and settings["persistent_workers"] and not self.settings["persistent_workers"]:
+            found.append("The DataLoader is still built anew for each epoch, so persistent_workers keeps no worker.")
+        return found
+
+    def own_records(self) -> dict[str, Records]:
+        of_kind, batches = self.of_kind, max(1, self.delivered.height)
+        inner = of_kind("sampler", "fetch", "receive", "pin", "shutdown", "spawn").filter(self.is_callers)
+        calls = of_kind("prefetch") if of_kind("prefetch").height else of_kind("wait")
+        inner = inner.filter(Intervals.of(calls).inside(inner) > 0)
+        own = max(0.0, seconds_in(calls, pl.col("cpu")) - seconds_in(inner, pl.col("cpu"))) / batches
+        return {
+            **self._sampling(),
+            "load": Records("loading", work_in(self.fetches)),
+            "pin": Records("transfer", work_in(of_kind("pin"))),
+            "loop": Records("overhead", Work(own, max(0.0, self._time_to_take_a_ready_batch() - own))),
+            **(self._measured_workers() if self.worker_count else self._typical_workers()),
+        }
+
+    def _sampling(self) -> dict[str, Records]:
+        """A sampler may draw a whole epoch in __iter__, or when it is first asked. A stream has none to speak of."""
+        spans, epochs = self.of_kind("sampler"), max(1, self.epochs.height)
+        each, starts = work_in(spans.drop_nulls("batch")), work_in(spans.filter(pl.col("batch").is_null()))
+        usual = each.with_columns(
+            pl.when(pl.col("batch") == 0).then(part.clip(None, part.filter(pl.col("batch") > 0).max())).otherwise(part)
+            for part in _PARTS
+        )
+        first = [(seconds_in(each, part) - seconds_in(usual, part)) / epochs for part in _PARTS]
+        start = [seconds_in(starts, part) / epochs for part in _PARTS]
+        prepare, draw = (
+            np.array(Work() if len(self.generations) == epochs else self._rest_of_iter)[:2] / epochs,
+            np.array(first),
+        )
+        (prepare if self.facts.get("stream") else draw)[:] += start
+        return {
+            "sampler": Records("sampler", usual),
+            "draw": Records("sampler", Work(*draw.tolist())),
+            "prepare": Records("setup", Work(*prepare.tolist())),
+        }
+
+    @cached_property
+    def _rest_of_iter(self) -> Work:
+        """In all epochs, what iter() did besides starting workers and drawing batches: making queues and threads."""
+        preparing, inner = self.of_kind("prepare"), self.of_kind("spawn", "sampler", "receive")
+        inner = inner.filter(Intervals.of(preparing).inside(inner) > 0)
+        return Work(
+            *(max(0.0, seconds_in(preparing, part) - seconds_in(inner, part)) for part in (pl.col("cpu"), BLOCKED))
+        )
+
+    def _typical_workers(self) -> dict[str, Records]:
+        """Linux forks by default, at a cost that grows with the process's memory."""
+        fork = Work(_FORK_S + _FORK_S_PER_BYTE * self.peak("resident", self.main.id))
+        starting = {"spawn": fork.times(1.3), "start-up": fork.times(2), "shut-down": fork.times(2)}
+        seen = next(iter(self.noted("batch")), {"tensors": 2, "bytes": 0})
+        amounts = np.array([1, seen["tensors"], seen["bytes"]])
+        passing = {
+            name: Records("transfer", Work(*(amounts @ parts).tolist()), True) for name, parts in _TYPICAL.items()
+        }
+        return passing | {name: Records("startup", work, True) for name, work in starting.items()}
+
+    def _measured_workers(self) -> dict[str, Records]:
+        serializing, receiving = (
+            work_in(held_up_by_loading(self, self.of_kind(kind)), blocked=(BLOCKED - pl.col("held_up")).clip(0))
+            for kind in ("serialize", "receive")
+        )
+        # A large message is written only as fast as the loop reads it, so only its CPU time is the worker's own.
+        sending = work_in(self.of_kind("send"), blocked=pl.lit(0))
+        crowding = max(1.0, self.worker_count / len(self.main.cores or range(self.machine.get("cores") or 1)))
+        spawn, init = _mean_work(self.of_kind("spawn")), _mean_work(self.of_kind("worker_init"))
+        imports = float(self.of_kind("worker").select(pl.col("value").mean()).item() or 0) / 1e9
+        wall = seconds_in(self.start_ups) / max(1, self.start_ups.height)
+        cpu = min(wall, imports + init.cpu + 0.002)
+        start_up = Work(cpu, max(init.blocked, wall - spawn.cpu - cpu * crowding))
+        if ready := [
+            n
+            for worker in self.workers
+            for n in worker.notes
+            if n["topic"] == "ready" and {"cpu", "queued"} <= n.keys()
+        ]:
+            cpu, queued = np.mean([(note["cpu"], note["queued"]) for note in ready], axis=0) / 1e9
+            forking = seconds_in(self.of_kind("spawn")) / len(ready)
+            start_up = Work(cpu, max(init.blocked, wall - forking - cpu - queued))
+        if len(self.generations) == self.epochs.height:
+            spawn = Work(*np.add(spawn, self._rest_of_iter.times(1 / len(self.workers))).tolist())
+        shutdowns = self.of_kind("shutdown").filter(pl.col("outcome") == "done")
+        shut_down = seconds_in(shutdowns) / max(1, shutdowns.height) / crowding
+        return {
+            "serialize": Records("transfer", pl.concat([serializing, sending])),
+            "receive": Records("transfer", receiving),
+            "spawn": Records("startup", spawn),
+            "start-up": Records("startup", start_up),
+            "shut-down": Records("startup", Work(shut_down or 0.01 + 0.2 * imports), is_assumed=not shut_down),
+        }
+
+    def _time_to_take_a_ready_batch(self) -> float:
+        """Apart from receiving it and drawing the next. It includes handing the GIL to the index queues' threads."""
+        ready = self.delivered.filter(pl.col("serialize_end") < pl.col("wait_start"))
+        ready = ready.select("epoch", "batch").join(self.of_kind("wait").drop_nulls("cpu"), on=["epoch", "batch"])
+        if ready.height < max(1, self.delivered.height / 4) or self.of_kind("prefetch").height:
+            return 0.0
+        inner = self.of_kind("receive", "sampler", "pin")
+        own = LENGTH - pl.col("queued").fill_null(0) - Intervals.of(inner).inside(ready)
+        return float(ready.select(own.median()).item()) / 1e9
+
+    @cached_property
+    def _time_between_fetches(self) -> float:
+        """How long a worker takes to get to a task that was already waiting."""
+        previous_end = pl.col("fetch_end").shift().over("epoch", "worker_id")
+        batches = self.delivered.sort("fetch_start").with_columns(previous_end=previous_end)
+        gaps = batches.filter(pl.col("dispatch_end") < pl.col("previous_end")).select(
+            pl.col("fetch_start") - pl.col("previous_end")
+        )
+        return float(np.percentile(gaps.to_numpy(), 25)) / 1e9 if gaps.height else _TYPICAL_BETWEEN_S
+
+
+def _mean_work(spans: pl.DataFrame) -> Work:
+    cpu, blocked = spans.drop_nulls("cpu").select(pl.col("cpu").mean(), BLOCKED.mean().alias("blocked")).row(0)
+    return Work((cpu or 0) / 1e9, (blocked or 0) / 1e9)

@@ -1,0 +1,26 @@
+"""Finds a stream that reads far ahead before its first sample, as a shuffle buffer does."""
+
+import numpy as np
+import polars as pl
+
+_FEWEST_BATCHES = 4
+
+
+def batches_held_back(fetches: pl.DataFrame, most_held: float) -> float:
+    """Zero unless a worker's first fetch in an epoch is long and there is a buffer to show for it.
+
+    Opening a file makes a first fetch long too. A buffer is also seen in the stream's own variables (`most_held`, in
+    batches), or as it drains: the last batches of the epoch then cost next to nothing.
+    """
+    own = pl.col("end") - pl.col("start") - pl.col("queued").fill_null(0)
+    found = []
+    for lengths in fetches.group_by("epoch", "worker_id").agg(length=own).head(64)["length"]:
+        first, *rest = lengths.to_list()
+        if len(rest) < _FEWEST_BATCHES:
+            continue
+        held = first / np.mean([first, *rest]) - 1  # the reading is the same in all, and is only done earlier
+        has_drained = held >= _FEWEST_BATCHES and np.median(rest[-int(0.8 * held) :]) < 0.25 * first / held
+        unfinished = first / max(float(np.median(rest)), 1) - 1
+        is_seen = unfinished >= _FEWEST_BATCHES and most_held / 3 < unfinished < 3 * most_held
+        found.append(held if has_drained else unfinished if is_seen else 0.0)
+    return float(np.median(found)) if found else 0.0

@@ -1,0 +1,447 @@
+"""One loader's part of a run. Each library's subclass, in libraries/, adds what only that library knows."""
+
+import functools
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+import polars as pl
+
+from looptrace.model.batches import HOLDS_THE_LOOP
+from looptrace.model.graph import Role, Setting, Settings, Stage, Work, loading_stage
+from looptrace.model.inside import time_inside
+from looptrace.model.intervals import Intervals, charge
+from looptrace.model.passes import find_passes
+from looptrace.model.read_ahead import batches_held_back
+from looptrace.model.tables import Capture, Loader, Process
+
+LENGTH = pl.col("end") - pl.col("start")
+BLOCKED = LENGTH - pl.col("cpu") - pl.col("queued").fill_null(0)
+
+_FIRST_STEPS = 3  # in which a model may still be compiling
+_EVALUATION = re.compile(r"(?:^|[^a-zA-Z]|(?=[A-Z]))(?i:val|valid|validation|eval|evaluation|test)(?![a-z])")
+
+Result = TypeVar("Result")
+Topics = Iterator[tuple[str, str]]
+
+
+class Records(NamedTuple):
+    """A stage's cost: the spans in which it worked on batches, or else one figure for every batch."""
+
+    role: Role
+    work: pl.DataFrame | Work
+    """Spans have epoch, batch, cpu, blocked and queued, in nanoseconds, and perhaps process_cpu."""
+    is_assumed: bool = False
+    """The run did not have this stage, so its figure is a typical one."""
+
+
+def work_in(spans: pl.DataFrame, cpu: pl.Expr | None = None, blocked: pl.Expr = BLOCKED) -> pl.DataFrame:
+    own = pl.col("cpu") if cpu is None else cpu
+    columns = {"cpu": own, "blocked": blocked, "queued": pl.col("queued"), "helpers": pl.col("process_cpu") - own}
+    known = spans.drop_nulls("cpu").with_columns(part.alias(name) for name, part in columns.items())
+    return known.select("epoch", "batch", pl.col(*columns).cast(pl.Float64).fill_null(0))
+
+
+class LoaderTrace(ABC):
+    essential_probes: ClassVar[set[str]]
+    """As `probe-failed` notes name them."""
+    phrases: ClassVar[dict[str, str]]
+    """The words and advice that are particular to the library."""
+
+    def __init__(self, capture: Capture, loader: Loader, run_stacks: Callable[[], pl.DataFrame]) -> None:
+        self.run_stacks = run_stacks
+        own = pl.col("loader") == loader.id
+        self.capture, self.record = capture, loader
+        self.id, self.name, self.rank = loader.id, loader.name, loader.rank
+        self.settings, self.facts = loader.settings, loader.facts
+        self.spans = capture.spans.filter(own)
+        self.epochs = capture.epochs.filter(own)
+        self.workers = capture.workers_of(loader)
+        self.main = capture.processes[loader.process]
+        # Only a stream's batch from a worker that we could not reach has no size.
+        size = pl.col("size").fill_null(loader.settings.get("batch_size") or 1)
+        self.delivered = capture.batches.filter(own, "delivered").with_columns(size).sort("wait_end")
+        self.others: list[LoaderTrace] = []
+        """The run's other loaders."""
+        self.memo: dict[object, Any] = {}
+        self._kinds = {kind: spans for (kind,), spans in self.spans.partition_by("kind", as_dict=True).items()}
+
+    @abstractmethod
+    def own_stages(self, settings: Settings, spread: bool) -> list[Stage]:
+        """With `spread`, as if the data had been rewritten so that every worker can load any of it."""
+
+    @abstractmethod
+    def tunable(self, settings: Settings) -> list[Setting]:
+        """The settings that have an effect, given these. The number of workers comes first."""
+
+    @abstractmethod
+    def own_records(self) -> dict[str, Records]:
+        """By stage. Those named "spawn", "start-up" and "shut-down" are paid by each worker, and "prepare" and
+        "draw" in each epoch."""
+
+    @abstractmethod
+    def untraced_batches(self) -> int:
+        """How many of those delivered have no record of being loaded."""
+
+    @abstractmethod
+    def explain(self) -> Topics:
+        """How this loader works, from measurement."""
+
+    def completed(self, changes: Settings) -> Settings:
+        """All the settings, after these changes and any that they imply."""
+        return {**self.settings, **changes}
+
+    def caveats(self, settings: Settings) -> list[str]:
+        """What a prediction for these settings assumes of the library."""
+        return []
+
+    def details(self) -> dict[str, Any]:
+        """The library's own fields in summary.json."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """What a reader must know about how much of this loader was seen."""
+        return []
+
+    def operator_threads(self) -> pl.DataFrame:
+        """The lanes of the threads that share the operators' work, with `in_pool` for those that do nothing else."""
+        return self.capture.lanes.clear().with_columns(in_pool=True)
+
+    def stages(self, settings: Settings, spread: bool = False) -> list[Stage]:
+        stages = self.own_stages(settings, spread)
+        if depth := self.of_kind("put")["value"].to_numpy().max(initial=0):
+            stages.append(Stage("relay", "overhead", "prefetcher", buffer=min(int(depth), 64)))
+        return stages
+
+    @cached_property
+    def graph(self) -> list[Stage]:
+        return self.stages(self.settings)
+
+    @cached_property
+    def records(self) -> dict[str, Records]:
+        relays = self.of_kind("relay")
+        putting = Intervals.of(self.of_kind("put")).covering(relays["start"].to_numpy(), relays["end"].to_numpy())
+        relaying = work_in(relays.with_columns(putting=putting), blocked=BLOCKED - pl.col("putting"))
+        return {**self.own_records(), "relay": Records("overhead", relaying)}
+
+    def setting(self, role: str, settings: Settings | None = None) -> Setting | None:
+        return next((setting for setting in self.tunable(settings or self.settings) if setting.role == role), None)
+
+    @cached_property
+    def worker_setting(self) -> str:
+        return self.tunable(self.settings)[0].name
+
+    @cached_property
+    def worker_count(self) -> int:
+        """How many workers were asked for and had a source to serve."""
+        has_work = any(stage.runs_on == "processes" for stage in self.graph)
+        return int(self.settings[self.worker_setting] or 0) if has_work else 0
+
+    @cached_property
+    def deals_batches(self) -> bool:
+        """Whether each batch is given to one worker in particular."""
+        return any(stage.routing != "shared" for stage in self.graph)
+
+    @property
+    def is_evaluation(self) -> bool:
+        named = f"{self.facts.get('purpose') or ''} {self.facts['title']}"
+        return self.facts.get("purpose") != "train" and bool(self.facts.get("no_grad") or _EVALUATION.search(named))
+
+    @property
+    def shuffles(self) -> bool:
+        """Whether its sampler is of a kind that draws a new order for each epoch."""
+        return False
+
+    def of_kind(self, *kinds: str) -> pl.DataFrame:
+        parts = [self._kinds[kind] for kind in kinds if kind in self._kinds]
+        return parts[0] if len(parts) == 1 else pl.concat([self.spans.clear(), *parts]).sort("span")
+
+    @cached_property
+    def dispatched(self) -> pl.DataFrame:
+        """The delivered batches in the order in which they were asked for: epoch, batch, size and worker_id."""
+        return self.delivered.select("epoch", "batch", "size", "worker_id").sort("epoch", "batch")
+
+    @cached_property
+    def samples(self) -> int:
+        return int(self.delivered["size"].sum())
+
+    @cached_property
+    def lane(self) -> int | None:
+        """The loop's thread."""
+        lanes = self.of_kind("wait")["lane"].to_numpy()
+        return int(np.bincount(lanes).argmax()) if len(lanes) else None
+
+    @cached_property
+    def is_callers(self) -> pl.Expr:
+        """Whether a span is on a thread that calls the library."""
+        return pl.col("lane").is_in(self.of_kind("wait", "prefetch")["lane"].unique().to_list())
+
+    @cached_property
+    def beside(self) -> list["LoaderTrace"]:
+        """The other loaders that its loop used during its epochs."""
+        first, last = self.in_epochs.start.min(initial=2**62), self.in_epochs.end.max(initial=0)
+        near = (
+            x
+            for x in self.others
+            if x.in_epochs.seconds and x.in_epochs.start[0] < last and x.in_epochs.end[-1] > first
+        )
+        return [other for other in near if other.lane == self.lane and (other.in_epochs & self.in_epochs).seconds]
+
+    @cached_property
+    def passes(self) -> Intervals:
+        """The loop's time that belongs to this loader."""
+        parts = (each.delivered.select("loader", start="wait_start", end="wait_end") for each in (self, *self.beside))
+        return find_passes(self.capture, self.record, pl.concat(parts).sort("end"))
+
+    @cached_property
+    def in_epochs(self) -> Intervals:
+        return Intervals.of(self.epochs)
+
+    @cached_property
+    def seconds(self) -> float:
+        return self.passes.seconds
+
+    @cached_property
+    def rate(self) -> float | None:
+        return self.samples / self.seconds if self.seconds else None
+
+    @cached_property
+    def calls(self) -> pl.DataFrame:
+        """The spans in which the loop was held by this loader. Dropping an iterator stops its workers there and then."""
+        calls = self.of_kind(*HOLDS_THE_LOOP)
+        stops = self.of_kind("shutdown").filter(pl.col("lane").eq_missing(self.lane))
+        inside = Intervals.of(calls).covering(stops["start"].to_numpy(), stops["end"].to_numpy())
+        return pl.concat([calls, stops.filter(inside == 0)]).sort("start")
+
+    @cached_property
+    def waiting(self) -> Intervals:
+        return Intervals.of(self.calls) & self.passes
+
+    def wait_fraction(self, during: Intervals) -> float:
+        return (self.waiting & during).seconds / max(during.seconds, 1e-9)
+
+    @cached_property
+    def _rounds(self) -> pl.DataFrame:
+        """Batches, with `is_early` for each epoch's first round, which the workers finish at about the same time."""
+        turn, batches = pl.int_range(pl.len()).over("epoch"), pl.len().over("epoch")
+        last_queue = next((stage for stage in reversed(self.graph) if stage.buffer), None)
+        size = self.worker_count if self.deals_batches else last_queue.buffer if last_queue else 1
+        return self.delivered.with_columns(is_early=turn < pl.when(batches >= 3 * size).then(size).otherwise(1))
+
+    @cached_property
+    def warm_up(self) -> Intervals:
+        """What a longer job would not pay again: the first round of batches, and first steps that stand out."""
+        if self.delivered.is_empty() or self.epochs.is_empty():
+            return self.passes
+        step = pl.col("step_end") - pl.col("step_start")
+        is_compiling = (pl.int_range(pl.len()) < _FIRST_STEPS) & (step > 5 * step.median() + 5e7)
+        in_first_round = pl.col("is_early") & (pl.col("epoch") == pl.col("epoch").first())
+        ends = pl.col("wait_end").filter(in_first_round).max(), pl.col("step_end").filter(is_compiling).max()
+        return Intervals.between([(self.epochs["start"][0], self._rounds.select(pl.max_horizontal(ends)).item())])
+
+    @cached_property
+    def recurring(self) -> Intervals:
+        """The time by which the loader is judged. An only epoch's start counts if it is long and each would have one."""
+        would_restart = self.epochs["exhausted"].to_list() == [True] and any(s.restarts_each_epoch for s in self.graph)
+        is_long = would_restart and (self.waiting & self.warm_up).seconds > self.seconds / 2
+        later = self.passes - self.warm_up
+        if self.epochs.height == 1:
+            later -= Intervals.of(self.of_kind("shutdown"))
+        return self.passes if is_long or not later.seconds else later
+
+    @cached_property
+    def steady(self) -> Intervals:
+        """Each epoch from the end of its first round to its last batch."""
+        stretches = self._rounds.group_by("epoch").agg(
+            start=pl.col("wait_end").filter("is_early").last(), end=pl.col("wait_end").last()
+        )
+        return (Intervals.of(stretches) & self.passes) - self.warm_up
+
+    @cached_property
+    def steady_rate(self) -> float | None:
+        samples = self.delivered["size"].to_numpy() @ self.steady.holds(self.delivered["wait_end"].to_numpy())
+        return float(samples) / self.steady.seconds if self.steady.seconds else None
+
+    @cached_property
+    def working_time(self) -> Intervals:
+        """Where to judge how busy things were: the steady state, unless there was hardly any."""
+        return self.steady if self.steady.seconds > 0.25 * self.waiting.seconds else self.passes
+
+    @cached_property
+    def fetches(self) -> pl.DataFrame:
+        """The finished calls that loaded data, in workers or in the loop's thread.
+
+        Those that --detail slowed are left out, unless there are no others.
+        """
+        finished = self.of_kind("fetch").filter(pl.col("outcome") == "done")
+        undisturbed = finished.filter(~pl.col("detailed").fill_null(False))
+        return undisturbed if undisturbed.height else finished
+
+    @cached_property
+    def fetches_in_detail(self) -> int:
+        return int(self.of_kind("fetch")["detailed"].sum())
+
+    @cached_property
+    def worker_fetches(self) -> pl.DataFrame:
+        return self.fetches.filter(pl.col("process") != self.main.id)
+
+    @cached_property
+    def stacks(self) -> pl.DataFrame:
+        """Those sampled while a thread worked for this loader, or for one that feeds the same steps while it stepped."""
+        stacks = self.run_stacks()
+        in_a_step = (pl.col("stage") == "step") & pl.col("loader").is_in([other.id for other in self.beside])
+        return stacks.filter((pl.col("loader") == self.id) | (in_a_step & pl.Series(self.passes.holds(stacks["time"]))))
+
+    @cached_property
+    def read_ahead(self) -> float:
+        """For a stream that fills a buffer before it yields: how many batches' worth each worker holds back."""
+        return batches_held_back(self.fetches, self._most_held) if self.facts.get("stream") else 0.0
+
+    @property
+    def _most_held(self) -> float:
+        held = [seen.get("held", 0) for process in self.workers or [self.main] for seen in self.snapshots(process)]
+        return float(max(held, default=0) / max(1, self.settings.get("batch_size") or 1))
+
+    @cached_property
+    def collate_share(self) -> float:
+        return share_of(self.fetches, pl.col("end") - pl.col("collate_start"))
+
+    @cached_property
+    def transform_shares(self) -> dict[str, float]:
+        """Of a sample's time, costliest first. What is in no transform is under "loading"."""
+        return dict(time_inside(self.capture, self.record, "transform").select("name", "share").iter_rows())
+
+    @cached_property
+    def operator_shares(self) -> dict[str, float]:
+        """Of the time that operators ran, largest first."""
+        runs = self.of_kind("operator", "operator_setup").drop_nulls("name")
+        shares = runs.group_by("name").agg(share=LENGTH.sum()).with_columns(pl.col("share") / pl.col("share").sum())
+        return dict(shares.drop_nans().sort("share", "name", descending=True).iter_rows())
+
+    @cached_property
+    def timed_samples(self) -> pl.DataFrame:
+        """Finished samples that have their own times, with their fetch's worker_id, epoch and batch.
+
+        They stop where the budget began to thin them, since the gaps after that would look like idleness.
+        """
+        samples = self.loaded_samples.filter(~pl.col("unfinished"), pl.col("start").is_not_null())
+        if (thinned_at := self.capture.budget.thinned_at) is not None:
+            samples = samples.filter(pl.col("start") < thinned_at)
+        return samples
+
+    @cached_property
+    def loaded_samples(self) -> pl.DataFrame:
+        samples = self.capture.samples.filter(pl.col("fetch").is_in(self.fetches["span"].implode()))
+        place = self.capture.spans.select("worker_id", "epoch", "batch")
+        return samples.select("fetch", "start", "end", "index", "unfinished").hstack(place[samples["fetch"]])
+
+    def seconds_per_sample(self, fetches: pl.DataFrame) -> float | None:
+        """By the sizes of the batches that they went into, since one item of a dataset may be many rows."""
+        batches = self.capture.batches.filter(pl.col("loader") == self.id)
+        sizes = batches.join(fetches, on=["epoch", "batch"], how="semi")["size"]
+        samples = sizes.fill_null(self.settings.get("batch_size") or 1).sum()
+        return float(fetches.select(LENGTH.sum()).item() / samples / 1e9) if samples else None
+
+    def keeps_workers(self, settings: Settings) -> bool:
+        """Whether the process that loads outlives an epoch."""
+        stage = loading_stage(self.stages(settings))
+        return not (stage and stage.restarts_each_epoch)
+
+    @property
+    def machine(self) -> dict[str, Any]:
+        """As the launcher on this loader's host described it. Empty if there was none."""
+        launches = self.capture.launches
+        return dict(launches[self.main.launch].get("machine") or {}) if launches else {}
+
+    @cached_property
+    def generations(self) -> list[list[Process]]:
+        """Workers, grouped by the epoch that started them."""
+        epochs = sorted({worker.epoch or 0 for worker in self.workers})
+        groups: dict[int, list[Process]] = {epoch: [] for epoch in epochs}
+        for worker in self.workers:
+            groups[worker.epoch or 0].append(worker)
+        return list(groups.values())
+
+    @cached_property
+    def start_ups(self) -> pl.DataFrame:
+        """A row a worker: process, worker_id, epoch, and from `start` (its parent's call) to `end` (ready)."""
+        spawns = self.of_kind("spawn").select("worker_id", "epoch", "start", pickled="value")
+        readiness = [(w.id, w.worker_id, w.epoch, w.ready or w.end) for w in self.workers]
+        schema = {"process": pl.Int32, "worker_id": pl.Int32, "epoch": pl.Int32, "end": pl.Int64}
+        return spawns.join(pl.DataFrame(readiness, schema, orient="row"), on=["worker_id", "epoch"]).sort("start")
+
+    def readings(self, gauge: str, process: int | None) -> pl.DataFrame:
+        return self._readings.get((gauge, process), self.capture.readings.clear())
+
+    @cached_property
+    def _readings(self) -> dict[tuple[Any, ...], pl.DataFrame]:
+        processes = [self.main.id, *(worker.id for worker in self.workers)]
+        is_our_machine = pl.col("process").is_null() & (pl.col("launch") == self.main.launch)
+        ours = self.capture.readings.filter(pl.col("process").is_in(processes) | is_our_machine)
+        return ours.partition_by("gauge", "process", as_dict=True)
+
+    def peak(self, gauge: str, process: int | None) -> float:
+        return float(self.readings(gauge, process)["value"].to_numpy().max(initial=0))
+
+    def growth(self, gauge: str, process: int | None, during: Intervals) -> float | None:
+        """How much a running total rose in the given time, interpolating between the launcher's visits."""
+        readings = self.readings(gauge, process)
+        visits = self.readings("threads", process) if process is not None else readings
+        if readings.is_empty() or visits.height < 2:
+            return None
+        times = visits["time"].to_numpy()
+        latest = np.maximum(np.searchsorted(readings["time"].to_numpy(), times, "right") - 1, 0)
+        totals = readings["value"].to_numpy()[latest]
+        return float((np.interp(during.end, times, totals) - np.interp(during.start, times, totals)).sum())
+
+    def disk_bytes(self, during: Intervals) -> float:
+        return sum(self.growth("disk_read", process.id, during) or 0 for process in self.workers or [self.main])
+
+    def noted(self, topic: str) -> list[dict[str, Any]]:
+        """The main process's notes about this loader."""
+        return [note for note in self.main.notes if note["topic"] == topic and note.get("loader") == self.record.key]
+
+    def snapshots(self, process: Process) -> list[dict[str, Any]]:
+        """What the probe saw of this loader's dataset in a process, in order."""
+        if process is self.main:
+            return self.noted("dataset")
+        return [note for note in process.notes if note["topic"] == "dataset" and "loader" not in note]
+
+    @cached_property
+    def uses_gpu(self) -> bool:
+        on_device = self.of_kind("operator")["stage"].is_in(["mixed", "gpu"]).any()
+        return bool(on_device) or any(note.get("uses_cuda") for note in self.main.notes)
+
+    @cached_property
+    def gpu_busy(self) -> float | None:
+        """The busiest GPU's utilisation over the working time. Which GPU is this loop's is not known."""
+        time, shares = self.working_time, []
+        for readings in self.readings("gpu_busy", None).partition_by("name") if self.uses_gpu and time.seconds else ():
+            levels = readings.select("value", start="time", end=pl.col("time").shift(-1, fill_value=self.capture.end))
+            busy = charge(time, [Intervals.of(levels, {"busy": pl.col("value") / 100})])
+            shares.append(busy.get("busy", 0.0) / time.seconds)
+        return max(shares, default=None)
+
+
+def share_of(spans: pl.DataFrame, part: pl.Expr) -> float:
+    return float(spans.select((part.sum() / LENGTH.sum()).fill_nan(0)).item() or 0)
+
+
+def seconds_in(spans: pl.DataFrame, part: pl.Expr = LENGTH) -> float:
+    return float(spans.select(part.sum()).item() or 0) / 1e9
+
+
+def memoised(measure: Callable[[LoaderTrace], Result]) -> Callable[[LoaderTrace], Result]:
+    """Like `functools.cache`, but the result is freed with the trace."""
+
+    @functools.wraps(measure)
+    def once(loader: LoaderTrace) -> Result:
+        if measure not in loader.memo:
+            loader.memo[measure] = measure(loader)
+        result: Result = loader.memo[measure]
+        return result
+
+    return once

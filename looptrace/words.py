@@ -1,0 +1,60 @@
+"""Figures as people read them. Three significant digits at most: the measurements support no more."""
+
+import math
+import signal
+from collections.abc import Mapping
+
+
+def number(value: float) -> str:
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    decimals = 2 - math.floor(math.log10(abs(value)))
+    rounded = round(value, decimals)
+    return f"{rounded:,.0f}" if decimals <= 0 else f"{rounded:.{min(decimals, 3)}f}".rstrip("0").rstrip(".")
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:,.1f} s" if seconds < 100 else f"{seconds:,.0f} s"
+    if seconds >= 1e-4:
+        return f"{seconds * 1e3:.1f} ms" if seconds < 0.1 else f"{seconds * 1e3:.0f} ms"
+    return f"{number(float(f'{seconds * 1e6:.2g}'))} us"
+
+
+def size(byte_count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(byte_count) >= scale:
+            amount = byte_count / scale
+            return f"{number(round(amount, 1 if abs(amount) < 10 else 0))} {unit}"
+    return f"{byte_count:.0f} bytes"
+
+
+def count(amount: float, noun: str, plural: str | None = None) -> str:
+    shown = f"{amount:,}" if isinstance(amount, int) else number(round(amount, 1))
+    return f"{shown} {noun if shown == '1' else plural or noun + ('es' if noun.endswith(('ch', 'ss')) else 's')}"
+
+
+def when(condition: object, text: str) -> str:
+    """For the part of a sentence that is only sometimes true."""
+    return text if condition else ""
+
+
+def listing(items: list[str], most: int = 6) -> str:
+    shown = items if len(items) <= most else [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def settings(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def signal_name(status: int) -> str:
+    """For the negative exit status that a signal leaves."""
+    try:
+        return signal.Signals(-status).name
+    except ValueError:
+        return f"signal {-status}"
