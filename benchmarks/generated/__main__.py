@@ -30,6 +30,8 @@ class Score(NamedTuple):
     errors: list[float]
     held: list[bool]
     withheld: int
+    noise: float
+    """Between two runs with the program's own settings."""
 
 
 def python(*words: object) -> str:
@@ -55,6 +57,10 @@ class Reruns:
 
     def median(self, trial: Trial, figure: str = "seconds") -> float:
         return statistics.median(result[figure] for result in self._results[self._key(trial)])
+
+    def noise(self) -> float:
+        first, second, *_ = self._results[self._key({})]
+        return abs(first["rate"] / second["rate"] - 1)
 
     @staticmethod
     def _key(trial: Trial) -> str:
@@ -107,7 +113,7 @@ def judge(seed: int, folder: Path, is_verbose: bool) -> Score:
     print(
         f"{seed:5} advice x{own / advised:.2f}, best x{own / least:.2f}, error {error}; {causes}; {advice}", flush=True
     )
-    return Score(1 - least / advised, own / advised, errors, held, len(changes) - len(errors))
+    return Score(1 - least / advised, own / advised, errors, held, len(changes) - len(errors), reruns.noise())
 
 
 def report(scores: list[Score]) -> None:
@@ -120,6 +126,7 @@ def report(scores: list[Score]) -> None:
         f"{errors[len(errors) * 9 // 10]:.1%}, worst {errors[-1]:.1%}; {sum(s.withheld for s in scores)} withheld. "
         f"The range held {sum(sum(score.held) for score in scores)}."
     )
+    print(f"Two runs of one program differed by {statistics.median(score.noise for score in scores):.1%} (median).")
 
 
 def seeds(text: str) -> range:

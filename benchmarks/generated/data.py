@@ -14,12 +14,10 @@ from PIL import Image
 from recipes import Data
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
-_MS_PER_DECODE = 0.2  # nominal: the work is fixed, and takes what the machine makes it take
-
 
 def _thumbnail() -> bytes:
     noise = Image.frombytes("RGB", (16, 16), random.Random(0).randbytes(3 * 16 * 16))
-    noise.resize((128, 128), Image.Resampling.BICUBIC).save(encoded := io.BytesIO(), "JPEG", quality=90)
+    noise.resize((48, 48), Image.Resampling.BICUBIC).save(encoded := io.BytesIO(), "JPEG", quality=90)
     return encoded.getvalue()
 
 
@@ -27,7 +25,9 @@ _JPEG = _thumbnail()
 
 
 def compute(milliseconds: float) -> None:
-    for _ in range(round(milliseconds / _MS_PER_DECODE)):
+    """By CPU time and not by a count of images, so that a machine whose speed drifts still runs the same program."""
+    end = time.thread_time() + milliseconds / 1000
+    while time.thread_time() < end:
         Image.open(io.BytesIO(_JPEG)).load()
 
 

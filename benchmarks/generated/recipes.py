@@ -6,7 +6,7 @@ from typing import Any
 
 Settings = dict[str, Any]
 
-_SECONDS = 1.7  # roughly how long a program runs with its own settings
+_SECONDS = 2.0  # roughly how long a program runs with its own settings
 _CORES = 2
 
 

@@ -17,7 +17,7 @@ from looptrace.model.trace import LoaderTrace, seconds_in
 
 Json = dict[str, Any]
 
-_LINE = ("file", "line", "function")
+_LINE = ("file", "line")
 _FEWEST_STACKS, _LEAST_SHARE = 4, 0.03
 _MOST_A_STAGE, _MOST = 4, 10
 _STAGES = {
@@ -137,6 +137,7 @@ def _described(capture: Capture, stacks: pl.DataFrame) -> Json:
         f"{file} {function}" for file, function in frames.filter(is_beneath).select("file", "function").rows()[1:]
     ]
     return {
+        "function": min(stacks["function"].unique(), key=lambda name: ("<" in name, name)),  # not its comprehension
         "seconds": _seconds(stacks),
         "state": state,
         "inside": commonest("inside"),

@@ -9,13 +9,15 @@ from looptrace.analysis.contention import find_shared_resource
 from looptrace.analysis.feeding import feeding_in_the_step
 from looptrace.analysis.search import WORTHWHILE, Search
 from looptrace.analysis.simulate import Replay
+from looptrace.analysis.utilisation import workers_busy
 from looptrace.model.trace import LoaderTrace
 
 HARDLY_WAITS = 0.1
 _CLEAR = 1.15  # for levers that no change attains in full, and that noise alone can move
 _NEEDS_CLEAR_GAIN = ("transfer", "cpu-saturated", "operators")
-_TIE = 0.8  # of the best gain, on a logarithmic scale
+_TIE = 0.6  # of the best gain, on a logarithmic scale
 _MATTERS = 1.03
+_NEVER_IDLE = 0.9
 
 
 class Lever(NamedTuple):
@@ -24,14 +26,16 @@ class Lever(NamedTuple):
     gain: float
 
 
-def best_lever(replay: Replay, loader: LoaderTrace, base: Change = NO_CHANGE, has_waits: bool = False) -> Lever | None:
+def best_lever(replay: Replay, loader: LoaderTrace, base: Change = NO_CHANGE, is_a_phase: bool = False) -> Lever | None:
     """None if nothing about this loader is worth changing. Of levers that tie, the more specific wins."""
 
     def pulled(cause: str, change: Change) -> Lever:
-        plan, before = replay.plan(loader, base | change), replay.gain(loader, {loader.name: base}, True)
-        gain = replay.gain(loader, plan, True)
+        # A start that every epoch pays is no warm-up, even in the first.
+        steady = is_a_phase or cause != "worker-startup" or len(loader.generations) < 2
+        plan, before = replay.plan(loader, base | change), replay.gain(loader, {loader.name: base}, steady)
+        gain = replay.gain(loader, plan, steady)
         # A change that is made to its partners too may owe all its gain to them.
-        matters = len(plan) == 1 or gain >= _MATTERS * replay.gain(loader, {**plan, loader.name: base}, True)
+        matters = len(plan) == 1 or gain >= _MATTERS * replay.gain(loader, {**plan, loader.name: base}, steady)
         return Lever(cause, change, gain / before if matters else 1.0)
 
     changes = list(_levers(replay, loader, base))
@@ -39,7 +43,7 @@ def best_lever(replay: Replay, loader: LoaderTrace, base: Change = NO_CHANGE, ha
     best = _best_of(
         [lever for lever in singles if lever.gain >= (_CLEAR if lever.cause in _NEEDS_CLEAR_GAIN else WORTHWHILE)]
     )
-    if (best and best.gain >= 1.25) or not (has_waits or wait_share(loader) >= HARDLY_WAITS):
+    if (best and best.gain >= 1.25) or not (is_a_phase or wait_share(loader) >= HARDLY_WAITS):
         return best
     # Two limits may bind at once, as when there are as many busy workers as cores. The one behind the workers is named.
     wider = Change.of({loader.worker_setting: 4 * max(1, loader.worker_count)})
@@ -73,7 +77,8 @@ def _levers(replay: Replay, loader: LoaderTrace, base: Change) -> Iterator[tuple
         yield "idle-workers", Change(cuts=(Cut("loading", spare, spare),))
     yield "stragglers", Change(reliefs=("variance",))
     depths = [setting for setting in loader.tunable(loader.settings) if setting.role == "depth"]
-    yield "shallow-prefetch", Change.of({s.name: max(*s.allowed, loader.settings[s.name]) for s in depths})
+    if workers_busy(loader) < _NEVER_IDLE:  # or a deeper queue gains only by starting earlier
+        yield "shallow-prefetch", Change.of({s.name: max(*s.allowed, loader.settings[s.name]) for s in depths})
     yield "transfer", Change(reliefs=("transfer",))
     if "operators" in roles:
         yield "operators", Change(cuts=(Cut("operators"),))

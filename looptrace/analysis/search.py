@@ -81,15 +81,20 @@ class Search:
         return self.cheapest_at_the_top(options)
 
     @cached_property
-    def singles(self) -> list[Settings]:
-        """The best value of each setting that is worth changing by itself."""
+    def _best_alone(self) -> list[Settings]:
         best = (self.best_of(setting, {}) for setting in self._loader.tunable(self._loader.settings))
-        return [settings for settings in best if self.gain(settings) >= WORTHWHILE and self._is_safe(settings)]
+        gaining = (settings for settings in best if self.gain(settings) >= _FURTHER and self._is_safe(settings))
+        return sorted(gaining, key=self.gain, reverse=True)
+
+    @property
+    def singles(self) -> list[Settings]:
+        """The best value of each setting that is worth changing by itself, best first."""
+        return [settings for settings in self._best_alone if self.gain(settings) >= WORTHWHILE]
 
     @cached_property
     def best(self) -> Settings:
         """From each of the best single changes, go on while another setting still adds to it."""
-        starts = sorted(self.singles, key=self.gain, reverse=True)[:2]
+        starts = self._best_alone[:2]
         workers = self._loader.worker_setting
         if all(workers not in start for start in starts) and self._loader.epochs.height > 1:
             # More workers may pay only once they are started once.

@@ -35,9 +35,7 @@ def best_settings(replay: Replay, loader: LoaderTrace) -> list[Settings]:
     search = Search(replay, loader)
     if not search.best:
         search = Search(replay, loader, steady=True)
-    singles = sorted(
-        (settings for settings in search.singles if settings != search.best), key=search.gain, reverse=True
-    )
+    singles = [settings for settings in search.singles if settings != search.best]
     return [settings for settings in (search.best, *singles[:3]) if settings and _matters(replay, loader, settings)]
 
 

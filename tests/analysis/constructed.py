@@ -10,11 +10,11 @@ import numpy as np
 
 from looptrace import format as fmt
 from looptrace.analysis import summarize
-from looptrace.analysis.measurements import measure
-from looptrace.analysis.replay.engine import Engine, Queue, Signal
-from looptrace.analysis.replay.predictor import Predictor
+from looptrace.analysis.predictions import predictions
+from looptrace.analysis.simulate.engine import Engine, Queue, Signal
 from looptrace.format import Gauge, Kind, Layout, Outcome, Stream
 from looptrace.model import read_run
+from looptrace.model.libraries import loader_traces
 
 ORIGIN = 10**12
 
@@ -75,22 +75,26 @@ class Job:
     served_at_once: int | None = None
     """If given, blocked time is spent holding one of this many places, taken in turn."""
     step: Callable[[int], float] = lambda batch: 1.0
+    step_cpu: float = 0.0
     sampler: float = 0.01
     receive: float = 0.05
     start_up: float = 2.0
     cores: int = 8
     worker_cores: int | None = None
     quota: float | None = None
+    hogs: int = 0
+    """Threads of other programs that always want a core."""
     memory: float = 64e9
     private: float = 20e6
     rank: int = 0
+    meets_every: int = 1
     name: str = "Items"
     files: dict[int, File] = field(default_factory=dict)
 
     def act(self, barrier=None):
         engine = self._engine = barrier.engine if barrier else Engine()
         self._barrier = barrier
-        self._cores = engine.pool(self.worker_cores or self.quota or self.cores)
+        self._cores = engine.pool(self.worker_cores or self.quota or self.cores, self.hogs)
         self._places = Queue(engine)
         for place in range(self.served_at_once or 0):
             self._places.put(place)
@@ -153,9 +157,12 @@ class Job:
                 self.main.event(Kind.WAIT, asked, engine.now, epoch, batch, cpu=own_work, count=-1)
                 stepped = engine.now
                 yield self.step(batch)
-                if self._barrier:
+                crowded = engine.now
+                yield self._cores, self.step_cpu
+                queued = engine.now - crowded - self.step_cpu
+                if self._barrier and (batch + 1) % self.meets_every == 0:
                     yield self._barrier.arrive(epoch, batch)
-                self.main.event(Kind.STEP, stepped, engine.now, epoch, batch)
+                self.main.event(Kind.STEP, stepped, engine.now, epoch, batch, cpu=self.step_cpu, queued=queued)
             yield from self._timed(Kind.WAIT, 0.01, epoch, self.batches, outcome=Outcome.EXHAUSTED)
 
     def _hire(self, worker_id, epoch):
@@ -243,6 +250,8 @@ class Run:
         machine = {"cores": job.cores, "allowed_cores": [*range(job.cores)], "cpu_quota": job.quota}
         machine |= {"memory": job.memory, "shm_size": 1e9, "descriptor_limit": 1024}
         self.launcher.note("run", command=["python", "train.py"], way_in="run", machine=machine, time=ns(0))
+        for time in (0, self.end) if job.hogs else ():
+            self.launcher.reading(time, 0, Gauge.MACHINE_BUSY, job.cores * time * 1e6)
         for file in job.worker_files:
             self.launcher.reading(file.born, file.pid, Gauge.PRIVATE, job.private)
 
@@ -253,19 +262,24 @@ class Run:
             file.save(capture)
         return self.folder
 
-    def loaders(self):
+    def summary(self):
         summary = summarize(read_run(self.save()))
         assert summary["notes"] == [], summary["notes"]
-        return sorted(summary["loaders"], key=lambda loader: loader["rank"])
+        return summary
+
+    def loaders(self):
+        return sorted(self.summary()["loaders"], key=lambda loader: loader["rank"])
 
     def findings(self):
         return {finding["id"]: finding for finding in self.loaders()[0]["findings"]}
 
     def measured(self):
-        return measure(read_run(self.save()))[0]
+        return loader_traces(read_run(self.save()))[0]
 
-    def predictor(self):
-        return Predictor(self.measured())
+    def predicted(self, faster=None, **changes):
+        """For the first rank."""
+        entries = predictions(read_run(self.save()), changes, faster or {})["predictions"]
+        return min(entries, key=lambda entry: entry["rank"])
 
 
 def run_of(folder, **costs):

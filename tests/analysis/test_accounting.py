@@ -4,7 +4,7 @@ from constructed import run_of, steady, varying
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from looptrace.analysis import waits
+from looptrace.analysis import accounting, utilisation
 from looptrace.model.intervals import Intervals, charge
 
 stretches = st.lists(
@@ -55,24 +55,28 @@ def test_each_moment_is_charged_to_the_first_layer_that_covers_it(whole, layers)
 )
 def test_the_parts_add_up_to_the_whole(tmp_path_factory, costs):
     run = run_of(tmp_path_factory.mktemp("run"), **costs)
-    measured, [loader] = run.measured(), run.loaders()
+    measured, summary = run.measured(), run.summary()
+    [loader], job = summary["loaders"], summary["job"]
+    assert sum(job["parts"].values()) == pytest.approx(job["seconds"]) == summary["seconds"]
+    assert 0 <= job["lost_seconds"] <= job["seconds"]
     assert min(loader["wait_seconds"].values()) >= 0
     assert sum(loader["wait_seconds"].values()) == pytest.approx(loader["wait_fraction"] * loader["seconds"])
     assert sum(sum(epoch["wait_seconds"].values()) for epoch in loader["epochs"]) == pytest.approx(
         measured.waiting.seconds
     )
     assert loader["wait_seconds"].get("unexplained", 0) < 0.001
-    assert len(measured.worker_lives) == costs["workers"]
-    for life in measured.worker_lives:
+    assert len(utilisation.of_workers(measured)) == costs["workers"]
+    for life in utilisation.of_workers(measured):
         assert min(life.during().values()) >= -1e-12
         assert sum(life.during().values()) == pytest.approx(life.alive.seconds)
 
 
 def test_the_wait_goes_to_what_the_awaited_batch_was_doing(tmp_path):
     run = run_of(tmp_path, workers=1, batches=10, cpu=1, blocked=steady(3), step=steady(0), start_up=200).measured()
-    assert run.wait_seconds[waits.START_UP] == pytest.approx(0.2, abs=0.002)
-    assert run.wait_seconds[waits.RUNNING] == pytest.approx(0.04, abs=0.002)
-    assert run.wait_seconds[waits.LOADING_BLOCKED] == pytest.approx(0.12, abs=0.002)
+    seconds = accounting.wait_seconds(run, run.passes)
+    assert seconds[accounting.START_UP] == pytest.approx(0.2, abs=0.002)
+    assert seconds[accounting.RUNNING] == pytest.approx(0.04, abs=0.002)
+    assert seconds[accounting.LOADING_BLOCKED] == pytest.approx(0.12, abs=0.002)
 
 
 def test_the_steady_rate_leaves_out_start_up(tmp_path):

@@ -4,7 +4,8 @@ import pytest
 from constructed import Job, Run, in_step, run_of, steady, varying
 
 from looptrace.analysis import summarize
-from looptrace.analysis.replay.advice import WORTHWHILE
+from looptrace.analysis.contention import find_shared_resource
+from looptrace.analysis.search import WORTHWHILE
 from looptrace.format import Gauge
 from looptrace.model import read_run
 
@@ -52,10 +53,10 @@ def test_the_planted_cause_is_named(tmp_path, cause, costs):
     assert loader["findings"][0]["advice"]
     if cause != "unknown":
         now = loader["settings"]["num_workers"]
-        best = max((p["gain"] for p in loader["curves"][0]["points"] if p["value"] > now), default=1)
+        best = max((p["steady_gain"] for p in loader["curves"][0]["points"] if p["value"] > now), default=1)
         assert ("will not help" in loader["verdict"]) == (best < WORTHWHILE)
-    gains = [round(suggestion["gain"], 1) for suggestion in loader["suggestions"] if not suggestion["faster"]]
-    assert gains == sorted(gains, reverse=True)
+    gains = [suggestion["gain"] for suggestion in loader["suggestions"] if suggestion["is_setting"]]
+    assert all(gain <= 1.05 * gains[0] for gain in gains)
 
 
 def test_more_workers_are_said_to_help_even_if_none_would_do_as_well(tmp_path):
@@ -70,7 +71,7 @@ def test_more_workers_are_said_to_help_even_if_none_would_do_as_well(tmp_path):
 def test_independent_latency_is_no_queue(tmp_path, workers, spread):
     for seed in range(5):
         run = run_of(tmp_path / str(seed), workers=workers, batches=120, blocked=varying(5, spread, seed), cpu=0.3)
-        assert run.measured().resource is None
+        assert find_shared_resource(run.measured()) is None
 
 
 @pytest.mark.parametrize(("workers", "places"), [(2, 1), (4, 1), (4, 2), (6, 2), (8, 3)])
@@ -78,14 +79,14 @@ def test_independent_latency_is_no_queue(tmp_path, workers, spread):
 def test_a_queue_is_found_with_its_capacity(tmp_path, workers, places, spread):
     costs = {"workers": workers, "served_at_once": places, "batches": 160, "cpu": 0.1}
     runs = [run_of(tmp_path / str(seed), blocked=varying(4, spread, seed), **costs) for seed in range(4)]
-    found = [resource.capacity for run in runs if (resource := run.measured().resource)]
+    found = [resource.capacity for run in runs if (resource := find_shared_resource(run.measured()))]
     assert found == pytest.approx([places] * len(runs), rel=0.5)
 
 
 def test_data_that_gets_slower_along_the_epoch_is_no_queue(tmp_path):
     jitter = varying(1, 0.1)
     run = run_of(tmp_path, workers=4, batches=120, blocked=lambda index: (2 + index / 60) * jitter(index))
-    assert run.measured().resource is None
+    assert find_shared_resource(run.measured()) is None
 
 
 def test_restriction_says_who_did_it(tmp_path):

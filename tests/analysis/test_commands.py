@@ -81,7 +81,8 @@ def test_compare_shows_what_changed_and_can_fail_a_job(runs):
     faster = invoke("compare", runs[2], runs[4], "--fail-if-slower", "5%")
     assert faster.exit_code == 0
     assert all(
-        part in flat(faster.stdout) for part in ("% faster", "num_workers 2 4", "cause too-few-workers", "workers")
+        part in flat(faster.stdout)
+        for part in ("of wall time", "% faster", "num_workers 2 4", "cause too-few-workers", "workers")
     )
     slower = invoke("compare", runs[4], runs[2], "--fail-if-slower", "5%")
     assert slower.exit_code == 1 and "% slower" in slower.stderr
@@ -105,4 +106,4 @@ def test_the_verdict_fits_80_columns_and_keeps_names_as_text(tmp_path, monkeypat
     shown = terminal.getvalue()
     assert "[red]Évil\\x1b[2J" in shown and "\x1b" not in shown
     assert max(map(len, shown.splitlines())) <= 80
-    assert "More num_workers will help" in "".join(shown.splitlines()[:5])
+    assert "More num_workers will help" in "".join(shown.splitlines()[:9])

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.needs("torch")
 
 SMALL_SHM = "unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=4m tmpfs /dev/shm && exec "$@"', "sh"
 HAZARDS = {"cache-lost", "duplicate-samples", "duplicate-rng", "stale-worker-state", "memory-growth"}
+HAZARDS |= {"shared-file-offset", "repeated-order", "batches-retained"}
 SICK = {
     "LostLruCache": ("cache-lost", "square"),
     "LostDictCache": ("cache-lost", "dataset.seen"),
@@ -22,6 +23,11 @@ SICK = {
     "CopiedGlobal": ("duplicate-rng", "NOISE"),
     "SameSeedInEveryWorker": ("duplicate-rng", "numpy.random"),
     "FrozenBehindAProperty": ("stale-worker-state", "dataset.epoch"),
+    "SeeksInAnInheritedFile": ("shared-file-offset", "dataset.file"),
+    "ReadsAnInheritedZip": ("shared-file-offset", "dataset.archive.fp"),
+    "NeverSetsItsEpoch": ("repeated-order", "DistributedSampler"),
+    "ReseedsItsSampler": ("repeated-order", "RandomSampler"),
+    "KeptByTheLoop": ("batches-retained", "by the end of the epoch"),
     "FrozenEpoch": ("stale-worker-state", "dataset.epoch"),
 }
 
@@ -42,7 +48,7 @@ def test_a_hazard_is_found_and_named(hazards, dataset):
 
 def test_healthy_twins_raise_no_alarm(hazards):
     healthy = {name: found for name, found in hazards.items() if name not in SICK}
-    assert len(healthy) == 20
+    assert len(healthy) == 31
     assert {name: found for name, found in healthy.items() if found} == {}
 
 

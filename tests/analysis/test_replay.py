@@ -1,12 +1,14 @@
 """The replay works on whole batches. It is checked against jobs acted out sample by sample."""
 
+import numpy as np
+import polars as pl
 import pytest
 from constructed import run_of, steady, varying
 from hypothesis import given
 from hypothesis import strategies as st
 
-from looptrace.analysis.replay.advice import Advisor
-from looptrace.analysis.replay.engine import Engine, Signal
+from looptrace.analysis.simulate.abridge import line_weights
+from looptrace.analysis.simulate.engine import Engine, Signal
 from looptrace.format import EVENT, EVENT_FIELDS, Kind
 
 NAMES = {"workers": "num_workers", "prefetch": "prefetch_factor", "persistent": "persistent_workers", "cores": "cores"}
@@ -26,45 +28,64 @@ CHANGES = {
     "persistent workers": ({"epochs": 12, "batches": 10, "start_up": 300, "cpu": 1}, {"persistent": True}),
     "and back": ({"epochs": 4, "batches": 10, "start_up": 300, "cpu": 1, "persistent": True}, {"persistent": False}),
     "a sampler that workers cannot help": ({"sampler": 10, "cpu": 1}, {"workers": 8}),
+    "a step that needs the cores too": ({"cpu": 6, "step_cpu": 20, "cores": 2, "workers": 6}, {"workers": 1}),
+    "sleepers beside other programs": ({"blocked": steady(1), "cpu": 0.02, "cores": 2, "hogs": 2}, {"workers": 4}),
+    "many epochs, abridged": ({**LATENCY, "epochs": 40, "batches": 30, "start_up": 50}, {"persistent": True}),
     "a long epoch, abridged": ({**LATENCY, "batches": 2000}, {"workers": 3}),
 }
 
 
 @pytest.mark.parametrize(("costs", "change"), CHANGES.values(), ids=CHANGES)
 def test_a_prediction_matches_the_job_acted_with_that_setting(tmp_path, costs, change):
-    predictor = run_of(tmp_path / "traced", **costs).predictor()
+    prediction = run_of(tmp_path / "traced", **costs).predicted(
+        **{NAMES[name]: value for name, value in change.items()}
+    )
     truth = run_of(tmp_path / "rerun", **{**costs, **change}).measured().rate
-    prediction = predictor.predict({NAMES[name]: value for name, value in change.items()})
-    assert abs(predictor.miss) < 0.05 and predictor.warning is None
-    assert prediction.samples_per_second == pytest.approx(truth, rel=0.12)
-    assert prediction.low <= truth <= prediction.high
+    assert abs(prediction["self_check"]["error"]) < 0.05 and prediction["self_check"]["warning"] is None
+    assert prediction["samples_per_second"] == pytest.approx(truth, rel=0.12)
+    assert prediction["low"] <= truth <= prediction["high"]
 
 
 def test_a_faster_stage_or_step(tmp_path):
-    predictor = run_of(tmp_path, blocked=steady(10), step=steady(8), batches=200).predictor()
-    assert predictor.predict({}, {"sample": 2}).gain == pytest.approx(2, rel=0.03)
-    assert predictor.predict({}, {"sample": 100}).samples_per_second == pytest.approx(500, rel=0.03)
-    assert predictor.predict({}, {"step": 2}).gain == pytest.approx(1, rel=0.03)
-    assert predictor.predict({"step_ms": 40}).samples_per_second == pytest.approx(100, rel=0.03)
+    run = run_of(tmp_path, blocked=steady(10), step=steady(8), batches=200)
+    assert run.predicted({"sample": 2})["gain"] == pytest.approx(2, rel=0.03)
+    assert run.predicted({"sample": 100})["samples_per_second"] == pytest.approx(500, rel=0.03)
+    assert run.predicted({"step": 2})["gain"] == pytest.approx(1, rel=0.03)
+    assert run.predicted(step_ms=40)["samples_per_second"] == pytest.approx(100, rel=0.03)
 
 
 def test_one_worker_cannot_show_whether_storage_serves_eight(tmp_path):
-    predictor = run_of(tmp_path, workers=1, blocked=steady(5)).predictor()
-    assert "one read at a time" in " ".join(predictor.predict({"num_workers": 8}).assumptions)
-    assert predictor.predict({"num_workers": 0}).assumptions == []
+    run = run_of(tmp_path, workers=1, blocked=steady(5))
+    assert "one read at a time" in " ".join(run.predicted(num_workers=8)["assumptions"])
+    assert run.predicted(num_workers=0)["assumptions"] == []
 
 
-def test_the_self_check_warns_of_time_that_the_model_lacks(tmp_path):
-    run = run_of(tmp_path, workers=0, cpu=1)
-    main = run.jobs[0].main
-    main.events = [event for event in main.events if EVENT.unpack(event)[list(EVENT_FIELDS).index("kind")] != Kind.STEP]
-    predictor = run.predictor()
-    assert predictor.miss > 0.15 and "misses something" in predictor.warning
+def test_gains_are_withheld_when_the_replay_misses_the_run(tmp_path):
+    run = run_of(tmp_path, workers=0, blocked=steady(5))
+    main, kind, length = run.jobs[0].main, *map(list(EVENT_FIELDS).index, ("kind", "end"))
+    for at, fields in enumerate(map(list, map(EVENT.unpack, main.events))):
+        if fields[kind] == Kind.FETCH:  # a third of each wait is now something that nothing recorded
+            fields[length], fields[list(EVENT_FIELDS).index("value")] = fields[length] - 7_000_000, 0
+            main.events[at] = EVENT.pack(*fields)
+    prediction, [loader] = run.predicted(num_workers=4), run.loaders()
+    assert prediction["samples_per_second"] is None and "was measured" in prediction["unavailable"]
+    assert (loader["cause"], loader["suggestions"], loader["curves"]) == ("too-few-workers", [], [])
+    assert "no gain is predicted" in loader["verdict"] and "misses something" in loader["self_check"]["warning"]
 
 
 def test_the_recommendation_is_the_cheapest_that_reaches_the_top(tmp_path):
-    advisor = Advisor(run_of(tmp_path, blocked=steady(10), step=steady(7), batches=300).predictor())
-    assert advisor.recommendation == {"num_workers": 6}
+    assert run_of(tmp_path, blocked=steady(10), step=steady(7), batches=300).predicted()["changes"] == {
+        "num_workers": 6
+    }
+
+
+@given(st.lists(st.integers(1, 900), min_size=1, max_size=30), st.integers(0, 99))
+def test_an_abridged_script_stands_for_all_of_its_lines(epochs, seed):
+    epoch = np.repeat(np.arange(len(epochs)), epochs)
+    lengths = np.random.default_rng(seed).lognormal(0, 1, len(epoch))
+    weights = line_weights(pl.DataFrame({"loader": 0, "epoch": epoch, "length": lengths}), 400)
+    assert weights.sum() == pytest.approx(len(epoch)) and (weights > 0).sum() <= 1300
+    assert weights[0] == 1
 
 
 def test_nothing_is_advised_that_would_not_fit(tmp_path):
@@ -75,7 +96,7 @@ def test_nothing_is_advised_that_would_not_fit(tmp_path):
 
 
 def test_the_replay_is_deterministic(tmp_path):
-    first, second = (run_of(tmp_path / name, **LATENCY).predictor().predict({"num_workers": 5}) for name in "ab")
+    first, second = (run_of(tmp_path / name, **LATENCY).predicted(num_workers=5) for name in "ab")
     assert first == second
 
 

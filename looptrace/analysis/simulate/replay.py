@@ -31,9 +31,9 @@ def replays_of(loaders: list[LoaderTrace]) -> dict[int, "Replay"]:
             by_name[loader.name].append(loader)
     for members in by_name.values():
         time = Intervals.of(pl.concat(loader.epochs for loader in members))
-        for group in [group for group in groups if _overlap(group[0], time) > 0.1]:
-            groups.remove(group)
-            time, members = time | group[0], group[1] + members
+        for at in reversed([at for at, (theirs, _) in enumerate(groups) if _overlap(theirs, time) > 0.1]):
+            theirs, others = groups.pop(at)
+            time, members = time | theirs, others + members
         groups.append((time, members))
     return {loader.id: replay for _, members in groups for replay in [Replay(members)] for loader in members}
 

@@ -38,7 +38,7 @@ class Site:
     def do(self, work: Any, cores: Pool) -> Activity:
         cpu, blocked, shared, helpers = work
         engine, alongside = self.engine, []
-        earliest_end = engine.now + cpu + blocked + shared
+        earliest_end = engine.now + cpu * max(1.0, (1 + cores.rivals) / cores.capacity) + blocked + shared
         if shared:
             alongside.append(engine.start(_use(self.resource, shared)))
         if helpers:

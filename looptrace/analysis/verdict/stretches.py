@@ -31,7 +31,7 @@ def _cause(loader: LoaderTrace, replay: Replay | None, phase: Phase) -> str:
     if replay:
         # A phase past the budget has no batches of its own, so the recorded ones take its costs.
         during = loader.steady if phase.typical else Intervals.between([(phase.start, phase.end)])
-        lever = best_lever(Replay(replay.loaders, during), loader, Change(typical=phase.typical), has_waits=True)
+        lever = best_lever(Replay(replay.loaders, during), loader, Change(typical=phase.typical), is_a_phase=True)
     cause = lever.cause if lever else BY_ROLE.get(phase.largest_wait, "unknown")
     return IN_WORDS[cause](loader, None).id if cause in ("cpu-saturated", "operators") else cause
 

@@ -149,9 +149,9 @@ class DataLoaderTrace(LoaderTrace):
         """In all epochs, what iter() did besides starting workers and drawing batches: making queues and threads."""
         preparing, inner = self.of_kind("prepare"), self.of_kind("spawn", "sampler", "receive")
         inner = inner.filter(Intervals.of(preparing).inside(inner) > 0)
-        return Work(
-            *(max(0.0, seconds_in(preparing, part) - seconds_in(inner, part)) for part in (pl.col("cpu"), BLOCKED))
-        )
+        parts = LENGTH, pl.col("cpu"), pl.col("queued")
+        length, cpu, queued = (max(0.0, seconds_in(preparing, part) - seconds_in(inner, part)) for part in parts)
+        return Work(cpu, max(0.0, length - cpu - queued))
 
     def _typical_workers(self) -> dict[str, Records]:
         """Linux forks by default, at a cost that grows with the process's memory."""
@@ -190,12 +190,15 @@ class DataLoaderTrace(LoaderTrace):
             spawn = Work(*np.add(spawn, self._rest_of_iter.times(1 / len(self.workers))).tolist())
         shutdowns = self.of_kind("shutdown").filter(pl.col("outcome") == "done")
         shut_down = seconds_in(shutdowns) / max(1, shutdowns.height) / crowding
+        typical = (
+            0.01 + 0.2 * imports if self.keeps_workers(self.settings) and not shut_down else 0
+        )  # none ever stopped
         return {
             "serialize": Records("transfer", pl.concat([serializing, sending])),
             "receive": Records("transfer", receiving),
             "spawn": Records("startup", spawn),
             "start-up": Records("startup", start_up),
-            "shut-down": Records("startup", Work(shut_down or 0.01 + 0.2 * imports), is_assumed=not shut_down),
+            "shut-down": Records("startup", Work(typical or shut_down), is_assumed=bool(typical)),
         }
 
     def _time_to_take_a_ready_batch(self) -> float:

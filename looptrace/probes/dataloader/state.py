@@ -164,6 +164,8 @@ def title_of(dataset: Any) -> str:
         return f"Subset of {title_of(dataset.dataset)}"
     if name == "IterableDatasetShard" and "dataset" in vars(dataset):  # Accelerate's wrapper
         return title_of(dataset.dataset)
+    if name.endswith("DataPipeSerializationWrapper") and "_datapipe" in vars(dataset):
+        return title_of(dataset._datapipe)
     return name
 
 

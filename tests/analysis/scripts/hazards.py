@@ -3,12 +3,15 @@
 import collections
 import functools
 import multiprocessing
+import os
 import random
+import tempfile
 import warnings
+import zipfile
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset, RandomSampler, get_worker_info
 
 
 class Items(Dataset):
@@ -20,10 +23,17 @@ class Items(Dataset):
     def set_epoch(self, epoch):
         pass
 
+    def sampler(self):
+        return None
+
+    def train(self, loader, epoch):
+        for _ in loader:
+            pass
+
 
 class Stream(IterableDataset):
     options = ()
-    set_epoch = Items.set_epoch
+    set_epoch, sampler, train = Items.set_epoch, Items.sampler, Items.train
 
     def own(self, records):
         worker = get_worker_info()
@@ -287,12 +297,125 @@ class Touchy(Items):
         return self.rng if index < 0 else index
 
 
+class SeeksInAnInheritedFile(Items):
+    def __init__(self):
+        self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.file.write(bytes(6400))
+
+    def __getitem__(self, index):
+        self.file.seek(100 * index)
+        return len(self.file.read(100))
+
+
+class ReadsAnInheritedZip(Items):
+    def __init__(self):
+        with zipfile.ZipFile(file := tempfile.TemporaryFile(), "w") as archive:  # noqa: SIM115
+            for index in range(64):
+                archive.writestr(str(index), bytes(20_000))
+        self.archive = zipfile.ZipFile(file)
+
+    def __getitem__(self, index):
+        try:
+            return len(self.archive.read(str(index)))
+        except Exception:  # the very fault
+            return 0
+
+
+class ReadsByOffset(SeeksInAnInheritedFile):
+    def __getitem__(self, index):
+        return len(os.pread(self.file.fileno(), 100, 100 * index))
+
+
+class SeeksUnderALock(SeeksInAnInheritedFile):
+    lock = multiprocessing.Lock()
+
+    def __getitem__(self, index):
+        with self.lock:
+            return super().__getitem__(index)
+
+
+class ReopensInEachWorker(SeeksInAnInheritedFile):
+    def __getitem__(self, index):
+        if isinstance(self.file.name, int):
+            self.file = open(__file__, "rb", buffering=0)  # noqa: SIM115
+        return super().__getitem__(index)
+
+
+class WritesToAnInheritedLog(SeeksInAnInheritedFile):
+    def __getitem__(self, index):
+        return self.file.write(b"loaded")
+
+
+class NeverSetsItsEpoch(Items):
+    def sampler(self):
+        return DistributedSampler(self, 2, 0)
+
+    def __getitem__(self, index):
+        return index
+
+
+class SetsItsEpoch(NeverSetsItsEpoch):
+    def train(self, loader, epoch):
+        loader.sampler.set_epoch(epoch)
+        list(loader)
+
+
+class DoesNotShuffle(NeverSetsItsEpoch):
+    def sampler(self):
+        return DistributedSampler(self, 2, 0, shuffle=False)
+
+
+class OnlyEvaluates(NeverSetsItsEpoch):
+    train = torch.no_grad()(Items.train)
+
+
+class SortedOnce(NeverSetsItsEpoch):
+    def sampler(self):
+        return sorted(range(64), key=lambda index: index * 37 % 64)
+
+
+class ReseedsItsSampler(NeverSetsItsEpoch):
+    def sampler(self):
+        return RandomSampler(self, generator=torch.Generator())
+
+    def train(self, loader, epoch):
+        loader.sampler.generator.manual_seed(0)
+        list(loader)
+
+
+class KeptByTheLoop(Items):
+    def __len__(self):
+        return 280
+
+    def __getitem__(self, index):
+        return torch.zeros(100_000), index
+
+    def train(self, loader, epoch):
+        return [images for images, _ in loader]
+
+
+class LetGoByTheLoop(KeptByTheLoop):
+    train = Items.train
+
+
+class OnlyLabelsAreKept(KeptByTheLoop):
+    def train(self, loader, epoch):
+        return [labels for _, labels in loader]
+
+
+class HeldToAccumulateGradients(KeptByTheLoop):
+    def train(self, loader, epoch):
+        held = []
+        for batch in loader:
+            held = [*held[: len(held) % 40], batch]
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for kind in [kind for kind in globals().values() if isinstance(kind, type) and kind.__module__ == __name__]:
         if issubclass(kind, Items | Stream) and kind not in (Items, Stream, Persistent):
             dataset = kind()
-            loader = DataLoader(dataset, 4, num_workers=2, **dict(kind.options))
+            loader = DataLoader(dataset, 4, sampler=dataset.sampler(), num_workers=2, **dict(kind.options))
             for epoch in range(2):
                 dataset.set_epoch(epoch)
-                list(loader)
+                dataset.train(loader, epoch)
