@@ -13,7 +13,7 @@ from looptrace.cli.reading import read_and_warn
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["chrome", "parquet"], case_sensitive=False),
+    type=click.Choice(["chrome", "parquet", "speedscope"], case_sensitive=False),
     default="chrome",
     show_default=True,
 )
@@ -29,11 +29,11 @@ def export(
     run: Path, form: str, start: float | None, end: float | None, torch_trace: Path | None, output: Path | None
 ) -> None:
     """Write a run, or a window of it, in full, and print where. RUN defaults to the latest."""
-    from looptrace.report.export import export_chrome, export_parquet, window_of
+    from looptrace.report.export import export_chrome, export_parquet, export_speedscope, window_of
     from looptrace.report.outputs import output_folder
 
     if torch_trace and form != "chrome":
-        raise click.UsageError("--with merges into a Chrome trace, so it cannot be used with --format parquet.")
+        raise click.UsageError(f"--with merges into a Chrome trace, so it cannot be used with --format {form}.")
     if output and torch_trace and os.path.realpath(output) == os.path.realpath(torch_trace):
         raise click.UsageError(f"--output would overwrite {torch_trace}, the trace that is to be merged.")
     capture = read_and_warn(run)
@@ -44,8 +44,12 @@ def export(
         export_parquet(capture, window, output)
     else:
         if output is None or os.path.isdir(output):
-            output = (output or output_folder(capture)) / f"{'merged' if torch_trace else 'export'}{extent}.json"
+            stem = "speedscope" if form == "speedscope" else "merged" if torch_trace else "export"
+            output = (output or output_folder(capture)) / f"{stem}{extent}.json"
         elif os.path.islink(output) or (os.path.exists(output) and not os.path.isfile(output)):
             raise click.UsageError(f"--output would replace {output}, which is a link, a pipe or a device.")
-        export_chrome(capture, window, output, torch_trace)
+        if form == "speedscope":
+            export_speedscope(capture, window, output)
+        else:
+            export_chrome(capture, window, output, torch_trace)
     answer(str(output))

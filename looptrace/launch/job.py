@@ -86,7 +86,7 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         stopper = _Stopper(job.stop_after, folder.control, process.pid, sampler, say)
         chores = [sampler.sample_if_due, watch.mind_budget, watch.pauses.check_if_due]
         if job.stall_after is not None:
-            stalls = StallWatch(folder.capture, job.stall_after, watch.writer, say, watch.pauses.stretches)
+            stalls = StallWatch(folder.capture, job.stall_after, watch.writer, say, watch.pauses.stretches, job.stacks)
             chores.append(stalls.check_if_due)
         while process.poll() is None:
             if numbers := relay.wait(min(*map(attempt, chores), stopper.act())):

@@ -19,6 +19,7 @@ class Activity(NamedTuple):
     is_working: bool
     loader: str | None
     """The loader's key."""
+    tid: int
 
 
 def activity(tail: Tail) -> Activity | None:
@@ -26,16 +27,18 @@ def activity(tail: Tail) -> Activity | None:
     for event in islice(tail.newest_events(), _MOST_EVENTS):
         is_open, loader = event.outcome == Outcome.OPEN, tail.subjects.get(event.subject, {}).get("loader")
         if event.kind == Kind.FETCH and is_open:
-            return Activity(*_place_in_fetch(tail, event), True, loader)
+            return Activity(*_place_in_fetch(tail, event), True, loader, event.tid)
         if event.kind == Kind.WORKER_INIT and is_open:
-            return Activity("in worker_init_fn", event.start, True, loader)
+            return Activity("in worker_init_fn", event.start, True, loader, event.tid)
         if event.kind in (Kind.FETCH, Kind.WORKER_INIT, Kind.WORKER) and "worker" in tail.latest:
             if ready := tail.latest.get("ready"):
-                return Activity("waiting for work", max(event.end, ready["time"]), False, loader)
-            return Activity("starting", max(event.start, event.end), True, loader)
+                return Activity("waiting for work", max(event.end, ready["time"]), False, loader, event.tid)
+            return Activity("starting", max(event.start, event.end), True, loader, event.tid)
         if event.kind in (Kind.WAIT, Kind.PREPARE):
             waiting = "waiting for a batch" if event.kind == Kind.WAIT else "starting an epoch"
-            return Activity(waiting if is_open else "in its own code", max(event.start, event.end), False, loader)
+            return Activity(
+                waiting if is_open else "in its own code", max(event.start, event.end), False, loader, event.tid
+            )
     return None
 
 

@@ -10,12 +10,15 @@ from looptrace.format import STACKS_FILE
 from looptrace.live.activity import Activity, activity
 from looptrace.live.blocking import blocked_on, catches
 from looptrace.live.job import LiveJob
+from looptrace.live.lines import without_looptrace
 from looptrace.live.tail import Tail
+from looptrace.stacks.snapshot import stack_now
 
 _LOOKS_PER_PATIENCE = 4
 _SECOND_LOOK_S = 0.05
 _MOST_WARNINGS = 8  # a dataset whose every sample is slow must not bury the job's own output
 _STACK_WAIT_S, _STACK_POLLS = 0.02, 25
+_DEEPEST = 100  # frames, as faulthandler shows
 _OWN_CODE = str(Path(__file__).parents[1]) + os.sep
 
 
@@ -27,7 +30,9 @@ class StallWatch:
         writer: Writer,
         say: Callable[[str], None],
         pauses: list[tuple[int, int]],
+        reads_stacks: bool = False,
     ) -> None:
+        self._reads_stacks = reads_stacks
         self._pauses = pauses
         self._job = LiveJob([capture])
         self._stacks = capture / STACKS_FILE
@@ -69,6 +74,7 @@ class StallWatch:
             return
         self._warned.add((tail.pid, doing.since))
         now, blocked, stack = time.monotonic_ns(), blocked_on(tail.pid), self._stack(tail)
+        stack = stack or self._stack_from_outside(tail.pid, doing.tid)
         self._writer.note(
             "stall", pid=tail.pid, time=now, since=doing.since, doing=doing.what, blocked=blocked, stack=stack
         )
@@ -82,6 +88,11 @@ class StallWatch:
         elif stack:
             for line in ("Its Python stack, innermost call first:", *stack):
                 self._say(f"  {line}")
+
+    def _stack_from_outside(self, pid: int, tid: int) -> tuple[str, ...]:
+        """For a process that takes no signal from us, as the main one does not. In faulthandler's words."""
+        frames = without_looptrace(stack_now(pid, tid)) if self._reads_stacks else []
+        return tuple(f'File "{file}", line {line} in {name}' for (file, name, _), line in frames[: -_DEEPEST - 1 : -1])
 
     def _stack(self, tail: Tail) -> tuple[str, ...]:
         """Have the worker's faulthandler write it. That needs no GIL, so it works in a deadlock."""

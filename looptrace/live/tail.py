@@ -21,11 +21,13 @@ class Tail:
         self.pid = 0
         self.subjects: dict[int, Note] = {}
         self.loaders: dict[str, Note] = {}
+        self.functions: dict[int, Note] = {}
         self.latest: dict[str, Note] = {}
         """The newest note on each topic."""
         self._data: mmap.mmap | bytes = b""
         self._next_segment = fmt.FILE_HEADER.size
         self._events: list[range] = []  # the offsets of each segment's slots
+        self._bodies: list[tuple[int, int, int]] = []  # of the streams of stacks
         self._unread_notes: list[tuple[int, int]] = []
 
     def __enter__(self) -> "Tail":
@@ -45,6 +47,10 @@ class Tail:
             filled = bisect_left(slots, True, key=lambda offset: self._event(offset).tid == 0)
             yield from map(self._event, reversed(slots[:filled]))
 
+    def slots(self, stream: Stream, size: int) -> list[range]:
+        """The offsets of the records in each of its segments."""
+        return [range(start, end, size) for kind, start, end in self._bodies if kind == stream]
+
     def read(self, offset: int, size: int) -> bytes:
         return self._data[offset : offset + size]
 
@@ -61,6 +67,8 @@ class Tail:
                 self._events.append(range(body, end, fmt.EVENT.size))
             elif stream == Stream.NOTES:
                 self._unread_notes.append((body, end))
+            elif stream in (Stream.STACKS, Stream.FRAMES):
+                self._bodies.append((stream, body, end))
             self._next_segment = end
 
     def _read_notes(self) -> None:
@@ -75,5 +83,7 @@ class Tail:
         self.latest[note["topic"]] = note
         if note["topic"] == "subject":
             self.subjects[note["id"]] = note
+        elif note["topic"] == "function":
+            self.functions[note["id"]] = note
         elif note["topic"] == "loader":
             self.loaders[note["key"]] = note

@@ -10,9 +10,13 @@ from rich.text import Text
 from looptrace.live.activity import Activity, Pace, activity, paces
 from looptrace.live.blocking import blocked_on
 from looptrace.live.job import LiveJob
+from looptrace.live.lines import leading_line, recorded_stacks
+from looptrace.stacks.snapshot import stack_now
+from looptrace.stacks.tree import Frame
 
 _WINDOW_NS = 10 * 10**9
 _LONG_NS = 10**9  # after this long, say what it is blocked on
+_FRESH_NS = 2 * 10**9
 
 _Row = tuple[int, int, Activity]  # worker id or -1 for the loop, pid, and what it is doing
 
@@ -21,11 +25,14 @@ def screen(job: LiveJob) -> RenderableType | None:
     """None once no process of the job, nor its launcher, is alive here."""
     rows: dict[str | None, list[_Row]] = defaultdict(list)
     pace: dict[str, Pace] = {}
+    recorded: dict[int, tuple[int, list[Frame]]] = {}
     is_running = False
     for tail in job.tails():
         is_running |= "run" in tail.latest and "end" not in tail.latest
         if doing := activity(tail):
             rows[doing.loader].append((tail.latest.get("worker", {}).get("worker_id", -1), tail.pid, doing))
+        if tail.functions:
+            recorded.update(recorded_stacks(tail))
         if tail.loaders:
             pace.update(paces(tail, time.monotonic_ns(), _WINDOW_NS))
     if not is_running:
@@ -35,7 +42,7 @@ def screen(job: LiveJob) -> RenderableType | None:
     parts: list[RenderableType] = []
     for key in shown:
         rank = f"rank {job.loaders[key]['rank']}  " if has_ranks else ""
-        parts += [_heading(rank + job.loader_name(key), pace.get(key)), _table(sorted(rows[key])), Text()]
+        parts += [_heading(rank + job.loader_name(key), pace.get(key)), _table(sorted(rows[key]), recorded), Text()]
     return Group(*parts) if parts else Text("The job is running, and no loader has started yet.")
 
 
@@ -49,7 +56,16 @@ def _heading(name: str, pace: Pace | None) -> Text:
     return Text.assemble((_printable(name), "bold"), *(f"   {fact}" for fact in facts))
 
 
-def _table(rows: list[_Row]) -> Table:
+def _line(pid: int, doing: Activity, recorded: dict[int, tuple[int, list[Frame]]]) -> str:
+    """Under Yama only the launcher may read the job, so its newest stack stands in. With --no-stacks it has none."""
+    if not recorded:
+        return ""
+    when, stack = recorded.get(doing.tid, (0, []))
+    is_current = when > min(doing.since, time.monotonic_ns() - _FRESH_NS)
+    return leading_line(stack_now(pid, doing.tid) or (stack if is_current else []))
+
+
+def _table(rows: list[_Row], recorded: dict[int, tuple[int, list[Frame]]]) -> Table:
     table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
     for worker_id, pid, doing in rows:
         lasted = max(0, time.monotonic_ns() - doing.since)
@@ -60,6 +76,7 @@ def _table(rows: list[_Row]) -> Table:
             doing.what,
             f"{lasted / 1e9:.0f} s" if lasted > _LONG_NS else f"{lasted / 1e6:.0f} ms",
             (is_stuck and blocked_on(pid)) or "",
+            _line(pid, doing, recorded) if doing.is_working or worker_id < 0 else "",
         )
         table.add_row(*(Text(_printable(cell)) for cell in cells), style="yellow" if is_stuck else None)
     return table

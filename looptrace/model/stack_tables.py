@@ -7,10 +7,10 @@ from looptrace.format import FRAME_FIELDS, STACK_FIELDS, State
 from looptrace.model.processes import Roster
 from looptrace.model.reader import CaptureFile
 from looptrace.model.tables import FRAMES_SCHEMA, STACKS_SCHEMA, STATE
+from looptrace.packages import OWN_FILE
 
 _STATES = dict(zip(map(int, State), STATE.categories, strict=True))
 _FUNCTIONS = {"function_id": pl.Int64, "file": pl.String, "function": pl.String, "first_line": pl.Int32}
-_OWN_FILE = r"(^|/)looptrace/((capture|probes|launch)/.*|__init__|format|layout|errors|notebook)\.py$"
 
 
 def read_stacks(files: list[CaptureFile], roster: Roster) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -59,7 +59,7 @@ def _frames(file: CaptureFile) -> pl.DataFrame:
     rows = [(note["id"], note["file"], note["name"], note["first_line"]) for note in file.about("function")]
     functions = pl.DataFrame(rows, schema=_FUNCTIONS, orient="row").unique("function_id")
     shown = tree.rename({"function": "function_id"}).join(
-        functions.filter(~pl.col("file").str.contains(_OWN_FILE)), on="function_id"
+        functions.filter(~pl.col("file").str.contains(OWN_FILE)), on="function_id"
     )
     return (
         paths.join(shown, on="id")

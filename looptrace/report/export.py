@@ -13,6 +13,7 @@ from looptrace.report.outputs import replacing
 from looptrace.report.progress import progress
 from looptrace.report.run import Run
 from looptrace.report.selection import Stretch
+from looptrace.report.speedscope import write_speedscope
 from looptrace.report.torch_trace import torch_events
 
 
@@ -35,6 +36,14 @@ def export_chrome(capture: Capture, window: Stretch, path: Path, torch_trace: Pa
             write_trace(capture, selection.window(capture, *window), file, guests)
 
 
+def export_speedscope(capture: Capture, window: Stretch, path: Path) -> None:
+    if not capture.stacks["time"].is_between(*window).any():
+        why = "none fall between --from and --to." if capture.stacks.height else capture.no_stacks
+        raise LooptraceError(f"there are no stacks to export: {why or 'this run was recorded without them.'}")
+    with progress(f"writing {path}"), replacing(path) as file:
+        write_speedscope(capture, window, file)
+
+
 def export_parquet(capture: Capture, window: Stretch, folder: Path) -> None:
     """The frames of `looptrace.load()`, a file each."""
     run, shown = Run(capture), selection.window(capture, *window)
@@ -49,6 +58,7 @@ def export_parquet(capture: Capture, window: Stretch, folder: Path) -> None:
             "spans": run.spans[shown.spans["span"]],
             "batches": run.batches.filter(latest >= window[0], earliest <= window[1]),
             "lanes": run.lanes,
+            "stacks": run.stacks.filter(pl.col("time").is_between(*window)),
         }
         for name, frame in frames.items():
             with replacing(folder / f"{name}.parquet") as file:

@@ -55,6 +55,7 @@ def test_top_shows_what_each_process_is_doing(hang):
     assert re.match(r"Locked \(deadlock.py:\d+\) epoch 0, batch 9 \d+ samples/s the loop waits \d+%", heading)
     assert re.match(r"loop pid \d+ waiting for a batch", loop)
     assert re.match(r"worker 0 pid \d+ in sample 41 \d+ s blocked on a lock", stuck)
+    assert stuck.endswith("deadlock.py:12 in read_index")
     assert re.match(r"worker 1 pid \d+ waiting for work", idle)
 
 

@@ -7,6 +7,7 @@ from looptrace.model import Capture
 from looptrace.report.html.bars import pack_bars
 from looptrace.report.html.document import document
 from looptrace.report.html.series import series
+from looptrace.report.html.stacks import pack_stacks
 from looptrace.report.html.statistics import statistics
 from looptrace.report.selection import finding_starts, thinned
 
@@ -14,7 +15,7 @@ PAGE_BUDGET = 1_500_000  # spans
 LARGEST_PAGE = 25_000_000  # bytes
 
 _SMALLEST_BUDGET = 10_000
-_STYLES = ("timeline/timeline.css",)
+_STYLES = ("timeline/timeline.css", "flames/flames.css")
 _LANE_COLUMNS = ("process", "tid", "role", "name", "loader", "has_spans", "cpu", "queued")
 _PROCESS_FIELDS = ("host", "pid", "label", "role", "rank", "loader", "epoch", "start", "end", "exit_status")
 
@@ -32,6 +33,7 @@ def render_page(capture: Capture, summary: dict[str, Any], budget: int = PAGE_BU
         "lanes": capture.lanes.select(_LANE_COLUMNS).to_dicts(),
         "statistics": statistics(capture),
         "series": series(capture),
+        "stacks": pack_stacks(capture),
     }
     while True:
         bars = pack_bars(capture, thinned(capture, budget, finding_starts(summary)))

@@ -6,6 +6,7 @@ import { detail } from "./sections/detail.js";
 import { findings } from "./sections/findings.js";
 import { loaderPicker } from "./sections/loaders.js";
 import { footer, masthead, notices } from "./sections/masthead.js";
+import { Stacks } from "./sections/stacks.js";
 import { threads } from "./sections/threads.js";
 import { whereTheTimeWent } from "./sections/time.js";
 import { nothingToDiagnose, verdict } from "./sections/verdict.js";
@@ -13,16 +14,21 @@ import { Timeline } from "./timeline/timeline.js";
 
 const { loaders } = data.summary;
 const timeline = data.bars.count > 0 ? new Timeline() : null;
+const stacks = data.stacks ? new Stacks(timeline) : null;
 const [above, below] = [h(""), h("")];
 
 function show(loader) {
   fill(above, verdict(loader), findings(loader, timeline), whereTheTimeWent(loader));
   fill(below, detail(loader, timeline));
   timeline?.feature(loader);
+  stacks?.feature(loader);
 }
 
 if (loaders.length) show(loaders[0]);
-else fill(above, nothingToDiagnose());
+else {
+  fill(above, nothingToDiagnose());
+  stacks?.feature(null);
+}
 
 const main = h(
   "main",
@@ -30,6 +36,7 @@ const main = h(
   loaders.length > 1 && loaderPicker(loaders, show),
   above,
   timeline && section("timeline", "Timeline", timeline.element),
+  stacks?.element,
   below,
   threads(),
   footer(),

@@ -5,7 +5,14 @@ import { h, prose } from "../dom.js";
 import { bytes, count, seconds } from "../format.js";
 import { themeButton } from "../theme.js";
 
-const LINKS = { verdict: "Verdict", time: "Time", timeline: "Timeline", detail: "Detail", threads: "Threads" };
+const LINKS = {
+  verdict: "Verdict",
+  time: "Time",
+  timeline: "Timeline",
+  stacks: "Stacks",
+  detail: "Detail",
+  threads: "Threads",
+};
 const SIGNALS = {
   1: "SIGHUP",
   2: "SIGINT",

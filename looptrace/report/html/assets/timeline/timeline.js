@@ -157,6 +157,7 @@ export class Timeline {
 
   #choose({ selected = null, journey = null, range = null, marks = null }, description) {
     Object.assign(this, { selected, journey, range, marks });
+    this.element.dispatchEvent(new CustomEvent("range", { detail: range }));
     fill(
       this.#inspector,
       description ||

@@ -1,0 +1,20 @@
+"""Whose code a file is, judged by its path alone: a run may be read on a machine that has none of its files."""
+
+import re
+
+OWN_FILE = r"(^|/)looptrace/((capture|probes|launch)/.*|__init__|format|layout|errors|notebook)\.py$"
+"""The parts of looptrace that run inside a job."""
+
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/]+?)(?:\.py$|/(dali/)?)")
+_STANDARD = re.compile(r".*/lib(?:64)?/python3\.\d+t?/([^/]+?)(?:\.py$|/)|<frozen (\w+)")
+_NOTEBOOK_OR_PROMPT = ("<stdin>", "<ipython-input", "<python-input")
+
+
+def package_of(file: str) -> str | None:
+    """The top-level package or module of a library's file, and None for the user's own."""
+    if installed := _INSTALLED.match(file):
+        return "nvidia.dali" if installed[1] == "nvidia" and installed[2] else installed[1]
+    if standard := _STANDARD.match(file):
+        return standard[1] or standard[2]
+    # Such as the methods that dataclasses write, and the `-c` with which multiprocessing starts a process.
+    return "generated code" if file.startswith("<") and not file.startswith(_NOTEBOOK_OR_PROMPT) else None
