@@ -7,6 +7,7 @@ _SHARE_OF_A_CORE = 0.009  # under 1%, as the cost of a round is known only from 
 # A job of a few seconds would get too few stacks to tell its lines apart, so some more CPU time is given once:
 # a little when the job starts, and the rest at its first batch. Each part is spent over the next several seconds.
 _ALLOWANCE_AT_START_S, _ALLOWANCE_AT_FIRST_BATCH_S, _ALLOWANCE_FADES_S = 0.1, 0.3, 6.0
+ALLOWANCE_S = _ALLOWANCE_AT_START_S + _ALLOWANCE_AT_FIRST_BATCH_S
 _SHORTEST_INTERVAL_S = 0.002
 _FULL_RATE_S = 10.0
 _SMOOTHING = 0.1
