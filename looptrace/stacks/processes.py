@@ -34,6 +34,8 @@ class Process:
 
     def refresh(self, now: float) -> bool:
         """Bring `threads` up to date. Returns whether anything changed."""
+        if any(thread.has_gone for thread in self.threads.values()):
+            self.threads = {tid: thread for tid, thread in self.threads.items() if not thread.has_gone}
         if self._interpreter is None and now >= self._retry_at:
             self._attach(now)
         if self._interpreter is None:
@@ -108,6 +110,9 @@ class Family:
                 self.has_lasting_failure = process.attempts >= _LASTING_FAILURE
                 if self.has_lasting_failure or not isinstance(process.failure, NotReady):  # it may be starting
                     self.last_failure = process.failure
+
+    def threads(self) -> list[Thread]:
+        return [thread for process in self.processes.values() for thread in process.threads.values()]
 
     def _search(self) -> None:
         pending = list(self.processes.values())

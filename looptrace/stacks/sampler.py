@@ -14,6 +14,7 @@ from looptrace.stacks.pace import Pace
 from looptrace.stacks.processes import Family
 from looptrace.stacks.records import StackWriter
 from looptrace.stacks.scheduling import wake_promptly
+from looptrace.stacks.threads import Thread
 
 _LATEST_S = 0.05  # a round that is later than this was held up, as by Ctrl-Z, and cannot speak for all that time
 _PATIENCE_S = 2.0
@@ -62,29 +63,31 @@ class StackSampler:
     def _sample_until_stopped(self) -> None:
         control, family = self._control, self._family
         last, spent, interval = time.monotonic(), time.thread_time(), 0.001
-        pace = Pace(last, self._records.records_per_e_fold)
-        while not (self._running.acquire(timeout=interval) or control.budget.spent_at or control.closed):
+        pace, due = Pace(last, self._records.records_per_e_fold), list[Thread]()
+        while not self._running.acquire(timeout=interval):
+            # First of all. On a busy machine we have taken some thread's core, which soon changes what they all do.
+            for thread in due:
+                thread.look()
             now = time.monotonic()
+            if control.budget.spent_at or control.closed:
+                return
+            records = self._write(due, round(1e9 * min(now - last, 2 * interval + _LATEST_S)))
             family.refresh(now)
-            records = self._sample(min(now - last, 2 * interval + _LATEST_S))
             if family.has_lasting_failure and family.last_failure:
                 self._explain(refusals.explain(family.last_failure, self._has_read_some))
+            draw = random.random()
+            due = [thread for thread in family.threads() if thread.stride * draw < 1 and not thread.has_gone]
             last, before, spent = now, spent, time.thread_time()
             interval = pace.interval(now, control.first_batch / 1e9 or None, spent - before, records)
 
-    def _sample(self, elapsed_s: float) -> int:
-        """Returns the number of stacks written. Idle threads are sampled in few rounds, and count for more."""
-        weight, draw, count = round(elapsed_s * 1e9), random.random(), 0
-        for process in self._family.processes.values():
-            for thread in list(process.threads.values()):
-                if (stride := thread.stride) * draw >= 1:
-                    continue
-                now = time.monotonic_ns()
-                if sample := thread.sample():
-                    self._records.write(now, weight * stride, thread.pid, thread.tid, sample)
-                    count += 1
-                elif thread.has_gone:
-                    del process.threads[thread.tid]
+    def _write(self, threads: list[Thread], elapsed: int) -> int:
+        """Returns the number of stacks. Idle threads are sampled in few rounds, and then count for more."""
+        count = 0
+        for thread in threads:
+            weight = elapsed * thread.stride
+            if sample := thread.sample():
+                self._records.write(thread.time, weight, thread.pid, thread.tid, sample)
+                count += 1
         self._has_read_some |= count > 0
         return count
 

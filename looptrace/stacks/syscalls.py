@@ -31,6 +31,7 @@ _KINDS = {b"%d" % n: kind for kind, numbers in _CALLS.items() for n in (() if _C
 LOCK, SLEEP, CHILD, PIPE, SOCKET, FILE = "a lock", "a sleep", "a child process", "a pipe", "a socket", "a file"
 GIL = "the GIL"
 _SEVERAL = "sockets or pipes"
+NAMED_BY_THE_CALL = frozenset({None, GIL, LOCK, SLEEP, CHILD, _SEVERAL})
 _PLAIN = {"epoll": _SEVERAL, "sleep": SLEEP, "child": CHILD}
 _SHARE_FOR_PEERS = 0.001  # of one core: the kernel lists every connection on the machine
 _TABLES = {b"TCP": "tcp", b"TCPv6": "tcp6"}

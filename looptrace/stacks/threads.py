@@ -2,11 +2,12 @@
 
 import os
 import random
+from time import monotonic_ns
 
 from looptrace.format import State
 from looptrace.stacks.interpreter import Interpreter, ThreadState
 from looptrace.stacks.procfs import ProcFile
-from looptrace.stacks.syscalls import GIL, Blockers, run_state
+from looptrace.stacks.syscalls import GIL, NAMED_BY_THE_CALL, Blockers, run_state
 from looptrace.stacks.tree import CallTree
 from looptrace.stacks.unwinder import Unwinder, Unwound
 
@@ -40,6 +41,7 @@ class Thread:
     ) -> None:
         self.pid, self.tid, self.state = interpreter.pid, tid, state
         self.has_gone = False
+        self.time = 0
         self.stride = 1
         """While it is idle, it need be sampled in only one round in this many."""
         self._interpreter, self._unwinder, self._tree, self._blockers = interpreter, unwinder, tree, blockers
@@ -52,20 +54,30 @@ class Thread:
         self._recent_cpu = self._recent_queued = 0.0
         self._idle = self._still = 0
 
-    def sample(self) -> Sample | None:
-        """None if it is running no Python."""
+    def look(self) -> None:
+        """Take what the next `sample` will be made of, as quickly as can be."""
+        self.time = monotonic_ns()
         counters = self._schedstat.read()
         # The counters move whenever a thread is given a core, so one that was blocked is where it was.
         has_run = self._call == _NO_CALL or counters != self._counters or counters[:1] in (b"", b"0")
-        unwound = self._unwinder.unwind(self.state) if has_run else self._last and self._last[0]
+        raw = self._interpreter.frames(self.state) if has_run else None
         call = self._syscall.read() or self._call_without_syscall_file()
+        self._seen = counters, has_run, raw, call, call == _NO_CALL and self._interpreter.is_collecting(self.state)
+
+    def sample(self) -> Sample | None:
+        """None if it was running no Python."""
+        counters, has_run, raw, call, is_collecting = self._seen
+        unwound = self._unwinder.interpret(self.state, raw) if has_run and call else self._last and self._last[0]
         self._still = 0 if has_run else self._still + 1
         if not (unwound and call):
             self._last, self._idle, self.has_gone = None, self._idle + 1, not call
         elif call == _NO_CALL:
-            self._last, self._idle = (unwound, self._running_state(counters), None), 0
+            state = self._running_state(counters)
+            self._last, self._idle = (unwound, _GC if is_collecting else state, None), 0
         elif has_run or call != self._call:
             blocker = self._blockers.name(self.pid, self.tid, call, self._interpreter.read, self._interpreter.gil)
+            if blocker not in NAMED_BY_THE_CALL and self._syscall.read() != call:
+                blocker = None  # the call has returned, and its descriptor may now be another file's
             self._last = (unwound, _WAITING_FOR_GIL, None) if blocker == GIL else (unwound, _BLOCKED, blocker)
             self._idle = self._idle + 1 if self._is_idle_place(unwound[0]) else 0
         elif self._idle:
@@ -80,8 +92,6 @@ class Thread:
         self._recent_cpu = _MEMORY * self._recent_cpu + max(0, cpu - self._cpu)
         self._recent_queued = _MEMORY * self._recent_queued + max(0, queued - self._queued)
         self._cpu, self._queued = cpu, queued
-        if self._interpreter.is_collecting(self.state):
-            return _GC
         is_queued = random.random() * (self._recent_cpu + self._recent_queued) < self._recent_queued
         return _WAITING_FOR_CORE if is_queued else _RUNNING
 

@@ -8,7 +8,7 @@ from looptrace.stacks.tree import READINGS_TO_BELIEVE, ROOT, Call, CallTree, Fra
 # The stack, which is ROOT if it changed too fast to be read, and the frames seen above it whose calls are in doubt.
 Unwound = tuple[int, Sequence[Frame]]
 
-_ATTEMPTS = 3
+_ATTEMPTS = _READINGS_TO_CATCH = 3
 _READS_BEFORE_FORGETTING = 5000  # even a module's code can be freed, as when it is reloaded
 _INIT_SHIM = "__init__"  # from 3.13, the "file" of a frame that Python puts beneath a constructor
 
@@ -25,13 +25,17 @@ class Unwinder:
 
     def unwind(self, thread: ThreadState) -> Unwound | None:
         """None if the thread is running no Python."""
+        return self.interpret(thread, self._read_frames(thread))
+
+    def interpret(self, thread: ThreadState, raw: list[RawFrame] | None) -> Unwound | None:
+        """Frames that have just been read. If they make no stack, they are read again."""
         self._reads += 1
         if self._reads % _READS_BEFORE_FORGETTING == 0:
             self._frames.clear()
             self._nodes.clear()
         nodes = self._nodes
-        for _ in range(_ATTEMPTS):
-            if (raw := self._read_frames(thread)) is None:
+        for attempt in range(_ATTEMPTS):
+            if (raw := self._read_frames(thread) if attempt else raw) is None:
                 continue
             node = ROOT
             for depth, frame in enumerate(raw):
@@ -94,18 +98,21 @@ class Unwinder:
         return raw in self._frames and self._frames[raw].function.file.startswith("<frozen")
 
     def _test(self, thread: ThreadState, raw: list[RawFrame], doubted: dict[Call, int]) -> None:
-        """Read the stack again for as long as any doubted call holds. Each is given with its callee's depth."""
+        """Catch each doubted call again, and count the readings that it then holds for. Each has its callee's depth."""
+        held: dict[Call, int] = {}
         readings = 0
-        while doubted and readings < READINGS_TO_BELIEVE:
-            again = self._read_frames(thread) or []
-            if again != raw:
-                for call, depth in list(doubted.items()):
-                    if not self._holds(raw, again, depth):
-                        self._tree.count_readings(call, readings)
+        while doubted:
+            again, readings = self._read_frames(thread) or [], readings + 1
+            is_same = again == raw
+            for call, depth in list(doubted.items()):
+                if is_same or self._holds(raw, again, depth):
+                    held[call] = held.get(call, -1) + 1
+                    if held[call] == READINGS_TO_BELIEVE:
                         del doubted[call]
-            readings += 1
-        for call in doubted:
-            self._tree.count_readings(call, readings)
+                elif call in held or readings >= _READINGS_TO_CATCH:
+                    del doubted[call]
+        for call, count in held.items():
+            self._tree.count_readings(call, count)
 
     def _holds(self, raw: list[RawFrame], again: list[RawFrame], depth: int) -> bool:
         callers = slice(max(0, depth - 2), depth)  # two, as one may be a shim
