@@ -11,8 +11,8 @@ from looptrace.stacks.threads import Thread
 from looptrace.stacks.tree import CallTree
 from looptrace.stacks.unwinder import Unwinder
 
-_FIRST_RETRY_S, _LAST_RETRY_S = 0.004, 30.0
-_LASTING_FAILURE = 8  # attempts, about a second: a worker may have to allow us first
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.004, 2.0
+_LASTING_FAILURE = 11  # attempts, about four seconds: Python may be slow to load, or have yet to allow us
 _MOST_RELISTINGS = 8
 _SHORTEST_SEARCH_S, _LONGEST_SEARCH_S = 0.01, 0.5
 _WATCHED_FOR_S = 0.3
@@ -68,12 +68,19 @@ class Process:
         try:
             self._interpreter = Interpreter(self.pid, self._parent._interpreter if self._parent else None)
         except (NotReady, OSError, Unsupported) as error:
-            is_python = read_once(f"/proc/{self.pid}/comm").startswith((b"python", b"pt_"))
-            is_failure = isinstance(error, NotReady | PermissionError) and is_python
+            is_failure = isinstance(error, NotReady | PermissionError) and _seems_python(self.pid)
             self.failure = error.with_traceback(None) if is_failure or isinstance(error, Unsupported) else None
         else:
             self._unwinder = Unwinder(self._interpreter, self._tree)
             self.failure, self.attempts, self._retry_at = None, 0, 0.0
+
+
+def _seems_python(pid: int) -> bool:
+    """By its executable if we may see that, since a shell script that starts Python can have Python's name."""
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith("python")
+    except OSError:
+        return read_once(f"/proc/{pid}/comm").startswith((b"python", b"pt_"))
 
 
 class Family:
