@@ -3,6 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 MATRIX_VENVS ?= .venv-matrix
 NATIVE_SOURCES := $(wildcard looptrace/*/native/*.cpp looptrace/*/native/*.h)
+LIBRARY_WORDS := torch|dali|nvidia|dataloader|datapipe|accelerate|lightning|num_workers|num_threads|prefetch_factor
+LIBRARY_WORDS := $(LIBRARY_WORDS)|queue_depth|persistent_workers|\bin_order|worker_init_fn|collate_fn|external_source
 
 .DEFAULT_GOAL := help
 .PHONY: help install demo screenshot test test-install test-matrix test-sanitizers bench lint format clean
@@ -37,11 +39,12 @@ test-sanitizers: install ## Run the C++ under the address and thread sanitizers,
 bench: install ## Measure what tracing costs, beside viztracer and py-spy
 	$(BIN)/python benchmarks/cost
 
-lint: install ## Check style, types and import directions
+lint: install ## Check style, types, import directions, and that analysis/ names no library
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@! grep -rniE --include='*.py' '$(LIBRARY_WORDS)' looptrace/analysis || { echo 'analysis/ names a library'; exit 1; }
 
 format: install ## Reformat the code
 	$(BIN)/ruff check --select I --fix .

@@ -8,6 +8,7 @@ and the first advice three times each. Run it on two otherwise idle cores.
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -117,7 +118,7 @@ def judge(seed: int, folder: Path, is_verbose: bool) -> Score:
 
 
 def report(scores: list[Score]) -> None:
-    errors = sorted(error for score in scores for error in score.errors)
+    errors = sorted(error for score in scores for error in score.errors) or [math.nan]
     near, harmed = sum(score.shortfall <= 0.1 for score in scores), sum(score.gain < 0.95 for score in scores)
     print(f"The first advice was within 10% of the best change for {near} of {len(scores)} programs.")
     print(f"It cost more than 5% for {harmed}; its worst result was x{min(score.gain for score in scores):.2f}.")

@@ -50,6 +50,8 @@ class Outlook(NamedTuple):
     cache_saving: float
     capacity: float
     """A shared resource shows its pace clearly, but only roughly how many it serves at once."""
+    efficiency: float = 1.0
+    """A real scheduler lets threads queue for one core while another idles."""
 
 
 LIKELY = Outlook(overlap=0.75, new_cores=0.95, guessed_costs=1.0, cache_saving=1.0, capacity=1.0)

@@ -13,7 +13,7 @@ from looptrace.analysis.simulate import Replay
 from looptrace.model import Capture
 from looptrace.model.libraries.remedies import remedy_for
 from looptrace.model.stacks import staged
-from looptrace.model.trace import LoaderTrace, seconds_in
+from looptrace.model.trace import LoaderTrace, memoised, seconds_in
 
 Json = dict[str, Any]
 
@@ -38,8 +38,9 @@ _IS_BLOCKED = pl.col("state").is_in(["blocked", "waiting-for-gil"])
 
 def hotspots_of(loader: LoaderTrace, replay: Replay | None) -> list[Json]:
     """The one whose removal gains most first. Ranks run the same lines, so their stacks are pooled."""
-    stacks, found = pl.concat(_priceable(each) for each in (loader, *loader.others) if each.name == loader.name), []
-    for hotspot, own in _costliest_lines(loader.capture, stacks):
+    first_rank = min((each for each in (loader, *loader.others) if each.name == loader.name), key=lambda each: each.id)
+    (stacks, lines), found = _pooled(first_rank), []
+    for hotspot, own in lines:
         gain = None
         if replay:
             cuts = tuple(
@@ -49,6 +50,12 @@ def hotspots_of(loader: LoaderTrace, replay: Replay | None) -> list[Json]:
             gain = max(1.0, replay.gain(loader, {loader.name: Change(cuts=cuts)}, steady=hotspot["stage"] == "step"))
         found.append(_priced(hotspot, gain))
     return sorted(found, key=lambda hotspot: (-round(hotspot["gain"] or 0, 2), -hotspot["seconds"]))[:_MOST]
+
+
+@memoised
+def _pooled(loader: LoaderTrace) -> tuple[pl.DataFrame, list[tuple[Json, pl.DataFrame]]]:
+    stacks = pl.concat(_priceable(each) for each in (loader, *loader.others) if each.name == loader.name)
+    return stacks, _costliest_lines(loader.capture, stacks)
 
 
 def hotspots_outside_loaders(capture: Capture, loaders: list[LoaderTrace]) -> list[Json]:

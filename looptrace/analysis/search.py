@@ -122,5 +122,5 @@ class Search:
         """Advice that makes a job slower is the worst that there is, so it must hold if the guesses go against it."""
         replay, plan = self._replay, self._replay.plan(self._loader, Change.of(settings))
         own = replay.gain(self._loader, plan, outlook=WORST) / replay.gain(self._loader, {}, outlook=WORST)
-        saved = sum(other.seconds * (1 - 1 / replay.gain(other, plan)) for other in replay.loaders)
+        saved = sum(other.seconds * (1 - 1 / replay.gain(other, plan)) for other in replay.replayed)
         return own >= _HARMLESS and saved >= (_HARMLESS - 1) * self._loader.seconds

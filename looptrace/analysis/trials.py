@@ -99,7 +99,7 @@ def _measured(repeats: list[list[Json]]) -> Json:
 
 
 def _start_up(loader: Json) -> float:
-    """From asking for the first batch to having it, with DALI's build()."""
+    """From asking for the first batch to having it, with any building before that."""
     before = sum(seconds for part, seconds in loader["before_the_loop"].items() if part != "start workers")
     return float(before + loader["epochs"][0]["warm_up_seconds"])
 

@@ -21,6 +21,7 @@ from looptrace.model.tables import Capture, Loader, Process
 LENGTH = pl.col("end") - pl.col("start")
 BLOCKED = LENGTH - pl.col("cpu") - pl.col("queued").fill_null(0)
 
+_DEEPEST_RELAY = 64  # an unbounded queue is replayed as this deep
 _FIRST_STEPS = 3  # in which a model may still be compiling
 _EVALUATION = re.compile(r"(?:^|[^a-zA-Z]|(?=[A-Z]))(?i:val|valid|validation|eval|evaluation|test)(?![a-z])")
 
@@ -67,6 +68,7 @@ class LoaderTrace(ABC):
         self.others: list[LoaderTrace] = []
         """The run's other loaders."""
         self.memo: dict[object, Any] = {}
+        self._no_spans = self.spans.clear()
         self._kinds = {kind: spans for (kind,), spans in self.spans.partition_by("kind", as_dict=True).items()}
 
     @abstractmethod
@@ -112,8 +114,9 @@ class LoaderTrace(ABC):
 
     def stages(self, settings: Settings, spread: bool = False) -> list[Stage]:
         stages = self.own_stages(settings, spread)
-        if depth := self.of_kind("put")["value"].to_numpy().max(initial=0):
-            stages.append(Stage("relay", "overhead", "prefetcher", buffer=min(int(depth), 64)))
+        if "put" in self._kinds:
+            depth = min(_DEEPEST_RELAY, int(self.of_kind("put")["value"].to_numpy().max()))
+            stages.append(Stage("relay", "overhead", "prefetcher", buffer=max(1, depth)))
         return stages
 
     @cached_property
@@ -156,8 +159,8 @@ class LoaderTrace(ABC):
         return False
 
     def of_kind(self, *kinds: str) -> pl.DataFrame:
-        parts = [self._kinds[kind] for kind in kinds if kind in self._kinds]
-        return parts[0] if len(parts) == 1 else pl.concat([self.spans.clear(), *parts]).sort("span")
+        parts = [self._kinds[kind] for kind in kinds if kind in self._kinds] or [self._no_spans]
+        return parts[0] if len(parts) == 1 else pl.concat(parts).sort("span")
 
     @cached_property
     def dispatched(self) -> pl.DataFrame:
@@ -182,13 +185,13 @@ class LoaderTrace(ABC):
     @cached_property
     def beside(self) -> list["LoaderTrace"]:
         """The other loaders that its loop used during its epochs."""
-        first, last = self.in_epochs.start.min(initial=2**62), self.in_epochs.end.max(initial=0)
-        near = (
-            x
-            for x in self.others
-            if x.in_epochs.seconds and x.in_epochs.start[0] < last and x.in_epochs.end[-1] > first
-        )
+        first, last = self._extent
+        near = (other for other in self.others if other._extent[0] < last and other._extent[1] > first)
         return [other for other in near if other.lane == self.lane and (other.in_epochs & self.in_epochs).seconds]
+
+    @cached_property
+    def _extent(self) -> tuple[int, int]:
+        return int(self.in_epochs.start.min(initial=2**62)), int(self.in_epochs.end.max(initial=0))
 
     @cached_property
     def passes(self) -> Intervals:
@@ -220,8 +223,9 @@ class LoaderTrace(ABC):
     def waiting(self) -> Intervals:
         return Intervals.of(self.calls) & self.passes
 
-    def wait_fraction(self, during: Intervals) -> float:
-        return (self.waiting & during).seconds / max(during.seconds, 1e-9)
+    @cached_property
+    def waited(self) -> float:
+        return self.waiting.seconds
 
     @cached_property
     def _rounds(self) -> pl.DataFrame:

@@ -107,7 +107,7 @@ def _job(summary: Json) -> Iterator[RenderableType]:
     yield from ("", Columns([text(", ".join(filter(None, title)), "bold"), text(job["verdict"])], padding=(0, 3)))
     if summary["loaders"]:
         parts = [text(f"{name} {words.duration(seconds)}", "dim") for name, seconds in job["parts"].items()]
-        yield Padding(Text("   ").join(parts), (0, 0, 0, 2))
+        yield Padding(Columns(parts, padding=(0, 3)), (0, 0, 0, 2))
     starts_slowly = any(f["id"] == "slow-start" for loader in summary["loaders"] for f in loader["findings"])
     if summary["hotspots"] and (starts_slowly or not summary["loaders"]):
         where = "Outside its epochs, the main thread's time went to:" if summary["loaders"] else "Its time went to:"

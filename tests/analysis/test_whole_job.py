@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from looptrace.analysis import hazards, summarize
 from looptrace.analysis.search import WORTHWHILE
+from looptrace.format import Kind, Outcome
 from looptrace.model import read_run
 
 
@@ -142,3 +143,13 @@ def test_a_fault_in_one_loaders_diagnosis_costs_only_that_loader(tmp_path, monke
     summary = summarize(read_run(Run(tmp_path, *jobs).save()))
     assert {loader["rank"]: loader["cause"] for loader in summary["loaders"]} == {0: "unknown", 1: "too-few-workers"}
     assert "ZeroDivisionError" in summary["notes"][0]
+
+
+@pytest.mark.parametrize("hangs", [True, False])
+def test_time_after_the_last_batch_is_part_of_the_job(tmp_path, hangs):
+    run = run_of(tmp_path, cpu=1)
+    if hangs:
+        run.jobs[0].main.event(Kind.WAIT, run.end, 0, 0, 61, outcome=Outcome.OPEN)
+    run.end += 60_000
+    parts = run.summary()["job"]["parts"]
+    assert parts["a wait that never ended" if hangs else "after the last batch"] == pytest.approx(60)

@@ -33,6 +33,7 @@ class Loop:
     def __post_init__(self) -> None:
         got = self.lines["got"].to_numpy()
         self.rows, self.within = {}, {loader.id: loader.passes.holds(got) for loader in self.loaders}
+        self.counted = {id: self.lines["weight"].to_numpy() * within for id, within in self.within.items()}
         self.begins: dict[int, list[tuple[int, Epoch]]] = defaultdict(list)
         self.ends: dict[int, Epoch] = {}
         for loader in self.loaders:
@@ -152,6 +153,7 @@ class Performance:
             replayed = len({loop.loaders[0].main.id for loop in self._loops if _place(loop.loaders[0]) == place})
             part = replayed / max(replayed, len(sharing))
             usable = proven + (total - proven) * self._outlook.new_cores
+            usable = max(min(usable, 1.0), usable * self._outlook.efficiency)
             self._cores[place] = self._engine.pool(max(usable * part, 1e-3), rivals * part)
         return self._cores[place]
 

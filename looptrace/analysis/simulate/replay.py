@@ -20,6 +20,8 @@ from looptrace.model.trace import LoaderTrace
 TOLERATED_MISS = 0.15
 _REPLAYED_LINES = 400
 _MOST_LOOPS = 6
+_SCHEDULINGS = ((1.0, 1.0), (0.0, 1.0), (0.0, 0.92), (0.0, 0.85))  # factors on `overlap`, and efficiencies
+_CLOSE = 0.03
 
 
 def replays_of(loaders: list[LoaderTrace]) -> dict[int, "Replay"]:
@@ -57,10 +59,14 @@ class Replay:
         by_lane: dict[int | None, list[LoaderTrace]] = defaultdict(list)
         for loader in self.loaders:
             by_lane[loader.lane].append(loader)
-        loops = sorted(by_lane.values(), key=lambda loop: -sum(loader.waiting.seconds for loader in loop))
+        loops = sorted(by_lane.values(), key=lambda loop: -sum(loader.waited for loader in loop))
         chosen = {0, 1, *np.linspace(2, len(loops) - 1, _MOST_LOOPS - 2).round().astype(int)}
         names = [tuple(loader.name for loader in loop) for loop in loops]
         return [loop for at, loop in enumerate(loops) if at in chosen or names.index(names[at]) == at]
+
+    @property
+    def replayed(self) -> list[LoaderTrace]:
+        return [loader for loop in self._loops for loader in loop]
 
     @cached_property
     def _scripts(self) -> list[pl.DataFrame]:
@@ -79,9 +85,7 @@ class Replay:
     def stand_in(self, loader: LoaderTrace) -> tuple[int, LoaderTrace]:
         """The replayed loader most like this one, which is usually itself, and the number of its loop."""
         twins = ((at, twin) for at, loop in enumerate(self._loops) for twin in loop if twin.name == loader.name)
-        return min(
-            twins, key=lambda pair: (pair[1] is not loader, abs(pair[1].waiting.seconds - loader.waiting.seconds))
-        )
+        return min(twins, key=lambda pair: (pair[1] is not loader, abs(pair[1].waited - loader.waited)))
 
     def partners(self, loader: LoaderTrace) -> list[LoaderTrace]:
         """The loaders that feed the same steps."""
@@ -111,21 +115,39 @@ class Replay:
 
         Both are replayed, so the model's own error cancels. No change can make a GPU more than fully busy.
         """
-        widest = max(in_flight(x.stages(x.completed(dict(plan.get(x.name, NO_CHANGE).settings)))) for x in self.loaders)
+        changed = (x for x in self.replayed if x.name in plan)
+        widest = max((in_flight(x.stages(x.completed(dict(plan[x.name].settings)))) for x in changed), default=1)
         budget = _REPLAYED_LINES * 2 ** max(0, math.ceil(math.log2(max(1, 10 * widest) / _REPLAYED_LINES)))
         before, after = (
-            self._seconds(loader, {}, steady, LIKELY, budget),
-            self._seconds(loader, plan, steady, outlook, budget),
+            self._seconds(loader, {}, steady, self._fitted(LIKELY), budget),
+            self._seconds(loader, plan, steady, self._fitted(outlook), budget),
         )
         return min(before / max(after, 1e-9) if before else 1.0, 1 / (loader.gpu_busy or 1e-9))
 
     def miss(self, loader: LoaderTrace) -> float:
         """The self-check: by how much the replay of the recorded settings is faster than the run was."""
-        at, _ = self.stand_in(loader)
-        lengths = self._abridge(_REPLAYED_LINES)[at].lines["length"].to_numpy()
-        recorded = lengths @ self._counted(loader, _REPLAYED_LINES)
-        replayed = self._seconds(loader, {}, False, LIKELY, _REPLAYED_LINES)
-        return float(recorded / replayed - 1) if replayed else 0.0
+        return self._miss(loader, self._fitted(LIKELY))
+
+    def _miss(self, loader: LoaderTrace, outlook: Outlook) -> float:
+        lengths = self._abridge(_REPLAYED_LINES)[self.stand_in(loader)[0]].lines["length"].to_numpy()
+        replayed = self._seconds(loader, {}, False, outlook, _REPLAYED_LINES)
+        return float(lengths @ self._counted(loader, _REPLAYED_LINES) / replayed - 1) if replayed else 0.0
+
+    def _fitted(self, outlook: Outlook) -> Outlook:
+        overlap, efficiency = self._scheduling
+        return outlook._replace(overlap=outlook.overlap * overlap, efficiency=efficiency)
+
+    @cached_property
+    def _scheduling(self) -> tuple[float, float]:
+        """How well this run's threads shared the cores, as far as its rate shows that."""
+        longest, chosen, least = max(self.replayed, key=lambda loader: loader.seconds), _SCHEDULINGS[0], math.inf
+        for overlap, efficiency in _SCHEDULINGS:
+            miss = self._miss(longest, LIKELY._replace(overlap=LIKELY.overlap * overlap, efficiency=efficiency))
+            if abs(miss) < least - _CLOSE / 2:
+                chosen, least = (overlap, efficiency), abs(miss)
+            if miss < _CLOSE:
+                break
+        return chosen
 
     def why_untrusted(self, loader: LoaderTrace) -> str | None:
         if abs(miss := self.miss(loader)) <= TOLERATED_MISS:
@@ -156,6 +178,4 @@ class Replay:
     def _counted(self, loader: LoaderTrace, budget: int) -> Shares:
         """How many times each replayed line counts towards the loader's time."""
         at, twin = self.stand_in(loader)
-        loop = self._abridge(budget)[at]
-        weights: Shares = loop.lines["weight"].to_numpy() * loop.within[twin.id]
-        return weights
+        return self._abridge(budget)[at].counted[twin.id]

@@ -127,7 +127,7 @@ def serial_source(loader: LoaderTrace, _: Replay | None) -> Finding:
         what = f"The source {name} is not parallel, so it is called"
         rewrite = loader.phrases["spread"], Change(reliefs=("shards",))
     else:
-        name = next((note["how"] for note in loader.noted("fed-by-hand")), "iter_setup")
+        name = next((note["how"] for note in loader.noted("fed-by-hand")), loader.phrases["feeding hook"])
         what, seconds = f"The script loads each batch itself, for {name}(),", by_hand + share * loader.seconds
     return Finding(
         "serial-source",
@@ -146,8 +146,8 @@ def operators(loader: LoaderTrace, replay: Replay | None) -> Finding:
     top, threads = next(iter(shares), None), loader.settings[setting.name]
     if seconds_in(loader.of_kind("reader_wait")) > 0.5 * recurring_waits(loader)["operators"]:
         advice = loader.phrases["reader"]
-    elif top == "python_function":
-        advice = loader.phrases[top]
+    elif f"operator {top}" in loader.phrases:
+        advice = loader.phrases[f"operator {top}"]
     elif replay is None:
         advice = f"Try more {setting.name} with `looptrace sweep`, or give the operators less to do."
     elif Search(replay, loader, steady=True).gain({setting.name: 2 * threads}) >= WORTHWHILE:

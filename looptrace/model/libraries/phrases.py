@@ -50,7 +50,8 @@ PIPELINE = _PYTHON | {
     "parallel": "Give external_source a function of SampleInfo with no state, and parallel=True; py_num_workers then "
     "applies. Workers get their own copy of the source, and must start before CUDA does or use spawn.",
     "operators": "dali-operators",
-    "python_function": "python_function runs one sample at a time, under the GIL. Replace it with DALI's own "
+    "feeding hook": "iter_setup",
+    "operator python_function": "python_function runs one sample at a time, under the GIL. Replace it with DALI's own "
     "operators, or move its work into a parallel external_source.",
     "reader": "The reader's one thread waits for storage. Use faster storage, or larger files such as TFRecord.",
     "offload": "With a GPU, device='mixed' and 'gpu' move decoding and other operators there.",
