@@ -18,7 +18,7 @@ LINES = [next(n for n, text in enumerate(JOB.read_text().splitlines(), 1) if tex
 
 
 def measure(options: argparse.Namespace) -> tuple[np.ndarray, int, float, float, float]:
-    """Each line's error in points, the stacks on those lines, the share unread, and the sampler's CPU and the job's time."""
+    """Each line's error in points, the stacks on those lines, the share unread, CPU time and wall time."""
     with tempfile.TemporaryDirectory() as folder:
         job = [options.python, JOB, *map(str, (options.seconds, options.workers, options.scale))]
         command = [sys.executable, "-m", "looptrace", "run", "-o", f"{folder}/run", "--", *job]

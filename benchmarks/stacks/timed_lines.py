@@ -15,15 +15,15 @@ SECONDS, WORKERS, SCALE = float(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3
 DATA, CALLS, NAP = os.urandom(int(60_000 * SCALE)), range(int(20_000 * SCALE)), 0.002 * SCALE
 
 
-def tiny(value):
+def tiny(value: int) -> int:
     return value
 
 
-def nested(value):
+def nested(value: int) -> int:
     return tiny(value) + tiny(1)
 
 
-def sample():
+def sample() -> tuple[float, ...]:
     t0 = clock()
     zlib.compress(DATA)  # one C call
     t1 = clock()
@@ -36,14 +36,14 @@ def sample():
 
 
 class Samples:
-    def __len__(self):
+    def __len__(self) -> int:
         return 10**9
 
-    def __getitem__(self, _):
+    def __getitem__(self, _: int) -> tuple[float, ...]:
         return sample()
 
 
-def sampler_cpu():
+def sampler_cpu() -> float:
     threads = Path(f"/proc/{os.getppid()}/task").iterdir()
     return sum(int((t / "schedstat").read_text().split()[0]) for t in threads if int(t.name) != os.getppid()) / 1e9
 
