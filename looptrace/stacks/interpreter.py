@@ -108,8 +108,8 @@ class Interpreter:
         """The innermost frame, and the start and end of the chunk that holds the newest frames."""
         layout = self.layout
         state = self.read(self._state_size, thread.address)
-        if _WORD.unpack_from(state, layout.pthread)[0] != thread.pthread:
-            raise struct.error("the state is now another thread's")
+        if len(state) < self._state_size or _WORD.unpack_from(state, layout.pthread)[0] != thread.pthread:
+            return 0, 0, 0  # the thread has left Python, or its process is ending
         (frame,) = _WORD.unpack_from(state, layout.current_frame)
         if layout.cframe_frame is not None and frame:
             is_at_rest = 0 < frame - thread.address < _PAGE  # with no frames, it points into the state itself
