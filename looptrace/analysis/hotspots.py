@@ -69,7 +69,7 @@ def _priced(hotspot: Json, gain: float | None) -> Json:
     state = (
         f"blocked on {hotspot['blocked_on']}"
         if hotspot["blocked_on"]
-        else _STATES.get(hotspot["state"], hotspot["state"])
+        else _STATES.get(hotspot["state"], str(hotspot["state"]))
     )
     parts = [
         f"{words.percent(hotspot['share'])} (+-{100 * hotspot['error']:.0f}) of {_STAGES[hotspot['stage']]}",

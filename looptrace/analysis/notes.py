@@ -37,8 +37,8 @@ def run_notes(capture: Capture, loaders: list[LoaderTrace]) -> list[str]:
         if loader.record.unreached_workers:
             estimate = " Its sample count assumes full batches." if loader.facts.get("stream") else ""
             notes.append(
-                f"{loader.name}: {len(loader.record.unreached_workers)} of its workers were already running when tracing "
-                "began and cannot be reached, so their samples are missing. Enter trace() before they start, "
+                f"{loader.name}: {len(loader.record.unreached_workers)} of its workers were already running when "
+                "tracing began and cannot be reached, so their samples are missing. Enter trace() before they start, "
                 f"or use `looptrace run`.{estimate}"
             )
         notes += () if losses else loader.notes()
@@ -132,8 +132,8 @@ def _budget(capture: Capture, loaders: list[LoaderTrace]) -> list[str]:
         return [f"{note} Every batch was recorded, so totals are exact. --budget raises the limit."]
     note += (
         f" After {words.duration(budget.spent_at / 1e9)} it was spent, and only totals were kept. Samples, batches, "
-        "the rate and the wait are for the whole job; the timeline stops there, and the diagnosis only looks for a change. "
-        "--budget raises the limit."
+        "the rate and the wait are for the whole job; the timeline stops there, and the diagnosis only looks for "
+        "a change. --budget raises the limit."
     )
     shown = {loader.record.key for loader in loaders}
     return [note] + [

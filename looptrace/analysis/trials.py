@@ -29,7 +29,8 @@ class Trial:
 def tabulate(settings: list[Settings], warm_up: Trial, trials: list[Trial], only: str | None) -> Json:
     """A table for each loader that the settings reached. Ranks are added together."""
     names = reached([loader for trial in (warm_up, *trials) for loader in trial.loaders], settings[0], only)
-    tables = [_table(name, settings, warm_up, trials, only) for name in [*names] or [None]]
+    tables = [_table(name, settings, warm_up, trials, only) for name in names]
+    tables = tables or [_table(None, settings, warm_up, trials, only)]
     return dict(plain({"schema_version": SCHEMA_VERSION, "loaders": tables}))
 
 

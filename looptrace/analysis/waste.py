@@ -77,7 +77,8 @@ def cold_cache(loader: LoaderTrace) -> Finding | None:
         return None
     sequel = "If the data fits in the page cache, later epochs will be faster than this one."
     if later.seconds:
-        sequel = f"Later epochs found it cached: a sample was blocked for {words.duration(cold)}, then {words.duration(warm)}."
+        blocked = f"{words.duration(cold)}, then {words.duration(warm)}"
+        sequel = f"Later epochs found it cached: a sample was blocked for {blocked}."
     return Finding(
         "cold-cache",
         f"The first epoch read {words.size(read)} from disk. {sequel}",

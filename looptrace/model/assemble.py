@@ -12,7 +12,7 @@ from looptrace.model.budget import BudgetUse, read_budget, stop_where_spent
 from looptrace.model.clocks import align
 from looptrace.model.inside import place_in_fetches
 from looptrace.model.lanes import find_lanes
-from looptrace.model.processes import Roster, call_roll
+from looptrace.model.processes import Roster, index_processes
 from looptrace.model.readings import read_readings
 from looptrace.model.relays import follow_relays
 from looptrace.model.sources import Launch, read_files, whole_job
@@ -30,7 +30,7 @@ def read_run(path: Path) -> Capture:
     shifts = {host: offset - origin for host, offset in clocks.offsets.items()}
     budget = read_budget(files, shifts)
     stops = stop_where_spent(files)
-    roster = call_roll(files, shifts)
+    roster = index_processes(files, shifts)
     end = _close_processes(roster, launches, stops)
     readings = read_readings(files, roster)
     spans, samples = read_spans(files, roster)

@@ -27,15 +27,15 @@ def align(files: list[CaptureFile], launches: list[dict[str, Any]]) -> Alignment
     first, *others = booted
     offsets = {host: booted[host] - booted[first] for host in booted}
     ntp_error = {launch["host"]: launch["machine"].get("clock_error") for launch in launches if "machine" in launch}
-    meetings = _first_meetings(files)
+    barriers = _first_barriers(files)
     tightest: list[tuple[float, str]] = []
     for host in others:
         bounds = [(float("inf"), "wall clock")]
         ours, theirs = ntp_error.get(first), ntp_error.get(host)
         if ours is not None and theirs is not None:
             bounds.append((ours + theirs, "ntp"))
-        if first in meetings and host in meetings:
-            (start, end), (its_start, its_end) = meetings[first], meetings[host]
+        if first in barriers and host in barriers:
+            (start, end), (its_start, its_end) = barriers[first], barriers[host]
             least, most = start - its_end, end - its_start
             if not least <= offsets[host] <= most:  # the wall clocks are wrong, whatever NTP says
                 offsets[host], bounds = end - its_end, []
@@ -45,12 +45,12 @@ def align(files: list[CaptureFile], launches: list[dict[str, Any]]) -> Alignment
     return Alignment(offsets, None if basis == "wall clock" else int(bound), basis)
 
 
-def _first_meetings(files: list[CaptureFile]) -> dict[str, tuple[int, int]]:
+def _first_barriers(files: list[CaptureFile]) -> dict[str, tuple[int, int]]:
     """Per host, the earliest time at which one of its ranks was inside the call."""
-    meetings: dict[str, tuple[int, int]] = {}
+    barriers: dict[str, tuple[int, int]] = {}
     for file in files:
         for note in file.about("met")[:1]:
-            meetings[file.host] = min(
-                meetings.get(file.host, (note["start"], note["end"])), (note["start"], note["end"])
+            barriers[file.host] = min(
+                barriers.get(file.host, (note["start"], note["end"])), (note["start"], note["end"])
             )
-    return meetings
+    return barriers

@@ -34,7 +34,7 @@ class Roster:
         return min(holders, key=lambda process: max(process.start - time, time - process.end), default=None)
 
 
-def call_roll(files: list[CaptureFile], shifts: dict[str, int]) -> Roster:
+def index_processes(files: list[CaptureFile], shifts: dict[str, int]) -> Roster:
     roster = Roster(shifts)
     for file in files:
         for note in file.about("process"):

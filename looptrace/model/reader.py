@@ -61,7 +61,7 @@ class NeverBegun(NotACapture):
 
 
 def read_file(path: Path) -> CaptureFile:
-    """Its notes have the fields of their topics. Whether its records are possible is for `vetting` to say."""
+    """Its notes have the fields of their topics. Whether its records are possible is for `validation` to say."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
             raise NotACapture("is not a file")

@@ -23,7 +23,7 @@ SCHEMA = {
 
 
 class Sheets:
-    """The sheets of one vetted file."""
+    """The sheets of one validated file."""
 
     def __init__(self, file: CaptureFile) -> None:
         self._words = file.words

@@ -9,7 +9,7 @@ from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX
 from looptrace.model.reader import CaptureFile, NeverBegun, NotACapture, read_file
 from looptrace.model.topics import Note
-from looptrace.model.vetting import Lifetime, forget_unwritten_sheets, vet
+from looptrace.model.validation import Lifetime, forget_unwritten_sheets, validate
 
 Launch = dict[str, Any]
 _Identity = tuple[str, int, int]
@@ -37,7 +37,7 @@ def read_files(run: Path) -> tuple[list[CaptureFile], list[Launch], list[str]]:
 
 
 def read_launch(folder: Path, problems: list[str]) -> tuple[list[CaptureFile], bool]:
-    """One launcher's files, oldest first and vetted, and whether records were lost. Adds to `problems`."""
+    """One launcher's files, oldest first and validated, and whether records were lost. Adds to `problems`."""
     paths = layout.capture_files(folder)
     if not paths:
         problems.append(f"{folder.name} has no records here yet, and is left out.")
@@ -48,13 +48,13 @@ def read_launch(folder: Path, problems: list[str]) -> tuple[list[CaptureFile], b
             found.append(read_file(path))
         except NotACapture as why:
             (problems if isinstance(why, NeverBegun) else losses).append(f"{path.name} {why}, and is left out.")
-    files = _vetted(_without_copies(found, problems), losses)
+    files = _validated(_without_copies(found, problems), losses)
     problems += losses
     problems += (f"--detail recorded nothing, because {note['reason']}." for note in _about("no-detail", files))
     return files, bool(losses)
 
 
-def _vetted(found: list[CaptureFile], losses: list[str]) -> list[CaptureFile]:
+def _validated(found: list[CaptureFile], losses: list[str]) -> list[CaptureFile]:
     lifetimes = {host: Lifetime.of([f for f in found if f.host == host]) for host in {file.host for file in found}}
     failures = [note["at"] for note in _about("write-failed", found)]
     is_settled = any(run.has_ended for run in lifetimes.values()) and not (failures or _about("window", found))
@@ -65,7 +65,7 @@ def _vetted(found: list[CaptureFile], losses: list[str]) -> list[CaptureFile]:
             continue
         if failures:
             forget_unwritten_sheets(file, since=min(failures))
-        vet(file, lifetimes[file.host], is_settled)
+        validate(file, lifetimes[file.host], is_settled)
         files.append(file)
         if file.damage:
             losses.append(f"{file.name}{CAPTURE_SUFFIX} is damaged: {file.damage}. What precedes the damage is shown.")

@@ -213,7 +213,7 @@ class LoaderTrace(ABC):
 
     @cached_property
     def calls(self) -> pl.DataFrame:
-        """The spans in which the loop was held by this loader. Dropping an iterator stops its workers there and then."""
+        """The spans in which this loader held the loop. Dropping an iterator stops its workers there and then."""
         calls = self.of_kind(*HOLDS_THE_LOOP)
         stops = self.of_kind("shutdown").filter(pl.col("lane").eq_missing(self.lane))
         inside = Intervals.of(calls).covering(stops["start"].to_numpy(), stops["end"].to_numpy())
@@ -248,7 +248,7 @@ class LoaderTrace(ABC):
 
     @cached_property
     def recurring(self) -> Intervals:
-        """The time by which the loader is judged. An only epoch's start counts if it is long and each would have one."""
+        """The time by which the loader is judged. An only epoch's start counts if it is long and would recur."""
         would_restart = self.epochs["exhausted"].to_list() == [True] and any(s.restarts_each_epoch for s in self.graph)
         is_long = would_restart and (self.waiting & self.warm_up).seconds > self.seconds / 2
         later = self.passes - self.warm_up
@@ -294,7 +294,7 @@ class LoaderTrace(ABC):
 
     @cached_property
     def stacks(self) -> pl.DataFrame:
-        """Those sampled while a thread worked for this loader, or for one that feeds the same steps while it stepped."""
+        """Those sampled while a thread worked for this loader, or was in a step that this loader fed."""
         stacks = self.run_stacks()
         in_a_step = (pl.col("stage") == "step") & pl.col("loader").is_in([other.id for other in self.beside])
         return stacks.filter((pl.col("loader") == self.id) | (in_a_step & pl.Series(self.passes.holds(stacks["time"]))))

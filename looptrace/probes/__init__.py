@@ -10,7 +10,7 @@ PROBES = {
     "torchdata.stateful_dataloader.stateful_dataloader": ["dataloader"],
     "nvidia.dali": ["dali", "dali.graph", "inside.threads", "dataset_state", "overrides", "relay"],
     "nvidia.dali.plugin.pytorch": ["dali"],
-    "torch.nn.parallel.distributed": ["meetings"],
+    "torch.nn.parallel.distributed": ["clock_sync"],
     "pdb": ["debugger"],
     "concurrent.futures.thread": ["inside.threads"],
     "torchvision.transforms.transforms": ["inside.transforms"],

@@ -14,8 +14,8 @@ from looptrace.format import UNKNOWN, Kind, Shared
 probe = Probe("worker processes")
 
 
-class Hiring(NamedTuple):
-    """A loader is starting its workers on this thread. Set as `recorder.local.hiring`."""
+class WorkerLaunch(NamedTuple):
+    """A loader is starting its workers on this thread. Set as `recorder.local.launch`."""
 
     loader: str
     epoch: int
@@ -30,7 +30,7 @@ class Hiring(NamedTuple):
 WORKER_SETUPS: dict[str, Callable[[Recorder, Any, str, int], None]] = {}
 
 
-class _Passport:
+class _ChildBootstrap:
     """Starts tracing wherever it is unpickled: a forkserver's children do not get our environment."""
 
     def __init__(self, folder: str) -> None:
@@ -45,19 +45,19 @@ class _Passport:
 
 @probe.around("multiprocessing.process", "BaseProcess.start")
 def _start(recorder: Recorder, process: Any) -> Hook:
-    hiring: Hiring | None = getattr(recorder.local, "hiring", None)
-    process._looptrace_passport = _Passport(recorder.folder)
-    if hiring is None or not hiring.is_entry(getattr(process, "_target", None)):
+    launch: WorkerLaunch | None = getattr(recorder.local, "launch", None)
+    process._looptrace_bootstrap = _ChildBootstrap(recorder.folder)
+    if launch is None or not launch.is_entry(getattr(process, "_target", None)):
         yield None
-        del process._looptrace_passport
+        del process._looptrace_bootstrap
         return
-    job = {"loader": hiring.loader, "epoch": hiring.epoch, "worker_id": hiring.worker_id(process)}
+    job = {"loader": launch.loader, "epoch": launch.epoch, "worker_id": launch.worker_id(process)}
     process._looptrace_job = job
     recorder.local.pickled = 0
-    subject = recorder.subject(loader=hiring.loader, worker_id=job["worker_id"])
-    event = recorder.begin(Kind.SPAWN, subject, hiring.epoch)
+    subject = recorder.subject(loader=launch.loader, worker_id=job["worker_id"])
+    event = recorder.begin(Kind.SPAWN, subject, launch.epoch)
     _, error = yield None
-    del process._looptrace_passport, process._looptrace_job
+    del process._looptrace_bootstrap, process._looptrace_job
     event.set_value(recorder.local.pickled)
     event.end(error, process.pid or 0)
     if error is None:
@@ -66,7 +66,7 @@ def _start(recorder: Recorder, process: Any) -> Hook:
 
 @probe.around("multiprocessing.reduction", "dump")
 def _pickle_for_child(recorder: Recorder, _: object, file: Any, *__: object, **___: object) -> Hook:
-    if getattr(recorder.local, "hiring", None) and hasattr(file, "getbuffer"):
+    if getattr(recorder.local, "launch", None) and hasattr(file, "getbuffer"):
         yield None
         recorder.local.pickled = file.tell()
 

@@ -99,11 +99,11 @@ def _deliveries(spans: pl.DataFrame) -> pl.DataFrame:
 def _start_ups(capture: Capture, selection: Selection) -> pl.DataFrame:
     """From its parent's call to start a worker until the worker's own code runs: the fork, or the imports."""
     spawns = capture.spans.filter(_kind == "spawn").select("loader", pid=pl.col("count").cast(pl.Int64), born="start")
-    lives = capture.spans.filter(_kind == "worker").join_asof(
+    lifetimes = capture.spans.filter(_kind == "worker").join_asof(
         spawns, left_on="start", right_on="born", by=["loader", "pid"], check_sortedness=False
     )
     first, last = selection.window
-    shown = lives.filter(pl.col("born") <= last, pl.col("start") >= first)
+    shown = lifetimes.filter(pl.col("born") <= last, pl.col("start") >= first)
     return _bars(shown, "start-up", pl.col("born"), pl.col("start"))
 
 

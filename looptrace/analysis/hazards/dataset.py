@@ -30,7 +30,7 @@ def cache_lost(loader: LoaderTrace) -> Finding | None:
     setting = loader.setting("persistence")
     advice = f"{setting.name}=True keeps the cache. {setting.risk} " if setting else f"{loader.phrases['rebuilt']} "
     if is_reshuffled(loader) and loader.worker_count > 1:
-        advice += f"With shuffling, each of the {loader.worker_count} workers slowly fills its own copy of everything, so the "
+        advice += f"With shuffling, each of the {loader.worker_count} workers slowly fills its own copy, so the "
         advice += "real fix is one cache that they share: a memory-mapped file, or data loaded before workers start."
     else:
         advice += "If you ever shuffle, each worker fills its own copy, and one shared cache is the better fix."
@@ -149,8 +149,9 @@ def shared_file_offset(loader: LoaderTrace) -> Finding | None:
             if len(offsets) > 1 and len(sizes) == 1:
                 return Finding(
                     "shared-file-offset",
-                    f"{name} was opened before the workers were forked, so all {len(workers)} share its one offset, and "
-                    "they move it. One's seek can land between another's seek and read, which then gets the wrong bytes.",
+                    f"{name} was opened before the workers were forked, so all {len(workers)} share its one offset, "
+                    "and they move it. One's seek can land between another's seek and read, which then gets the "
+                    "wrong bytes.",
                     "Open the file in each worker, on first use, or read with os.pread or mmap, which use no offset.",
                     {"file": name, "workers": sorted(workers)},
                 )

@@ -42,8 +42,8 @@ class Loop:
             numbers, firsts = np.unique(self.lines["epoch"].to_numpy()[at], return_index=True)
             builders, endings = loader.dispatched["worker_id"].gather(rows).to_list(), _endings(loader)
             for number, first, last in zip(numbers, firsts, [*firsts[1:], len(at)], strict=False):
-                start, *ending = endings.get(number, (got[at[first]], False, False))
-                epoch = Epoch(range(first, last), builders[first:last], *ending, first == 0, last == len(at))
+                start, has_more, awaits = endings.get(number, (got[at[first]], False, False))
+                epoch = Epoch(range(first, last), builders[first:last], has_more, awaits, first == 0, last == len(at))
                 self.ends[at[last - 1]] = epoch
                 # zip() starts all its loaders before it takes a batch from any.
                 line = np.clip(np.searchsorted(got, start), at[first - 1] + 1 if first else 0, at[first])

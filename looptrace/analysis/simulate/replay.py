@@ -178,4 +178,4 @@ class Replay:
     def _counted(self, loader: LoaderTrace, budget: int) -> Shares:
         """How many times each replayed line counts towards the loader's time."""
         at, twin = self.stand_in(loader)
-        return self._abridge(budget)[at].counted[twin.id]
+        return np.asarray(self._abridge(budget)[at].counted[twin.id])

@@ -27,8 +27,9 @@ def _oversubscribed(loader: LoaderTrace, cores: Cores) -> Finding | None:
     advice = loader.phrases["declared threads" if declared > each else "limit threads"]
     return Finding(
         "thread-oversubscription",
-        f"Each of {words.count(loader.worker_count, 'worker')} runs about {words.count(cores.compute_threads, 'thread')}"
-        f", on {words.count(cores.allowed, 'core')} in all. The extra threads use "
+        f"Each of {words.count(loader.worker_count, 'worker')} runs about "
+        f"{words.count(cores.compute_threads, 'thread')}, on {words.count(cores.allowed, 'core')} in all. "
+        "The extra threads use "
         f"{words.percent(cores.helpers / computing)} of the workers' CPU time.",
         advice.format(n=each, threads=words.count(each, "thread"), declared=declared),
         {"threads_per_worker": cores.compute_threads, "cores": cores.allowed, "helper_cores": cores.helpers},

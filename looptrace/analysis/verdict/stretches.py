@@ -12,7 +12,7 @@ from looptrace.model.trace import LoaderTrace
 
 _KEEPS_UP = 0.25
 _ADVICE = {
-    "too-few-workers": "Loading is slower there. More workers would cover it, or find what is different about that data.",
+    "too-few-workers": "Loading is slower there. More workers would cover it, or find what differs about that data.",
     "slow-sampler": "The sampler is slow there.",
     "cpu-saturated": "Loading needs more cores there than it has.",
 }

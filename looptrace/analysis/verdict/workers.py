@@ -169,7 +169,7 @@ def idle_workers(loader: LoaderTrace, _: Replay | None) -> Finding:
 def stragglers(loader: LoaderTrace, replay: Replay | None) -> Finding:
     fetches = loader.fetches.join(lazy_starts(loader), on="span", how="anti")
     usual = fetches.select(LENGTH.quantile(0.4)).item()
-    slow = fetches.filter(LENGTH >= min(1.5 * usual, fetches.select(LENGTH.max()).item()))
+    slow = fetches.filter(min(1.5 * usual, fetches.select(LENGTH.max()).item()) <= LENGTH)
     worst, samples = slow.sort(LENGTH).row(-1, named=True), loader.timed_samples.top_k(3, by=LENGTH).sort(-LENGTH)
     indices = samples["index"].drop_nulls().to_list()
     message = f"{words.percent(slow.height / fetches.height)} of the fetches took "

@@ -17,8 +17,8 @@ DATALOADER = _PYTHON | {
     "init": "worker_init_fn",
     "collate": "collate_fn",
     "fork": "multiprocessing_context='fork'",
-    "rebuilt": "The DataLoader is built anew each time, so persistent_workers alone keeps nothing: keep one DataLoader, "
-    "change what its sampler yields, and then set persistent_workers=True.",
+    "rebuilt": "The DataLoader is built anew each time, so persistent_workers alone keeps nothing: keep one "
+    "DataLoader, change what its sampler yields, and then set persistent_workers=True.",
     "spread": "even shards for all workers",
     "shard": "Every worker runs the whole of __iter__. Give each its own files or range to read, by "
     "torch.utils.data.get_worker_info().id and .num_workers.",

@@ -9,7 +9,7 @@ from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.dali import threads
 from looptrace.probes.dali.state import MODULE, Feed, built_at, feed_for, probe
 from looptrace.probes.loop import call_site, users_frame
-from looptrace.probes.processes import Hiring
+from looptrace.probes.processes import WorkerLaunch
 
 
 def running_feed(recorder: Recorder, pipeline: Any) -> Feed:
@@ -32,13 +32,13 @@ def _start_workers(recorder: Recorder, pipeline: Any) -> Hook:
     if pipeline._parallel_input_callbacks:
         feed = feed_for(recorder, pipeline)
         entry = sys.modules["nvidia.dali._multiproc.pool"].worker
-        recorder.local.hiring = Hiring(
+        recorder.local.launch = WorkerLaunch(
             feed.loader.key, 0, lambda target: target is entry, lambda process: process._args[0].worker_id
         )
         event = recorder.begin(Kind.BUILD, recorder.subject(loader=feed.loader.key, name="start workers"))
         _, error = yield None
         event.end(error)
-        recorder.local.hiring = None
+        recorder.local.launch = None
         if error is None:
             recorder.attached.set(pipeline._py_pool, feed)
 

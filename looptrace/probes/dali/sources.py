@@ -11,7 +11,7 @@ from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind, Sheet
 from looptrace.probes.dali.state import MODULE, Feed, probe
-from looptrace.probes.inside.look import look_for
+from looptrace.probes.inside.fetch_sampling import sampler_for
 from looptrace.probes.loop import allowed_cores
 from looptrace.probes.processes import WORKER_SETUPS
 
@@ -46,10 +46,10 @@ def _call_in_worker(recorder: Recorder, source: Any, scheduled: Any) -> Hook:
         sheet.items, task.sample_range = infos, sheet
     process_cpu = family_cpu()
     event = recorder.begin(Kind.FETCH, subject, UNKNOWN, scheduled.scheduled_i, sheet.position)
-    look = look_for(recorder, subject)
-    look.open(sheet, is_timed)
+    fetch_sampler = sampler_for(recorder, subject)
+    fetch_sampler.open(sheet, is_timed)
     _, error = yield None
-    look.close()
+    fetch_sampler.close()
     task.sample_range = infos
     event.end(error, 0 if error else UNKNOWN if infos is None else len(infos))
     sheet.write(Sheet.PROCESS_CPU, family_cpu() - process_cpu)
@@ -104,14 +104,14 @@ def _call_in_loop(recorder: Recorder, group: Any, pipeline: Any, batch_size: int
 
         group.callback_args = stamp_and_make_arguments
     event = recorder.begin(Kind.FETCH, subject, feed.feed_epoch, feed.feed_batch, sheet.position)
-    look = look_for(recorder, subject)
-    look.open(sheet, is_timed)
+    fetch_sampler = sampler_for(recorder, subject)
+    fetch_sampler.open(sheet, is_timed)
     _result, error = yield None
     if sheet.size:
         del group.callback_args
         if error is None:
             sheet.stamp()
-    look.close()
+    fetch_sampler.close()
     event.end(error, 0 if error else UNKNOWN if group.batch else batch_size)
 
 

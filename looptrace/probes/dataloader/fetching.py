@@ -21,7 +21,7 @@ from looptrace.format import UNKNOWN, Kind, Shared, Sheet
 from looptrace.probes.dataloader.frameworks import PLAIN_SEQUENCES, is_array
 from looptrace.probes.dataloader.state import MODULE, Producer, probe
 from looptrace.probes.failures import note_failure
-from looptrace.probes.inside.look import Look, look_for
+from looptrace.probes.inside.fetch_sampling import FetchSampler, sampler_for
 from looptrace.probes.tally import publish_size
 
 _FETCH, _PROCESS_CPU, _THINNED_AT = Kind.FETCH, int(Sheet.PROCESS_CPU), int(Shared.THINNED_AT)
@@ -36,10 +36,12 @@ class _Watch:
         self._is_batch = fetcher.auto_collation
         self._is_indexed = self._is_batch and not hasattr(fetcher, "dataset_iter")
         self._sheet: Any = None
-        self._look: Look | None = None
+        self._fetch_sampler: FetchSampler | None = None
         self._is_slow = False
 
-    def begin(self, recorder: Recorder, producer: Producer, fetcher: Any, keys: Any) -> tuple[Any, Any, Event, Look]:
+    def begin(
+        self, recorder: Recorder, producer: Producer, fetcher: Any, keys: Any
+    ) -> tuple[Any, Any, Event, FetchSampler]:
         """The fetcher and the keys that it returns will make torch fill in the sheet."""
         is_timed = not recorder.flags[_THINNED_AT] or recorder.budget.times_next_fetch(producer.subject)
         if is_timed and self._is_indexed and type(keys) is list and not hasattr(fetcher.dataset, "__getitems__"):
@@ -52,14 +54,14 @@ class _Watch:
             self._size = sheet.size or self._asked_for
         self._process_cpu = (producer.in_worker or self._is_slow) and family_cpu()
         event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, sheet.position)
-        look = self._look
-        if look is None or look.recorder is not recorder or look.tid != event.tid:
-            look = self._look = look_for(recorder, producer.subject)
-        look.open(sheet, is_timed)
+        fetch_sampler = self._fetch_sampler
+        if fetch_sampler is None or fetch_sampler.recorder is not recorder or fetch_sampler.tid != event.tid:
+            fetch_sampler = self._fetch_sampler = sampler_for(recorder, producer.subject)
+        fetch_sampler.open(sheet, is_timed)
         self._sheet = sheet
         if not self._is_batch:
             sheet.stamp()
-        return fetcher, keys, event, look
+        return fetcher, keys, event, fetch_sampler
 
     def __call__(self, data: Any) -> Any:
         if (sheet := self._sheet) is not None:
@@ -74,8 +76,8 @@ class _Watch:
             drop_this_frame(error)
             raise
 
-    def end(self, producer: Producer, event: Event, look: Look, error: BaseException | None) -> None:
-        look.close()
+    def end(self, producer: Producer, event: Event, fetch_sampler: FetchSampler, error: BaseException | None) -> None:
+        fetch_sampler.close()
         ended = event.end(error, self._size if error is None else 0)
         # In the loop's process, other threads' time is the fetch's only while the main thread is the one in it.
         self._is_slow = ended[0] - event.started[0] > _WORTH_A_READING_NS and event.tid == os.getpid()
@@ -83,9 +85,9 @@ class _Watch:
             self._sheet.write(_PROCESS_CPU, family_cpu() - self._process_cpu)
         self._sheet = None
         if error is not None:
-            note_failure(look.recorder, error)
-        elif self._size != self._asked_for and (self._asked_for != UNKNOWN or look.recorder.budget.thinned_at):
-            publish_size(look.recorder, producer.loader, producer.epoch, producer.batch, self._size)
+            note_failure(fetch_sampler.recorder, error)
+        elif self._size != self._asked_for and (self._asked_for != UNKNOWN or fetch_sampler.recorder.budget.thinned_at):
+            publish_size(fetch_sampler.recorder, producer.loader, producer.epoch, producer.batch, self._size)
 
 
 @probe.instead_of(MODULE, "_utils.fetch._MapDatasetFetcher.fetch")
@@ -97,7 +99,7 @@ def _time_fetches(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], A
             if not probe.has_failed and (recorder := session.recorder()) and (producer := recorder.local.producer):
                 if type(watch := fetcher.collate_fn) is not _Watch:
                     watch = fetcher.collate_fn = _Watch(fetcher)
-                fetcher, keys, event, look = watch.begin(recorder, producer, fetcher, keys)
+                fetcher, keys, event, fetch_sampler = watch.begin(recorder, producer, fetcher, keys)
         except Exception as failure:
             probe.fail(failure)
         try:
@@ -105,11 +107,11 @@ def _time_fetches(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], A
         except BaseException as error:
             drop_this_frame(error)
             if event:
-                probe.attempt(watch.end, producer, event, look, error)
+                probe.attempt(watch.end, producer, event, fetch_sampler, error)
             raise
         if event:
             try:
-                watch.end(producer, event, look, None)
+                watch.end(producer, event, fetch_sampler, None)
             except Exception as failure:
                 probe.fail(failure)
         return data

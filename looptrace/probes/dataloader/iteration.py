@@ -12,7 +12,7 @@ from looptrace.probes.dataloader.handoff import watch_receipts
 from looptrace.probes.dataloader.state import MODULE, STATEFUL, Iteration, loader_for, probe
 from looptrace.probes.dataloader.waiting import adopt
 from looptrace.probes.failures import note_failure
-from looptrace.probes.processes import Hiring
+from looptrace.probes.processes import WorkerLaunch
 
 _Register = Callable[[Callable[..., Hook]], Callable[..., Hook]]
 
@@ -56,10 +56,10 @@ def _new_iterator(recorder: Recorder, iterator: Any, loader: Any, *_: object, **
     iteration = Iteration(recorder, owner, loader._auto_collation, loader._index_sampler)
     iteration.gets_whole_batches = loader.batch_sampler is None and yields_batches(loader.dataset)
     recorder.attached.set(iterator, iteration)
-    outer = getattr(recorder.local, "hiring", None)
-    recorder.local.hiring = Hiring(owner.key, iteration.epoch, _is_worker_loop, _worker_id)
+    outer = getattr(recorder.local, "launch", None)
+    recorder.local.launch = WorkerLaunch(owner.key, iteration.epoch, _is_worker_loop, _worker_id)
     yield None
-    recorder.local.hiring = outer
+    recorder.local.launch = outer
 
 
 def _is_worker_loop(target: Any) -> bool:

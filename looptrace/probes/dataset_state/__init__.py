@@ -1,4 +1,4 @@
-"""Looks at the dataset inside each worker, for the hazards that timing cannot show."""
+"""Inspects the dataset inside each worker, for the hazards that timing cannot show."""
 
 import sys
 from collections.abc import Callable
@@ -10,15 +10,15 @@ from looptrace.capture.recorder import Recorder
 from looptrace.probes.dataloader.state import MODULE, loader_for
 from looptrace.probes.dataset_state.buffers import most_held
 from looptrace.probes.dataset_state.fingerprint import SampleHashes
-from looptrace.probes.dataset_state.survey import Surveyor
+from looptrace.probes.dataset_state.snapshot import Inspector
 
 probe = Probe("the dataset's state")
 
-_LOOK_GROWTH = 8  # look after 1, 8, 64... fetches, in case the worker never ends cleanly
+_GROWTH = 8  # inspect it after 1, 8, 64... fetches, in case the worker never ends cleanly
 _FIRST_EPOCHS = 8  # after these, only every epoch whose number is a power of two
 
 
-def _is_surveyed(epoch: int) -> bool:
+def _is_inspected(epoch: int) -> bool:
     return epoch < _FIRST_EPOCHS or epoch.bit_count() == 1
 
 
@@ -30,14 +30,14 @@ class _Watch:
         self._dataset = dataset
         self._collate = collate
         self._epoch = epoch
-        self._surveyor = Surveyor()
+        self._inspector = Inspector()
         self._fetches = 0
-        self._next_look = 1
+        self._next_inspection = 1
         self.hashes = SampleHashes()
-        self.look()
+        self.inspect()
 
-    def look(self, stream: Any = None) -> None:
-        found = self._surveyor.survey(self._dataset, self._collate) | (
+    def inspect(self, stream: Any = None) -> None:
+        found = self._inspector.snapshot(self._dataset, self._collate) | (
             {"held": most_held(stream)} if stream is not None else {}
         )
         samples = self.hashes.take()
@@ -45,24 +45,24 @@ class _Watch:
 
     def count_fetch(self, stream: Any = None) -> None:
         self._fetches += 1
-        if self._fetches == self._next_look:
-            self._next_look *= _LOOK_GROWTH
-            self.look(stream)
+        if self._fetches == self._next_inspection:
+            self._next_inspection *= _GROWTH
+            self.inspect(stream)
 
 
 def _end_watch(recorder: Recorder) -> None:
     if watch := recorder.shared.pop("dataset_watch", None):
-        watch.look()
+        watch.inspect()
 
 
 @probe.around(MODULE, "DataLoader.__iter__")
 def _in_main_process(recorder: Recorder, dataloader: Any) -> Hook:
     loader = loader_for(recorder, dataloader)
     epoch = loader.epochs_begun  # the DataLoader probe, which runs inside this one, has yet to count it
-    if _is_surveyed(epoch):
+    if _is_inspected(epoch):
         cuda = sys.modules.get("torch.cuda")
         uses_cuda = bool(cuda and cuda.is_initialized())
-        found = Surveyor().survey(dataloader.dataset)
+        found = Inspector().snapshot(dataloader.dataset)
         recorder.note("dataset", loader=loader.key, epoch=epoch, uses_cuda=uses_cuda, **found)
     yield None
 
@@ -73,7 +73,7 @@ def _in_worker(recorder: Recorder, kind: int, dataset: Any, is_batched: bool, co
     if not (producer and producer.in_worker):
         return
     _end_watch(recorder)
-    if not _is_surveyed(producer.epoch):
+    if not _is_inspected(producer.epoch):
         return
     watch = recorder.shared["dataset_watch"] = _Watch(recorder, dataset, producer.epoch, collate)
 

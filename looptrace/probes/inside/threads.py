@@ -7,7 +7,7 @@ from typing import Any
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
-from looptrace.probes.inside.look import current
+from looptrace.probes.inside.fetch_sampling import current
 from looptrace.probes.inside.transforms import name_of
 
 probe = Probe("threads inside samples")
@@ -17,18 +17,18 @@ _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")  # their threads'
 
 
 def _delegate(recorder: Recorder, work: Any, /, *_: object, **__: object) -> Hook:
-    if look := current.look:
-        recorder.attached.set(work, (look, look.is_open))
+    if fetch_sampler := current.fetch_sampler:
+        recorder.attached.set(work, (fetch_sampler, fetch_sampler.is_open))
     yield None
 
 
 def _help(recorder: Recorder, work: Any, kind: Kind, function: Any) -> Hook:
     if delegation := recorder.attached.get(work):
-        look, is_timed = delegation
-        current.look = look
+        fetch_sampler, is_timed = delegation
+        current.fetch_sampler = fetch_sampler
         if is_timed and getattr(function, "__module__", None) not in _POOLS:
-            look.spent += _THREAD_COST if kind is Kind.THREAD else 1
-            event = recorder.begin(kind, look.subject(name_of(function)), UNKNOWN, UNKNOWN, look.tid)
+            fetch_sampler.spent += _THREAD_COST if kind is Kind.THREAD else 1
+            event = recorder.begin(kind, fetch_sampler.subject(name_of(function)), UNKNOWN, UNKNOWN, fetch_sampler.tid)
             if kind is Kind.THREAD:  # `threading` does not know the new thread yet
                 recorder.note("thread", tid=recorder.tid(), name=work._name)
             _, error = yield None

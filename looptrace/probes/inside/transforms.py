@@ -13,7 +13,7 @@ from typing import Any
 
 from looptrace.capture.probe import Probe, replace
 from looptrace.capture.tracebacks import drop_this_frame
-from looptrace.probes.inside.look import current
+from looptrace.probes.inside.fetch_sampling import current
 
 probe = Probe("transforms")
 
@@ -38,11 +38,11 @@ def _timed(function: Any, bind: Any = None, stand_in: Callable[[Any], Any] | Non
 
     def timed(transform: Any, /, *args: Any, **kwargs: Any) -> Any:
         event = None
-        if not is_compiling() and (look := current.look) and look.is_open:
+        if not is_compiling() and (fetch_sampler := current.fetch_sampler) and fetch_sampler.is_open:
             if stand_in:
                 transform = stand_in(transform)
             else:
-                event = look.begin(name_of(transform))
+                event = fetch_sampler.begin(name_of(transform))
         try:
             result = function(transform, *args, **kwargs) if bind is None else bind(transform)(*args, **kwargs)
         except BaseException as error:

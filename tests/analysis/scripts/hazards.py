@@ -309,7 +309,7 @@ class SeeksInAnInheritedFile(Items):
 
 class ReadsAnInheritedZip(Items):
     def __init__(self):
-        with zipfile.ZipFile(file := tempfile.TemporaryFile(), "w") as archive:  # noqa: SIM115
+        with zipfile.ZipFile(file := tempfile.TemporaryFile(), "w") as archive:
             for index in range(64):
                 archive.writestr(str(index), bytes(20_000))
         self.archive = zipfile.ZipFile(file)

@@ -64,16 +64,16 @@ class Lifetime:
         return Lifetime(max(self.first, file.monotonic - _LONGEST_SET_UP), self.first + 2 * _LONGEST_RUN, False)
 
 
-def vet(file: CaptureFile, run: Lifetime, is_settled: bool) -> None:
+def validate(file: CaptureFile, run: Lifetime, is_settled: bool) -> None:
     """Unless it `is_settled`, the file may have been read or copied while it was written, and may lack anything."""
     own = run.lived_by(file)
-    _vet_notes(file, run, own)
+    _validate_notes(file, run, own)
     file.readings = _up_to(_impossible_readings(file.readings, run), file.readings, "reading", file)
     file.events = _up_to(_impossible_events(file.events, own), file.events, "event", file)
-    _vet_subjects(file)
-    _vet_sheets(file, own, is_settled)
-    _vet_tallies(file)
-    _vet_stacks(file, run)
+    _validate_subjects(file)
+    _validate_sheets(file, own, is_settled)
+    _validate_tallies(file)
+    _validate_stacks(file, run)
     _end_with_the_run(file, run)
     if is_settled and file.lacks:
         _blame(file, file.lacks)
@@ -96,7 +96,7 @@ def _up_to(is_impossible: Mask, records: NDArray[Any], noun: str, file: CaptureF
     return records[:first]
 
 
-def _vet_notes(file: CaptureFile, run: Lifetime, own: Lifetime) -> None:
+def _validate_notes(file: CaptureFile, run: Lifetime, own: Lifetime) -> None:
     is_launchers = bool(file.about("run"))
 
     def is_kept(note: Note) -> bool:
@@ -155,7 +155,7 @@ def _impossible_readings(readings: NDArray[Any], run: Lifetime) -> Mask:
     return ~is_possible
 
 
-def _vet_stacks(file: CaptureFile, run: Lifetime) -> None:
+def _validate_stacks(file: CaptureFile, run: Lifetime) -> None:
     """Stacks end at the first whose frames are lost, as those that were left would favour the lines seen earliest."""
     frames, stacks = file.frames, file.stacks
     if not (len(frames) or len(stacks)):
@@ -179,14 +179,14 @@ def _vet_stacks(file: CaptureFile, run: Lifetime) -> None:
         file.lacks = file.lacks or "some stacks refer to frames that it does not hold"
 
 
-def _vet_subjects(file: CaptureFile) -> None:
+def _validate_subjects(file: CaptureFile) -> None:
     is_known = np.isin(file.events["subject"], [0, *(note["id"] for note in file.about("subject"))])
     if not is_known.all():
         file.lacks = file.lacks or "some events refer to notes that it does not hold"
         file.events = file.events[is_known]
 
 
-def _vet_sheets(file: CaptureFile, own: Lifetime, is_settled: bool) -> None:
+def _validate_sheets(file: CaptureFile, own: Lifetime, is_settled: bool) -> None:
     """A fetch whose sheet is unsound is kept, without its samples."""
     words = file.words
     rows = np.flatnonzero((file.events["kind"] == Kind.FETCH) & (file.events["value"] > 0))
@@ -206,7 +206,7 @@ def _vet_sheets(file: CaptureFile, own: Lifetime, is_settled: bool) -> None:
     file.events["value"][rows[~is_sound]] = 0
 
 
-def _vet_tallies(file: CaptureFile) -> None:
+def _validate_tallies(file: CaptureFile) -> None:
     for note in file.about("tally"):
         totals = file.words[note["at"] // 8 :][: len(Tally)]
         if len(totals) < len(Tally):

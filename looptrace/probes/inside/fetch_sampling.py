@@ -16,7 +16,7 @@ _LONGEST_NAME, _MOST_NAMES = 200, 1000
 _TRANSFORM = Kind.TRANSFORM
 
 
-class Look:
+class FetchSampler:
     """One thread's fetches for one loader. Spans carry that thread's id, by which a reader finds their fetch."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -30,7 +30,7 @@ class Look:
         self._wants_detail = recorder.control.options.get("detail")
         self._detail: Detail | None = None
         self._subjects: dict[str, int] = {}
-        self._outer: Look | None = None
+        self._outer: FetchSampler | None = None
 
     def begin(self, name: str) -> Event:
         """Open a transform's span."""
@@ -46,8 +46,8 @@ class Look:
         return number
 
     def open(self, sheet: SampleSheet, is_timed: bool) -> None:
-        """Call as a fetch begins, and close the look just before it ends."""
-        self._outer, current.look, self.is_open = current.look, self, is_timed
+        """Call as a fetch begins, and `close` just before it ends."""
+        self._outer, current.fetch_sampler, self.is_open = current.fetch_sampler, self, is_timed
         if is_timed and (self._wants_detail or self.spent >= self._allowance):
             self._choose(sheet)
 
@@ -61,14 +61,14 @@ class Look:
             self.recorder.note("thinned")
 
     def close(self) -> None:
-        current.look, self.is_open = self._outer, False
+        current.fetch_sampler, self.is_open = self._outer, False
         if self._detail:
             self._detail.finish()
             self._detail = None
 
 
 class _Current(threading.local):
-    look: Look | None = None
+    fetch_sampler: FetchSampler | None = None
     """Of the fetch that this thread is running, or helping with."""
 
 
@@ -76,6 +76,6 @@ current = _Current()
 os.register_at_fork(after_in_child=lambda: vars(current).clear())
 
 
-def look_for(recorder: Recorder, subject: int) -> Look:
-    looks: dict[int, Look] = vars(recorder.local).setdefault("looks", {})
-    return looks.get(subject) or looks.setdefault(subject, Look(recorder))
+def sampler_for(recorder: Recorder, subject: int) -> FetchSampler:
+    fetch_samplers: dict[int, FetchSampler] = vars(recorder.local).setdefault("fetch_samplers", {})
+    return fetch_samplers.get(subject) or fetch_samplers.setdefault(subject, FetchSampler(recorder))

@@ -32,11 +32,11 @@ _LRU_CACHE = type(functools.lru_cache(len))
 Children = Iterator[tuple[str, Any]]
 
 
-class Surveyor:
+class Inspector:
     def __init__(self) -> None:
         self._generators = GeneratorReader()
 
-    def survey(self, dataset: Any, collate: Any = None) -> dict[str, Any]:
+    def snapshot(self, dataset: Any, collate: Any = None) -> dict[str, Any]:
         """By path: `scalars` (hashes), `lengths`, `stores` (entries, limit, misses), `generators` and
         inherited `files` (offset, size).
 

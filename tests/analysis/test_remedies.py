@@ -1,0 +1,46 @@
+"""The table of remedies, on evidence alone. `benchmarks/remedies` tries each on a real program."""
+
+import pytest
+
+from looptrace.model.libraries.remedies import REMEDIES, remedy_for
+
+NAMES = {remedy.advice: remedy.name for remedy in REMEDIES}
+PIL_LOAD = "/env/PIL/ImageFile.py ImageFile.load"
+H5_READ = "/env/h5py/_hl/dataset.py Dataset.__getitem__"
+NPZ_READ = "/env/numpy/lib/_npyio_impl.py NpzFile.__getitem__"
+PANDAS = "/env/pandas/core/indexing.py _LocationIndexer.__getitem__"
+
+
+def named(source, *beneath, stage="sample", state="running", blocked_on=None):
+    return NAMES.get(remedy_for(stage, state, source, list(beneath), blocked_on))
+
+
+@pytest.mark.parametrize(
+    ("source", "beneath", "remedy"),
+    [
+        ("row = self.table.iloc[index]", PANDAS, "a pandas row"),
+        ("rows = table.loc[table.name == name]", PANDAS, None),
+        ("image = Image.open(path).convert('RGB')", PIL_LOAD, "JPEG decoding in PIL"),
+        (None, "/env/PIL/ImageFile.py load", "JPEG decoding in PIL"),
+        ("image = Image.open(f'{index}.png').convert('RGB')", PIL_LOAD, None),
+        ("x = self.file['x'][:][index]", H5_READ, "an HDF5 dataset read whole"),
+        ("x = self.file['x'][index]", H5_READ, "HDF5 chunks"),
+        ("x = self.arrays['x'][index]", NPZ_READ, "an npz member read whole"),
+        ("x = np.load(self.paths[index])['x']", NPZ_READ, None),
+        ("with File(self.path) as f:", "/env/h5py/_hl/files.py File.__init__", "a file opened for each sample"),
+        ("with File(self.paths[i]) as f:", "/env/h5py/_hl/files.py File.__init__", None),
+        ("total = sum(values)", "/env/other.py helper", None),
+    ],
+)
+def test_advice_needs_its_own_evidence(source, beneath, remedy):
+    assert named(source, beneath) == remedy
+
+
+def test_a_socket_is_the_network_unless_a_manager_is_behind_it():
+    blocked = {"state": "blocked", "blocked_on": "a socket"}
+    assert named("data = self.get(key)", **blocked) == "a network read"
+    assert named("data = self.shared[key]", "/lib/multiprocessing/managers.py _callmethod", **blocked) is None
+
+
+def test_advice_on_samples_is_not_given_for_work_that_is_done_once():
+    assert named("row = self.table.iloc[0]", PANDAS, stage="startup") is None
