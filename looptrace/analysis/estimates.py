@@ -34,7 +34,8 @@ def predict(replay: Replay, loader: LoaderTrace, plan: Plan) -> Prediction:
     settings, gain = loader.completed(dict(change.settings)), replay.gain(loader, plan)
     gains = [gain, *(replay.gain(loader, plan, outlook=outlook) for outlook in (WORST, BEST))]
     gains += [gain * (1 + replay.miss(loader))] if gain != 1 else []  # the model's error may not carry over
-    margin = _NOISE + _CPU_NOISE * min(1.0, cores_of(loader).own * max(1.0, gain)) + 0.03 * min(3.0, abs(gain - 1))
+    busy = cores_of(loader).own * max(1.0, gain) + cores_of(loader).others
+    margin = _NOISE + _CPU_NOISE * min(1.0, busy) + 0.03 * min(3.0, abs(gain - 1))
     return Prediction(
         settings,
         measured * gain,

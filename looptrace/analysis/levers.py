@@ -16,6 +16,7 @@ HARDLY_WAITS = 0.1
 _CLEAR = 1.15  # for levers that no change attains in full, and that noise alone can move
 _NEEDS_CLEAR_GAIN = ("transfer", "cpu-saturated", "operators")
 _TIE = 0.6  # of the best gain, on a logarithmic scale
+_TIES = {"shallow-prefetch": 0.5}  # more workers deepen the queue too, and so owe it part of their gain
 _MATTERS = 1.03
 _NEVER_IDLE = 0.9
 
@@ -54,7 +55,7 @@ def best_lever(replay: Replay, loader: LoaderTrace, base: Change = NO_CHANGE, is
 
 def _best_of(levers: list[Lever]) -> Lever | None:
     most = max((lever.gain for lever in levers), default=1.0)
-    return next((lever for lever in levers if lever.gain >= most**_TIE), None)
+    return next((lever for lever in levers if lever.gain >= most ** _TIES.get(lever.cause, _TIE)), None)
 
 
 def _levers(replay: Replay, loader: LoaderTrace, base: Change) -> Iterator[tuple[str, Change]]:

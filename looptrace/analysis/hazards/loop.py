@@ -46,7 +46,8 @@ def batches_retained(loader: LoaderTrace) -> Finding | None:
     return Finding(
         "batches-retained",
         f"After {kept[0]['batches']:,} batches, the loop still held every earlier one that was watched. At "
-        f"{words.size(size)} each, that is {words.size(size * max(batches, kept[0]['batches']))} by the epoch's end.",
+        f"{words.size(size)} each, that is {words.size(size * max(batches, kept[0]['batches']))} by the end of "
+        "the epoch.",
         "Keep numbers and not tensors: loss.item(), or .detach().clone() of the small part that you need. "
         "itertools.cycle(loader) also keeps every batch; loop over the loader again instead.",
         {"bytes_per_batch": size, "batches": kept[0]["batches"]},

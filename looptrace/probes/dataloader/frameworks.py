@@ -63,10 +63,14 @@ def _callers() -> Iterator[FrameType]:
 def framework_facts(dataset: Any) -> dict[str, Any]:
     """Whether the caller holds one batch back from the loop, to know which is the last; whether the first rank loads
     for all of them; and whether each rank reads the whole stream to keep one part of it."""
-    frames = [(frame.f_globals.get("__name__"), frame) for frame in _callers()]
-    modules = {module for module, _ in frames}
+    # No list of frames is kept: it would hold this one, and that cycle would keep every caller's locals alive.
+    modules = {frame.f_globals.get("__name__") for frame in _callers()}
     in_lightning = not modules.isdisjoint(("lightning.pytorch.loops.fetchers", "pytorch_lightning.loops.fetchers"))
-    in_accelerate = [type(frame.f_locals.get("self")).__name__ for name, frame in frames if name == _ACCELERATE]
+    in_accelerate = [
+        type(frame.f_locals.get("self")).__name__
+        for frame in _callers()
+        if frame.f_globals.get("__name__") == _ACCELERATE
+    ]
     is_sharded = (type(dataset).__module__, type(dataset).__name__) == (_ACCELERATE, "IterableDatasetShard")
     return {
         "reads_ahead": bool(in_accelerate) or (in_lightning and not hasattr(type(dataset), "__len__")),

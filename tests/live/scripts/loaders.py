@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 import warnings
+import weakref
 
 import numpy as np
 import torch
@@ -146,6 +147,10 @@ def early_break():
         if number == 2:
             break
     tell(left_running=len(multiprocessing.active_children()) - before)
+    loader = DataLoader(named("Dropped")(4), 2)
+    list(loader)
+    reference, loader = weakref.ref(loader), None
+    tell(is_freed=reference() is None)
     gc.enable()
 
 
