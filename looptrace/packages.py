@@ -18,3 +18,8 @@ def package_of(file: str) -> str | None:
         return standard[1] or standard[2]
     # Such as the methods that dataclasses write, and the `-c` with which multiprocessing starts a process.
     return "generated code" if file.startswith("<") and not file.startswith(_NOTEBOOK_OR_PROMPT) else None
+
+
+def short_path(file: str) -> str:
+    """The user's file by its name, and a library's from its package down, so that the two are not confused."""
+    return file.rpartition("-packages/" if "-packages/" in file else "/")[2]

@@ -18,6 +18,8 @@ class Cut(NamedTuple):
     blocked: float = 1.0
     is_rare: bool = False
     """It comes out of the slow batches, and not out of all alike."""
+    helpers: float | None = None
+    """The share of its helper threads' time, where that differs from `cpu`."""
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def _passing_on(loader: LoaderTrace, work: pl.DataFrame) -> Shares:
 def _loading(loader: LoaderTrace, work: pl.DataFrame) -> Shares:
     cpu, blocked, queued, helpers = _per_batch(loader, work).T
     cores, hand_offs = cores_of(loader), seconds_in(loader.of_kind("serialize", "send"), pl.col("cpu"))
-    helpers = helpers * (helpers.sum() - 2 * hand_offs > 0.05 * cpu.sum())
+    helpers = helpers * (loader.loads_alone and helpers.sum() - 2 * hand_offs > 0.05 * cpu.sum())
     if cores.are_full:  # it was waiting for them, and they for cores
         blocked = (blocked - helpers * loader.worker_count).clip(0)
     if throttled := loader.growth("throttled", None, loader.passes):  # a cgroup's pauses look like being blocked
@@ -113,8 +113,8 @@ def changed_costs(loader: LoaderTrace, settings: Settings, change: Change, outlo
 
 def cut(costs: Shares, names: set[str], cuts: tuple[Cut, ...]) -> Shares:
     removed = np.zeros_like(costs)
-    for _, cpu, blocked, is_rare in (each for each in cuts if each.role in names):
-        portion = costs * [cpu, blocked, blocked, cpu]
+    for _, cpu, blocked, is_rare, helpers in (each for each in cuts if each.role in names):
+        portion = costs * [cpu, blocked, blocked, cpu if helpers is None else helpers]
         if is_rare and costs.ndim > 1:
             excess = (costs - np.median(costs, axis=0)).clip(0)
             taken = np.minimum(portion.sum(axis=0), excess.sum(axis=0))

@@ -14,6 +14,7 @@ from looptrace.model import Capture
 from looptrace.model.libraries.remedies import remedy_for
 from looptrace.model.stacks import staged
 from looptrace.model.trace import LoaderTrace, memoised, seconds_in
+from looptrace.packages import short_path
 
 Json = dict[str, Any]
 
@@ -34,6 +35,7 @@ _STATES = {
     "waiting-for-core": "waiting for a core",
 }
 _IS_BLOCKED = pl.col("state").is_in(["blocked", "waiting-for-gil"])
+_MAY_HAVE_HELPERS = ~_IS_BLOCKED | (pl.col("blocked_on") == "a lock")  # it works beside its pool, or waits for it
 
 
 def hotspots_of(loader: LoaderTrace, replay: Replay | None) -> list[Json]:
@@ -77,7 +79,8 @@ def _priced(hotspot: Json, gain: float | None) -> Json:
         words.when(hotspot["in_slow_samples"] > 0.5, "mostly in rare slow samples"),
         f"without it x{gain:.{2 if 1.005 < gain < 1.15 else 1}f}" if gain else "",
     ]
-    return {**hotspot, "gain": gain, "summary": "; ".join(filter(None, parts))}
+    place = f"{short_path(hotspot['file'])}:{hotspot['line']}"
+    return {**hotspot, "place": place, "gain": gain, "summary": "; ".join(filter(None, parts))}
 
 
 def _priceable(loader: LoaderTrace) -> pl.DataFrame:
@@ -106,10 +109,11 @@ def _seconds(stacks: pl.DataFrame) -> float:
 
 def cut_of(role: str, part: pl.DataFrame, whole: pl.DataFrame) -> Cut:
     """What goes from a role's costs if the time of some of its stacks does."""
-    cpu, blocked = (
-        _seconds(part.filter(state)) / (_seconds(whole.filter(state)) or 1) for state in (~_IS_BLOCKED, _IS_BLOCKED)
+    cpu, blocked, helpers = (
+        _seconds(part.filter(state)) / (_seconds(whole.filter(state)) or 1)
+        for state in (~_IS_BLOCKED, _IS_BLOCKED, _MAY_HAVE_HELPERS)
     )
-    return Cut(role, cpu, blocked, is_rare=bool(2 * part["slow"].sum() > part.height))
+    return Cut(role, cpu, blocked, bool(2 * part["slow"].sum() > part.height), helpers)
 
 
 def _costliest_lines(

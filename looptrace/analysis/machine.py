@@ -27,7 +27,7 @@ class Cores:
     loading: float
     """Used by the threads that call the dataset."""
     helpers: float
-    """By the workers' other threads, apart from hand-off."""
+    """By those threads' helpers, apart from hand-off."""
     own: float
     """By the main process and all its workers together."""
     others: float
@@ -63,6 +63,7 @@ def cores_of(loader: LoaderTrace) -> Cores:
     hand_off = used(loader.of_kind("serialize", "send"), pl.col("cpu"))
     workers = used(in_workers, pl.max_horizontal("cpu", "process_cpu"))
     loading = used(loader.of_kind("fetch"), pl.col("cpu"))
+    helping = used(loader.of_kind("fetch"), (pl.col("process_cpu") - pl.col("cpu")).clip(0)) * loader.loads_alone
     # The loop's spans are exact but miss the process's other threads. Samples see all, but coarsely.
     loop = used(loader.of_kind("wait", "step"), pl.col("cpu")) + used(_operator_work(loader), pl.col("cpu"))
     sampled_workers = sum(_rate(loader, "cpu", worker.id, time) for worker in loader.workers)
@@ -84,7 +85,7 @@ def cores_of(loader: LoaderTrace) -> Cores:
         allowed=allowed,
         ranks=len({each.rank for each in (loader, *loader.others) if each.main.host == loader.main.host}),
         loading=loading,
-        helpers=max(0.0, workers - used(in_workers, pl.col("cpu")) - 2 * hand_off),
+        helpers=max(0.0, helping - 2 * hand_off),
         own=min(own, given),
         others=min(max(0.0, busy - own - spare), max(0.0, given - own)),
         compute_threads=_compute_threads(loader),

@@ -86,6 +86,8 @@ def _loading(loader: LoaderTrace, name: str, count: int, busy: float | None, fet
     inside[loader.phrases["collate"]] = collating
     largest = sorted((part for part in inside if inside[part] >= 0.15), key=lambda part: -inside[part])[:3]
     detail = f"{words.duration(per_sample)} a sample: {', '.join(parts)}"
+    helpers = share_of(fetches, pl.col("process_cpu") - pl.col("cpu")) * loader.loads_alone
+    detail += words.when(helpers >= 0.5, f", while its helper threads use {words.count(helpers, 'core')}")
     if largest:
         detail += "; " + ", ".join(f"{words.percent(inside[part])} in {part}" for part in largest)
     return _stage(name, count, busy, per_sample, detail)

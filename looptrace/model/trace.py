@@ -148,6 +148,11 @@ class LoaderTrace(ABC):
         """Whether each batch is given to one worker in particular."""
         return any(stage.routing != "shared" for stage in self.graph)
 
+    @cached_property
+    def loads_alone(self) -> bool:
+        """Whether a process that loads does nothing else meanwhile, so that its other threads are the sample's."""
+        return bool(self.worker_count) or all(stage.runs_on == "caller" for stage in self.graph)
+
     @property
     def is_evaluation(self) -> bool:
         named = f"{self.facts.get('purpose') or ''} {self.facts['title']}"

@@ -20,6 +20,7 @@ _MOST_IN_FULL = 3
 _MOST_IN_BRIEF = 12
 _MOST_LINES = 3
 _WORTH_NAMING = 1.05
+_CLEARLY = 1.5  # times its sampling error
 _HAZARDS = (
     "duplicate-samples",
     "duplicate-rng",
@@ -117,7 +118,7 @@ def _job(summary: Json) -> Iterator[RenderableType]:
 
 def _hotspots(hotspots: list[Json]) -> Iterator[RenderableType]:
     for hotspot in hotspots:
-        place = text(f"{os.path.basename(hotspot['file'])}:{hotspot['line']}", "cyan")
+        place = text(hotspot["place"], "cyan")
         yield paragraph(place + text(f"  {hotspot['source'] or 'in ' + hotspot['function']}"), indent=4)
         yield paragraph(text(hotspot["summary"], "dim"), indent=6)
 
@@ -153,7 +154,7 @@ def _loader(loader: Json, has_ranks: bool, is_first: bool) -> Iterator[Renderabl
     for finding in failures:
         yield from (_finding(finding, "bold red"), "")
     yield paragraph(text(loader["verdict"], "bold green" if is_fine else "bold"))
-    lines = [each for each in loader["hotspots"] if (each["gain"] or _WORTH_NAMING) >= _WORTH_NAMING][:_MOST_LINES]
+    lines = _lines_that_matter(loader["hotspots"])
     if loader["stages"]:
         yield grid(map(_stage, loader["stages"]), indent=4, right=(1,))
     if lines:
@@ -163,7 +164,7 @@ def _loader(loader: Json, has_ranks: bool, is_first: bool) -> Iterator[Renderabl
             yield from ("", _finding(finding, "bold yellow"))
     yield ""
     why = [] if cause["message"] in loader["verdict"] else [[text("Why", "bold"), text(cause["message"])]]
-    remedies = [f"{os.path.basename(x['file'])}:{x['line']}: {x['advice']}" for x in lines if x["advice"] and x["gain"]]
+    remedies = [f"{x['place']}: {x['advice']}" for x in lines if x["advice"] and x["gain"]]
     fixes = enumerate([*remedies[:1], cause["advice"]])
     yield grid([*why, *([text("" if place else "Fix", "bold"), text(fix)] for place, fix in fixes)])
     yield from suggestions(loader["suggestions"])
@@ -175,6 +176,13 @@ def _loader(loader: Json, has_ranks: bool, is_first: bool) -> Iterator[Renderabl
     if is_first and loader["how_it_works"] and loader["samples"]:
         yield from ("", paragraph(text("How this loader works", "bold")))
         yield grid(([text(part["topic"], "dim"), text(part["text"])] for part in loader["how_it_works"]), indent=4)
+
+
+def _lines_that_matter(hotspots: list[Json]) -> list[Json]:
+    """Beside slow loading, the model's own lines are no advice."""
+    found = [each for each in hotspots if (each["gain"] or _WORTH_NAMING) >= _WORTH_NAMING]
+    found = [each for each in found if each["share"] > _CLEARLY * each["error"]]
+    return [each for each in found if each["stage"] != "step" or found[0]["stage"] == "step"][:_MOST_LINES]
 
 
 def _stage(stage: Json) -> list[RenderableType]:

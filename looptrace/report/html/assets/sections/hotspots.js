@@ -10,11 +10,11 @@ export function hotspots(found, title) {
   return h(".card.hotspots", h("h3", title), found.slice(0, MOST).map(hotspot));
 }
 
-function hotspot({ file, line, function: name, source, summary, gain, advice }) {
+function hotspot({ file, place, function: name, source, summary, gain, advice }) {
   const matters = (gain ?? WORTH_NAMING) >= WORTH_NAMING;
   return h(
     matters ? ".hotspot" : ".hotspot.hidden-by-the-step",
-    h("b", { title: file }, `${file.split("/").at(-1)}:${line}`),
+    h("b", { title: file }, place),
     h("code", source ?? `in ${name}`),
     h("small", summary),
     matters && advice && h("p.advice", prose(advice)),
