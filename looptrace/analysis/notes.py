@@ -112,7 +112,10 @@ def _thinning(capture: Capture) -> str | None:
 
 def _why_empty(capture: Capture) -> str:
     message = f"No {KNOWN} was iterated."
-    if capture.job.get("way_in") == "run":
+    if status := capture.job.get("status"):
+        ending = f"was killed by {words.signal_name(status)}" if status < 0 else f"failed with status {status}"
+        message = f"The job {ending} before it iterated a {KNOWN}: see its own output."
+    elif capture.job.get("way_in") == "run":
         message += " If the job has one, check that its Python is 3.10 or later and runs without -I, -E or -S."
     return message
 

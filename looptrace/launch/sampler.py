@@ -24,6 +24,7 @@ _SLOW_GAUGE_EVERY = 4
 # Walking a process's pages takes milliseconds, so it has an allowance of its own.
 _WALK_SHARE, _WALK_ALLOWANCE_S = 0.002, 0.25
 _FAULTS_BEFORE_A_WALK = 2000
+_FIRST_WALKED, _SETTLED_VISITS = 6, 4  # after the first few processes, one that is soon gone is not worth a walk
 
 _HAS_PROC = os.path.exists("/proc/self/task")
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
@@ -52,7 +53,7 @@ class Sampler:
         self._watched: dict[int, _Watched] = {}
         self._machine = _Visited()
         self._began = self._due = time.monotonic()
-        self._walked_s = 0.0
+        self._walked_s, self._processes_walked = 0.0, 0
         self._kernel_functions = {"0": 0}
         self._cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
         self._cgroups = machine.cgroup_folders("cpu") if machine.cpu_quota() else []
@@ -165,6 +166,9 @@ class Sampler:
         last = watched.walked_at_faults
         if last is not None and faults < max(last + _FAULTS_BEFORE_A_WALK, 1.5 * last):
             return False
+        if last is None and self._processes_walked >= _FIRST_WALKED and watched.visits < _SETTLED_VISITS:
+            return False
+        self._processes_walked += last is None
         watched.walked_at_faults = faults
         return True
 

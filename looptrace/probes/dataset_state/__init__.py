@@ -15,11 +15,11 @@ from looptrace.probes.dataset_state.snapshot import Inspector
 probe = Probe("the dataset's state")
 
 _GROWTH = 8  # inspect it after 1, 8, 64... fetches, in case the worker never ends cleanly
-_FIRST_EPOCHS = 8  # after these, only every epoch whose number is a power of two
 
 
 def _is_inspected(epoch: int) -> bool:
-    return epoch < _FIRST_EPOCHS or epoch.bit_count() == 1
+    """Epochs 0, 1, 2, 4, 8 and so on, since a snapshot costs each worker about a millisecond."""
+    return epoch.bit_count() <= 1
 
 
 class _Watch:
@@ -40,18 +40,18 @@ class _Watch:
         found = self._inspector.snapshot(self._dataset, self._collate) | (
             {"held": most_held(stream)} if stream is not None else {}
         )
-        samples = self.hashes.take()
+        samples, self.has_news = self.hashes.take(), False
         self._recorder.note("dataset", epoch=self._epoch, fetches=self._fetches, samples=samples, **found)
 
     def count_fetch(self, stream: Any = None) -> None:
-        self._fetches += 1
+        self._fetches, self.has_news = self._fetches + 1, True
         if self._fetches == self._next_inspection:
             self._next_inspection *= _GROWTH
             self.inspect(stream)
 
 
 def _end_watch(recorder: Recorder) -> None:
-    if watch := recorder.shared.pop("dataset_watch", None):
+    if (watch := recorder.shared.pop("dataset_watch", None)) and watch.has_news:
         watch.inspect()
 
 
