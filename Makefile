@@ -7,7 +7,7 @@ LIBRARY_WORDS := torch|dali|nvidia|dataloader|datapipe|accelerate|lightning|num_
 LIBRARY_WORDS := $(LIBRARY_WORDS)|queue_depth|persistent_workers|\bin_order|worker_init_fn|collate_fn|external_source
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test test-install test-matrix test-sanitizers bench lint format clean
+.PHONY: help install demo screenshot test test-install test-matrix test-sanitizers test-gpu test-cluster bench lint format clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,6 +36,14 @@ test-matrix: install ## Run the tests on other versions of Python, torch, DALI a
 test-sanitizers: install ## Run the C++ under the address and thread sanitizers, alone and inside DALI
 	$(BIN)/pytest -m 'slow or not slow' tests/native
 
+test-gpu: ## Train on a real GPU, with the torch and any DALI that PYTHON has; the captures go to looptrace-runs/test-gpu
+	$(PYTHON) -m pip install -q --upgrade --target .venv-gpu . pytest pytest-timeout hypothesis
+	cd tests && PYTHONPATH=$(CURDIR)/.venv-gpu LOOPTRACE_TEST_GPU=$(CURDIR)/looptrace-runs/test-gpu $(PYTHON) -m pytest gpu
+
+test-cluster: install ## As root on Debian: install Slurm, Open MPI and Ray, and run jobs under each and on two hosts
+	tests/cluster/install
+	$(BIN)/pytest -m slow tests/cluster
+
 bench: install ## Measure what tracing costs, beside viztracer and py-spy
 	$(BIN)/python benchmarks/cost
 
@@ -51,7 +59,7 @@ format: install ## Reformat the code
 	$(BIN)/ruff format .
 
 clean: ## Remove the venvs and what was built; runs are kept
-	rm -rf $(VENV) .venv-matrix build looptrace.egg-info looptrace/*/native/*.so
+	rm -rf $(VENV) .venv-matrix .venv-gpu build looptrace.egg-info looptrace/*/native/*.so
 
 # Installing also builds the C++ library.
 $(VENV)/.installed: pyproject.toml $(NATIVE_SOURCES)

@@ -132,6 +132,7 @@ class Kind(IntEnum):
     CALL = 31
     PUT = 32
     TAKE = 33
+    DEVICE_WAIT = 34
 
 
 class Outcome(IntEnum):
@@ -201,3 +202,4 @@ class Gauge(IntEnum):
     SHARED_DIRTY = 17
     BLOCKED_IN = 18  # the id of a subject that names the kernel function, or zero while running
     GPU_BUSY = 19  # per cent; the reading's thread id is the GPU's index plus one
+    QUOTA_USED = 20  # by all that is under the same CPU quota

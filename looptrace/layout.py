@@ -52,7 +52,7 @@ def run_folder(path: Path) -> Path:
                 return folder
             if (folder / CAPTURE_FOLDER / STAGING_POINTER).exists():
                 raise LooptraceError(
-                    f"{path} is being recorded on another machine's local disk. Read it there, or when it ends."
+                    f"{path} has only just begun, on another machine. Try again in a few seconds."
                 )
             if (folder / CAPTURE_FOLDER).is_dir():
                 os.listdir(folder / CAPTURE_FOLDER)  # a search hides that it is forbidden

@@ -1,5 +1,6 @@
 """Figures as people read them. Three significant digits at most: the measurements support no more."""
 
+import itertools
 import math
 import signal
 from collections.abc import Mapping
@@ -46,6 +47,13 @@ def when(condition: object, text: str) -> str:
 def listing(items: list[str], most: int = 6) -> str:
     shown = items if len(items) <= most else [*items[: most - 1], f"{len(items) - most + 1} more"]
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def ranks(numbers: list[int]) -> str:
+    """As in "ranks 0-5, 7"."""
+    runs = ([n for _, n in run] for _, run in itertools.groupby(enumerate(sorted(numbers)), lambda x: x[1] - x[0]))
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"{'ranks' if len(numbers) > 1 else 'rank'} {listed}"
 
 
 def settings(values: Mapping[str, object]) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from looptrace.analysis.device import starved
 from looptrace.model.handoffs import held_up_by_loading
 from looptrace.model.intervals import UNEXPLAINED, Intervals, Shares, Times, charge, charged_pieces, total
 from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, memoised, share_of
@@ -62,8 +63,8 @@ def waits_between(loader: LoaderTrace, edges: Times, during: Intervals) -> dict[
 
 @memoised
 def recurring_waits(loader: LoaderTrace) -> dict[str, float]:
-    """Seconds by role, largest first."""
-    seconds = wait_seconds(loader, loader.recurring)
+    """Seconds by role, largest first. On a GPU, only those that it lost."""
+    seconds = wait_seconds(loader, loader.recurring & starved(loader))
     by_role = total({role: seconds.get(cause, 0.0)} for role, causes in ROLES.items() for cause in causes)
     return dict(sorted(by_role.items(), key=lambda item: -item[1]))
 

@@ -11,7 +11,7 @@ can load any data; every batch costs the mean; a stream holds nothing back; a ha
 
 
 class Cut(NamedTuple):
-    """The shares of a role's CPU time and blocked time that go. It may also name one stage, or "step"."""
+    """The shares of a role's CPU time and blocked time that go. It may also name one stage, or "step" or "device"."""
 
     role: str
     cpu: float = 1.0

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from looptrace.analysis.machine import cores_of
 from looptrace.model.intervals import Intervals, Shares, Times
 from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, memoised
 
@@ -54,7 +55,8 @@ def find_shared_resource(loader: LoaderTrace) -> SharedResource | None:
     if blocked_share < _LEAST_BLOCKED_SHARE or helpers > max(cpu, 0.15 * fetches.select(BLOCKED.sum()).item()):
         return None
     # The cores are a queue too, and where that one is long its signs drown any other's.
-    if fetches.select(pl.col("queued").sum() > BLOCKED.sum() / 4).item():
+    may_hide_one = not loader.main.sees_queueing and cores_of(loader).are_full
+    if may_hide_one or fetches.select(pl.col("queued").sum() > BLOCKED.sum() / 4).item():
         return None
     calls, samples_per_call = _calls(loader)
     if len(calls.start) < _FEWEST_SAMPLES or np.median(calls.rivals) < 1:

@@ -61,13 +61,13 @@ def _passing_on(loader: LoaderTrace, work: pl.DataFrame) -> Shares:
 
 
 def _loading(loader: LoaderTrace, work: pl.DataFrame) -> Shares:
-    cpu, blocked, queued, helpers = _per_batch(loader, work).T
+    cpu, blocked, _, helpers = _per_batch(loader, work).T
     cores, hand_offs = cores_of(loader), seconds_in(loader.of_kind("serialize", "send"), pl.col("cpu"))
     helpers = helpers * (loader.loads_alone and helpers.sum() - 2 * hand_offs > 0.05 * cpu.sum())
     if cores.are_full:  # it was waiting for them, and they for cores
         blocked = (blocked - helpers * loader.worker_count).clip(0)
-    if throttled := loader.growth("throttled", None, loader.passes):  # a cgroup's pauses look like being blocked
-        blocked = (blocked - min(1.0, throttled / 1e9 / loader.seconds) * (cpu + blocked + queued)).clip(0)
+    if cores.are_full and not loader.main.sees_queueing:  # as under gVisor: take out an even share of the crowding
+        blocked = (blocked - cpu * max(0.0, (loader.worker_count * cores.ranks + 1) / cores.allowed - 1)).clip(0)
     costs = np.column_stack([cpu, blocked, 0 * cpu, helpers])
     if loader.fetches_in_detail and (is_known := costs.any(axis=1)).any():  # those that it slowed take the usual cost
         costs[~is_known] = costs[is_known].mean(axis=0)

@@ -8,6 +8,7 @@ import polars as pl
 from looptrace import words
 from looptrace.analysis import failures, gaps, hazards, utilisation, waste
 from looptrace.analysis.accounting import wait_seconds, waits_between
+from looptrace.analysis.device import why_untimed
 from looptrace.analysis.finding import FEWEST_BATCHES, Finding, unknown
 from looptrace.analysis.hotspots import hotspots_of
 from looptrace.analysis.job import slow_start
@@ -47,9 +48,10 @@ def diagnose(loader: LoaderTrace, replay: Replay | None, is_advised: bool) -> Js
             cause = replace(cause, advice=phase.advice)
     findings = [cause, *filter(None, others), *lesser_causes(loader, trusted, cause)]
     advisor = trusted if is_advised and cause.id != "waiting-for-peer" else None
+    verdict += words.when(any(finding.id == "cache-lost" for finding in findings), _CACHE_LOST)
     return {
         "cause": cause.id,
-        "verdict": verdict + words.when(any(finding.id == "cache-lost" for finding in findings), _CACHE_LOST),
+        "verdict": " ".join(filter(None, [verdict, cause.id != "consumer-bound" and why_untimed(loader)])),
         "findings": [_finding(finding) for finding in findings],
         "hotspots": hotspots_of(loader, trusted if is_advised else None),
         "phases": [

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from looptrace import words
 from looptrace.analysis.caches import find_cache
 from looptrace.analysis.changes import BEST, WORST, Change
+from looptrace.analysis.device import utilisation, why_untimed
 from looptrace.analysis.machine import cores_of
 from looptrace.analysis.memory import Footprint, footprint
 from looptrace.analysis.simulate import Replay
@@ -65,6 +66,8 @@ def _assumptions(loader: LoaderTrace, settings: Settings, change: Change, is_fas
         found.append(f"A hit in {cache.name} saves nearly all of a sample's time.")
     if settings.get("cores", 0) > cores_of(loader).given:
         found.append("The added cores are as fast as these, and memory bandwidth keeps up.")
-    if loader.uses_gpu and loader.gpu_busy is None and is_faster:
+    if not loader.main.sees_queueing:
+        found.append("No other program uses the cores, and threads share them evenly: this system shows only CPU time.")
+    if is_faster and why_untimed(loader) and utilisation(loader) is None:
         found.append("The GPU keeps up: its own time is not recorded.")
     return found

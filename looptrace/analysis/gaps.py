@@ -16,6 +16,7 @@ _BLOCKED = {"blocked": OFF_CPU, LOADING_BLOCKED: f"loading: {OFF_CPU}"}
 _QUEUED = ("waiting for a core", QUEUED)
 _FEWEST_TO_REPLAY = 4
 _NEGLIGIBLE = 0.1
+_MEASURE_IT = "Measure other settings with `looptrace sweep`, or trace it where /proc is whole."
 
 
 class Gap(NamedTuple):
@@ -66,17 +67,24 @@ def in_timing(loader: LoaderTrace) -> Gap | None:
     return in_records(loader)
 
 
+def _in_cpu_time(loader: LoaderTrace) -> Gap | None:
+    """A sandbox such as gVisor shows nothing of the machine, but the job's own CPU time will do."""
+    gauges = ("machine_busy", None), ("cpu", loader.main.id)
+    if loader.main.sees_queueing or any(loader.growth(*gauge, loader.working_time) is not None for gauge in gauges):
+        return None
+    return Gap("this system does not say whether any core was free", _MEASURE_IT)
+
+
 def in_cores(loader: LoaderTrace) -> Gap | None:
     """Loading may be short of cores without showing it. Cores that were seen to be free rule that out."""
     if loader.main.sees_queueing:
         return None
-    advice = "Trace it on Linux with /proc, or measure other settings with `looptrace sweep`."
-    if loader.growth("machine_busy", None, loader.working_time) is None:
-        return Gap("this system does not say whether any core was free", advice)
+    if gap := _in_cpu_time(loader):
+        return gap
     off_cpu, cores = share_of(loader.fetches, BLOCKED), cores_of(loader)
     if off_cpu > _NEGLIGIBLE and (cores.are_full or cores.allowed < cores.given):
         reason = f"loading was {OFF_CPU} for {words.percent(off_cpu)} of its time while the cores were full"
-        return Gap(f"{reason}, and this system does not say whether it was waiting for one", advice)
+        return Gap(f"{reason}, and this system does not say whether it was waiting for one", _MEASURE_IT)
     return None
 
 
@@ -88,7 +96,7 @@ def why_unpredictable(loader: LoaderTrace) -> str | None:
         return f"it delivered only {words.count(loader.delivered.height, 'batch')}"
     if loader.untraced_batches() == loader.delivered.height:
         return "none of its loading was recorded"
-    gap = in_timing(loader) or in_cores(loader)
+    gap = in_timing(loader) or _in_cpu_time(loader)
     return gap.reason if gap else None
 
 

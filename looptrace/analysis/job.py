@@ -6,6 +6,7 @@ import operator
 import polars as pl
 
 from looptrace import words
+from looptrace.analysis.device import starved
 from looptrace.analysis.finding import Finding
 from looptrace.analysis.verdict.workers import why_slow_to_start
 from looptrace.model import Capture
@@ -64,7 +65,7 @@ def job_parts(capture: Capture, loaders: list[LoaderTrace]) -> dict[str, float]:
 
 
 def waited_seconds(loaders: list[LoaderTrace]) -> float:
-    recorded = functools.reduce(operator.or_, (loader.waiting for loader in loaders), Intervals.between([]))
+    recorded = functools.reduce(operator.or_, map(starved, loaders), Intervals.between([]))
     return recorded.seconds + sum(later_totals(loader).waiting for loader in loaders) / 1e9
 
 

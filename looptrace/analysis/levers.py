@@ -83,5 +83,5 @@ def _levers(replay: Replay, loader: LoaderTrace, base: Change) -> Iterator[tuple
     yield "transfer", Change(reliefs=("transfer",))
     if "operators" in roles:
         yield "operators", Change(cuts=(Cut("operators"),))
-    yield "too-few-workers", Change.of(Search(replay, loader, True, base).more_workers)
+    yield "too-few-workers", Change.of(Search(replay, loader, True, base).enough_workers)
     yield "cpu-saturated", Change(reliefs=("cores",))

@@ -10,6 +10,7 @@ from looptrace.model.trace import LENGTH, LoaderTrace, memoised, seconds_in
 
 _ACTIVE_THREAD_SHARE = 0.02
 _HAND_OFF_THREADS = 2
+_SIBLING = 0.25  # what a core's second hyperthread adds
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Cores:
     allowed: float
     """What its workers were left with."""
     ranks: int
-    """The ranks on this host, which share all of these."""
+    """Those that share these cores."""
+    ranks_on_host: int
     loading: float
     """Used by the threads that call the dataset."""
     helpers: float
@@ -35,13 +37,27 @@ class Cores:
     compute_threads: float
     """Threads that did real work, per worker."""
 
+    physical: int | None = None
+    """How many of the cores that it may run on are not another's hyperthread."""
+    logical: int = 1
+
+    def worth(self, cores: float, busy: float) -> float:
+        """What so many cores would give, in cores as fast as they were when `busy` were in use."""
+        physical = (self.physical or self.logical) * max(1.0, cores / self.logical)
+
+        def throughput(threads: float) -> float:
+            return min(threads, physical) + _SIBLING * max(0.0, threads - physical)
+
+        return throughput(cores) * (busy / throughput(busy) if busy else 1)
+
     @property
     def free(self) -> float:
-        return max(0.0, self.given - self.own - self.others)
+        return max(0.0, self.worth(self.given, self.own + self.others) - self.own - self.others)
 
     @property
     def are_full(self) -> bool:
-        return self.free < max(0.15 * self.given, 0.1) and self.free < 1
+        """A scheduler never fills the last core of a few, or the last twentieth of many."""
+        return self.free < max(0.1, min(0.15 * self.given, 1), 0.05 * self.given)
 
 
 @memoised
@@ -77,19 +93,35 @@ def cores_of(loader: LoaderTrace) -> Cores:
     own += sum(used(fetches, pl.max_horizontal("cpu", "process_cpu")) for fetches in siblings)
     busy = _rate(loader, "machine_busy", None, time) + _rate(loader, "machine_stolen", None, time)
     # Under a quota, what runs outside the cgroup takes nothing from the job until the machine is full.
-    spare = (len(machine.get("allowed_cores") or ()) or present) - given
+    logical = len(machine.get("allowed_cores") or ()) or present
+    others = max(busy - (logical - given), _rate(loader, "quota_used", None, time)) - own
+    neighbours = [each for each in (loader, *loader.others) if each.main.host == loader.main.host]
+    sharing = {each.rank: each for each in neighbours if _may_run_on(each) & _may_run_on(loader)}
+    if has_quota := quota <= given < present:  # a run without the cgroup's own figure still shows its ranks' use
+        others = max(others, sum(_sampled_use(each, time) for rank, each in sharing.items() if rank != loader.rank))
     return Cores(
         machine=present,
         given=given,
-        has_quota=quota <= given < present,
+        has_quota=has_quota,
         allowed=allowed,
-        ranks=len({each.rank for each in (loader, *loader.others) if each.main.host == loader.main.host}),
+        ranks=len(sharing),
+        ranks_on_host=len({each.rank for each in neighbours}),
         loading=loading,
         helpers=max(0.0, helping - 2 * hand_off),
         own=min(own, given),
-        others=min(max(0.0, busy - own - spare), max(0.0, given - own)),
+        others=max(0.0, min(others, given - own)),
         compute_threads=_compute_threads(loader),
+        physical=machine.get("physical_cores"),
+        logical=logical,
     )
+
+
+def _may_run_on(loader: LoaderTrace) -> set[int]:
+    return set(loader.machine.get("allowed_cores") or [0])
+
+
+def _sampled_use(loader: LoaderTrace, time: Intervals) -> float:
+    return sum(_rate(loader, "cpu", process.id, time) for process in (loader.main, *loader.workers))
 
 
 def _operator_work(loader: LoaderTrace) -> pl.DataFrame:

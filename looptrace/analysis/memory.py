@@ -11,6 +11,7 @@ from looptrace.model.graph import Settings, in_flight
 from looptrace.model.trace import LoaderTrace, memoised
 
 _HEADROOM = 0.9
+_PAGE = 4096
 _COPIED_BY_A_FORK = 0.1  # of the main process, assumed when the run had no worker to measure
 
 
@@ -29,10 +30,10 @@ def footprint(loader: LoaderTrace, settings: Settings, spread: bool = False) -> 
         _use(loader, settings, spread),
         _use(loader, loader.settings, False),
     )
-    extra, machine, share = workers + batches - had_workers - had_batches, loader.machine, cores_of(loader).ranks
+    extra, machine, share = workers + batches - had_workers - had_batches, loader.machine, cores_of(loader).ranks_on_host
     available = loader.readings("memory_available", None)["value"].to_numpy().min(initial=2**62)
-    # In a container, the host's free memory is no guide.
-    limit = machine.get("memory", np.inf) - loader.peak("resident", loader.main.id) - had_workers - had_batches
+    # Every rank on the machine will make the same change, under the same limit.
+    limit = machine.get("memory", np.inf) - share * (loader.peak("resident", loader.main.id) + had_workers + had_batches)
     obstacle = None
     if extra > max(_HEADROOM * min(available, limit) / share, 0):
         obstacle = "memory"
@@ -59,5 +60,7 @@ def bytes_per_batch(loader: LoaderTrace) -> float:
 def _bytes_per_worker(loader: LoaderTrace) -> float:
     if peaks := [peak for worker in loader.workers if (peak := loader.peak("private", worker.id))]:
         return float(np.median(peaks)) if len(peaks) > 2 else max(peaks)
+    if faults := max((loader.peak("minor_faults", worker.id) for worker in loader.workers), default=0):
+        return min(faults * _PAGE, max(loader.peak("resident", worker.id) for worker in loader.workers))  # too big to walk
     is_forked = loader.facts.get("start_method") in (None, "fork")
     return loader.peak("resident", loader.main.id) * (_COPIED_BY_A_FORK if is_forked else 1)

@@ -3,6 +3,7 @@
 from looptrace import words
 from looptrace.analysis import gaps
 from looptrace.model import Capture
+from looptrace.model.launchers import missing_ranks
 from looptrace.model.libraries import KNOWN
 from looptrace.model.trace import LoaderTrace
 
@@ -20,11 +21,12 @@ def run_notes(capture: Capture, loaders: list[LoaderTrace]) -> list[str]:
     notes = [*losses, *(() if capture.job.get("write_failure") else capture.problems)]
     if "status" not in capture.job and not capture.job.get("is_excerpt"):
         notes.append("The end of this run was not recorded: it is still going, or its launcher was killed.")
-    if not (loaders or losses or capture.problems or capture.budget.totals):
+    if not (loaders or losses or capture.problems or capture.budget.totals or missing_ranks(capture)):
         notes.append(_why_empty(capture))
     notes += filter(
         None,
         (
+            missing_ranks(capture),
             capture.no_stacks,
             _pauses(capture, loaders),
             _without_proc(capture),

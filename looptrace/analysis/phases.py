@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from looptrace.analysis.accounting import ROLES, waits_between
+from looptrace.analysis.device import starved
 from looptrace.model.digests import late_stretches, mean_work
 from looptrace.model.graph import Work
 from looptrace.model.intervals import Intervals, Shares
@@ -63,7 +64,7 @@ def _recorded_phases(loader: LoaderTrace) -> list[Phase]:
     if len(edges) < 2:
         return []
     seconds = loader.steady.covering(edges[:-1], edges[1:]) / 1e9
-    waits = waits_between(loader, edges, loader.steady)
+    waits = waits_between(loader, edges, loader.steady & starved(loader))
     by_role = np.array([sum((waits.get(cause, 0) for cause in ROLES[role]), 0 * seconds) for role in _RECURRING]).T
     cuts = _cuts(by_role / np.maximum(seconds, 1e-9)[:, None], seconds, max(_SHORTEST_S, _SHORTEST * seconds.sum()))
     phases = []
@@ -71,7 +72,7 @@ def _recorded_phases(loader: LoaderTrace) -> list[Phase]:
         time = loader.passes & Intervals(edges[[first]], edges[[last]])
         largest = _RECURRING[by_role[first:last].sum(axis=0).argmax()]
         phases.append(
-            Phase(int(edges[first]), int(edges[last]), time.seconds, (loader.waiting & time).seconds, largest)
+            Phase(int(edges[first]), int(edges[last]), time.seconds, (starved(loader) & time).seconds, largest)
         )
     return [phase for phase in phases if phase.seconds]
 

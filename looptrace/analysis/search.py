@@ -75,10 +75,17 @@ class Search:
     @cached_property
     def more_workers(self) -> Settings:
         """The least number of them, above the present one, that gains what more can. Empty if none gains."""
+        return self.cheapest_at_the_top(list(filter(self.fits, self._wider)))
+
+    @cached_property
+    def enough_workers(self) -> Settings:
+        """The same, if there were memory for any number."""
+        return self.cheapest_at_the_top(self._wider)
+
+    @cached_property
+    def _wider(self) -> list[Settings]:
         setting = self._loader.tunable(self._loader.settings)[0]
-        current = self._loader.settings[setting.name]
-        options = [each for each in self.options(setting, {}) if each[setting.name] >= current and len(each) == 1]
-        return self.cheapest_at_the_top(options)
+        return [{setting.name: n} for n in self.curve(setting, {}) if n >= self._loader.settings[setting.name]]
 
     @cached_property
     def _best_alone(self) -> list[Settings]:

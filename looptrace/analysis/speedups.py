@@ -23,7 +23,10 @@ _SYNONYMS = {
 def named_parts(loader: LoaderTrace) -> dict[str, tuple[tuple[str, ...], float]]:
     """For each name, its roles and its share of them."""
     roles = {"step", *(record.role for record in loader.records.values())}
-    parts = {role: ((role,), 1.0) for role in ("step", "sampler", "transfer", "startup", "operators") if role in roles}
+    parts: dict[str, tuple[tuple[str, ...], float]] = {
+        role: ((role,), 1.0) for role in ("step", "sampler", "transfer", "startup", "operators") if role in roles
+    }
+    parts["step"] = ("step", "device"), 1.0
     sample = 1 - loader.collate_share
     loading = {"sample": sample * bool(roles & set(LOADING)), "collate": loader.collate_share}
     loading |= {name: share * sample for name, share in loader.transform_shares.items()} | _span_shares(loader)

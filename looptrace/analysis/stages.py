@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from looptrace import words
-from looptrace.analysis import gaps, utilisation
+from looptrace.analysis import device, gaps, utilisation
 from looptrace.model.intervals import Intervals
 from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, share_of
 
@@ -41,7 +41,13 @@ def _steps(loader: LoaderTrace) -> pl.DataFrame:
 
 
 def _gpu(loader: LoaderTrace) -> Stage | None:
-    return None if loader.gpu_busy is None else _stage("the GPU", 1, loader.gpu_busy, None, "as NVML reports it")
+    by_nvml, steps = device.utilisation(loader), loader.of_kind("device_step")
+    if not device.is_timed_on_the_device(loader):
+        return None if by_nvml is None else _stage("the GPU", 1, by_nvml, None, "as NVML reports it")
+    fed = 1 - (device.starved(loader) & loader.working_time).seconds / loader.working_time.seconds
+    step = float(steps.select(pl.col("value").median()).item()) / 1e9
+    detail = f"{words.duration(step)} a batch" + (f"; NVML reports {words.percent(by_nvml)}" if by_nvml else "")
+    return _stage("the step, on the GPU", 1, fed, step * loader.delivered.height / max(1, loader.samples), detail)
 
 
 def _stage(name: str, count: int, busy: float | None, seconds_per_sample: float | None, detail: str) -> Stage:

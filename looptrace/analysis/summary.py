@@ -3,7 +3,9 @@
 import polars as pl
 
 from looptrace import words
+from looptrace.analysis.alike import mark_alike_ranks
 from looptrace.analysis.changes import Change, Cut
+from looptrace.analysis.device import device_wait_fraction
 from looptrace.analysis.diagnosis import diagnose, undiagnosed
 from looptrace.analysis.finding import Finding
 from looptrace.analysis.hotspots import hotspots_outside_loaders
@@ -12,6 +14,7 @@ from looptrace.analysis.notes import run_notes
 from looptrace.analysis.schema import SCHEMA_VERSION, Json, plain
 from looptrace.analysis.simulate import Replay, replays_of
 from looptrace.model import Capture
+from looptrace.model.launchers import count_ranks
 from looptrace.model.libraries import loader_traces
 from looptrace.model.trace import LENGTH, LoaderTrace
 
@@ -34,6 +37,7 @@ def summarize(capture: Capture) -> Json:
             diagnosis = undiagnosed(Finding("unknown", "No cause can be named.", "See the notes."))
             replays.pop(loader.id, None)
         entries.append({**_counts(loader), **diagnosis})
+    mark_alike_ranks(entries)
     phases = [{**phase, "loader": each["name"], "rank": each["rank"]} for each in entries for phase in each["phases"]]
     summary = {
         "schema_version": SCHEMA_VERSION,
@@ -69,6 +73,7 @@ def _counts(loader: LoaderTrace) -> Json:
         "samples_per_second": samples / seconds if seconds else None,
         "steady_samples_per_second": loader.steady_rate,
         "wait_fraction": (loader.waiting.seconds + later.waiting / 1e9) / seconds if seconds else None,
+        "device_wait_fraction": device_wait_fraction(loader),
         "before_the_loop": dict(builds.sort("name").iter_rows()),
         "disk_bytes": loader.disk_bytes(loader.passes),
         **loader.details(),
@@ -91,6 +96,7 @@ def _job(capture: Capture, loaders: list[LoaderTrace], replays: dict[int, Replay
         "seconds": seconds,
         "lost_seconds": min(lost, seconds),
         "parts": job_parts(capture, loaders),
+        "ranks": count_ranks(capture)._asdict(),
         "advice": _advice(entries, seconds),
     }
 

@@ -3,11 +3,16 @@
 import os
 import sys
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
+# Each launcher's rank and size, innermost first: a process has the variables of every launcher above it.
 # Not SLURM_NTASKS, which a batch script has too, before it starts any task.
-_SIZE_VARIABLES = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
 
 
 class Identity(NamedTuple):
@@ -26,19 +31,31 @@ def whoami() -> Identity:
 
 
 def rank() -> int:
-    return _ask_torch_or_launcher("get_rank", _RANK_VARIABLES) or 0
+    if distributed := _process_group():
+        return int(distributed.get_rank())
+    guesses = (place_in_job()[0], *map(number_in, ("RANK", "LOCAL_RANK", *(name for name, _ in _LAUNCHERS))))
+    return next((guess for guess in guesses if guess is not None), 0)
 
 
 def world_size() -> int:
-    return _ask_torch_or_launcher("get_world_size", _SIZE_VARIABLES) or 1
+    return int(distributed.get_world_size()) if (distributed := _process_group()) else place_in_job()[1]
 
 
-def _ask_torch_or_launcher(function: str, variables: tuple[str, ...]) -> int | None:
+def place_in_job() -> tuple[int | None, int]:
+    """This process's rank, if its launcher says, and the number of ranks."""
+    for rank_name, size_name in _LAUNCHERS:
+        if (rank := number_in(rank_name)) is not None and (size := number_in(size_name) or 1) > 1:
+            return rank, size
+    return None, number_in("WORLD_SIZE") or 1
+
+
+def number_in(variable: str) -> int | None:
+    return int(value) if (value := os.environ.get(variable, "")).isdecimal() else None
+
+
+def _process_group() -> Any:
     distributed = sys.modules.get("torch.distributed")
-    if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized():
-        return int(getattr(distributed, function)())
-    values = (os.environ.get(name, "") for name in variables)
-    return next((int(value) for value in values if value.isdecimal()), None)
+    return distributed if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized() else None
 
 
 def thread_name(tid: int) -> str:

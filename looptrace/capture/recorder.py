@@ -29,7 +29,7 @@ class Attachments:
 class _Local(threading.local):
     """What probes remember per thread."""
 
-    producer = None
+    producer = device = None
 
 
 class Recorder:

@@ -18,7 +18,7 @@ from looptrace.capture.writer import Writer
 from looptrace.capture.yama import admit_reader
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE, Shared
-from looptrace.launch.folder import NoRoom, RunFolder, is_last_to_end
+from looptrace.launch.folder import NoRoom, RunFolder, claim, is_last_to_end
 from looptrace.launch.siblings import part_name
 from looptrace.notebook import inline_frame
 
@@ -77,9 +77,9 @@ class trace:
         options = {"began": time.monotonic_ns(), "python": sys.executable, **self._options}
         options["command"] = [os.path.basename(sys.executable), *sys.argv]
         try:
-            folder = RunFolder(self._requested, Path(sys.argv[0]).stem, options, part_name())
+            folder = claim(self._requested, Path(sys.argv[0]).stem, options, part_name(), _say)
         except NoRoom as error:
-            _show(f"looptrace: {error}\n")
+            _say(str(error))
             self._folder = None
             self._exits.append(contextlib.ExitStack())
             return self
@@ -145,6 +145,10 @@ def _finish(folder: RunFolder, reporter: "subprocess.Popen[bytes]", python: str)
     if folder.whole:
         text = report(folder.resolved.parent) if is_last_to_end(folder.resolved.parent) else b""
     _show(text.decode(errors="replace"))
+
+
+def _say(message: str) -> None:
+    _show(f"looptrace: {message}\n")
 
 
 def _show(text: str) -> None:

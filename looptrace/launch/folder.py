@@ -7,11 +7,15 @@ import hashlib
 import itertools
 import os
 import re
+import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from looptrace import layout
 from looptrace.capture.control import Control
+from looptrace.capture.writer import unique_stem
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, MAGIC, OUTPUTS, SCRATCH_FOLDER, STACKS_FILE
 from looptrace.launch.siblings import job_id
@@ -19,11 +23,42 @@ from looptrace.launch.staging import LOCAL_VARIABLE, gather, remove_scratch, sta
 
 RUNS = Path("looptrace-runs")
 _REPORTER_MARK = ".reported"
+_CHOOSE_ANOTHER = " Choose another folder."
+_SILENCE_S = 30.0  # after which a launcher on another machine is taken to be dead
 _LEAST_ROOM = 16384  # for the launcher's own first records
 
 
 class NoRoom(LooptraceError):
     """The disk is full. Unlike a mistyped folder, that is no reason to keep the job from running."""
+
+
+class InUse(LooptraceError):
+    """Another job is recording into the folder."""
+
+
+def claim(
+    path: str | os.PathLike[str] | None, label: str, options: dict[str, Any], part: str | None, say: Callable[[str], None]
+) -> "RunFolder":
+    """The folder that was asked for, or else another: a job may have queued for hours to get here.
+
+    Only a lone job outside a scheduler is refused a mistyped folder, since its user is there to type it again.
+    """
+    try:
+        return RunFolder(path, label, options, part)
+    except NoRoom:
+        raise
+    except LooptraceError as error:
+        if not (isinstance(error, InUse) or part or job_id()):
+            raise
+        refusal, is_in_use = str(error).removesuffix(_CHOOSE_ANOTHER), isinstance(error, InUse)
+    spare = part and layout.PART_PREFIX + unique_stem()
+    last_resort = Path(tempfile.gettempdir(), f"looptrace-{_plain(label)}-{unique_stem()}")
+    for other in (*[path] * (is_in_use and bool(part)), None, last_resort):
+        with contextlib.suppress(LooptraceError):
+            folder = RunFolder(other, label, options, spare)
+            say(f"{refusal} Recording into {folder.path} instead.")
+            return folder
+    raise NoRoom(f"{refusal} No other folder can be written, so nothing is traced.")
 
 
 class RunFolder:
@@ -55,7 +90,8 @@ class RunFolder:
             where = (os.environ.get(LOCAL_VARIABLE) and error.filename) or path or RUNS
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise NoRoom(f"cannot write to {where} ({error.strerror}), so nothing is traced.") from None
-            raise LooptraceError(f"cannot write a run to {where}: {error.strerror}. Choose another folder.") from None
+            fault = InUse if error.errno == errno.EEXIST else LooptraceError  # two launchers took one name at once
+            raise fault(f"cannot write a run to {where}: {error.strerror}.{_CHOOSE_ANOTHER}") from None
         self.resolved = home.parent
         remember(self.whole or self.path)
 
@@ -88,10 +124,10 @@ def _check_room(capture: Path) -> None:
 
 def is_last_to_end(whole: Path) -> bool:
     """Call after releasing a part. Of launchers that end together, the first to ask gets True."""
-    if any(map(_is_recording, layout.launcher_folders(whole))):
+    if any(map(_is_recording, parts := layout.launcher_folders(whole))):
         return False
     try:
-        (whole / _REPORTER_MARK).touch(exist_ok=False)
+        (whole / f"{_REPORTER_MARK}-{len(parts)}").touch(exist_ok=False)  # a part that began late reports again
     except FileExistsError:
         return False
     except OSError:  # writing the report will say what is wrong
@@ -123,7 +159,7 @@ def _emptied(path: Path) -> Path:
     """Make `path` an empty folder, or clear an earlier run's own files out of it."""
     _make_or_check(path)
     if any(map(_is_recording, layout.launcher_folders(path))):
-        raise LooptraceError(f"another job is still recording into {path}. Choose another folder.")
+        raise InUse(f"another job is still recording into {path}.{_CHOOSE_ANOTHER}")
     for part in layout.parts(path):
         _remove_run(part)
         with contextlib.suppress(OSError):
@@ -142,14 +178,13 @@ def _joined(path: Path) -> Path:
 
 def _make_or_check(path: Path) -> None:
     if path.exists() and not path.is_dir():
-        raise LooptraceError(f"{path} is a file, not a folder. Choose a new or empty folder.")
+        raise LooptraceError(f"{path} is a file, not a folder.{_CHOOSE_ANOTHER}")
     path.mkdir(parents=True, exist_ok=True)
     was_ours = _holds_run(path)
     strangers = [entry for entry in path.iterdir() if not _is_a_part(entry)]
     if strangers and not (was_ours or _holds_run(path)):
         raise LooptraceError(
-            f"{path} is not empty and is not a looptrace run (it holds {strangers[0].name}). "
-            "Choose a new or empty folder."
+            f"{path} is not empty and is not a looptrace run (it holds {strangers[0].name}).{_CHOOSE_ANOTHER}"
         )
 
 
@@ -160,6 +195,11 @@ def _is_a_part(path: Path) -> bool:
 
 
 def _is_recording(run: Path) -> bool:
+    """Shared storage may hide another machine's lock, so a launcher that records elsewhere also shows signs of life."""
+    with contextlib.suppress(OSError):
+        is_elsewhere = layout.records(run) == run / CAPTURE_FOLDER
+        if is_elsewhere and time.time() - (run / CAPTURE_FOLDER / layout.STAGING_POINTER).stat().st_mtime < _SILENCE_S:
+            return True
     try:
         with open(run / CAPTURE_FOLDER / CONTROL_FILE, "rb") as control:
             return not _try_lock(control.fileno(), fcntl.LOCK_SH)
@@ -189,7 +229,7 @@ def _remove_run(path: Path) -> None:
     if not _holds_run(path):
         return
     capture = path / CAPTURE_FOLDER
-    written = [path / name for name in (*OUTPUTS, _REPORTER_MARK)]
+    written = [*(path / name for name in OUTPUTS), *path.glob(_REPORTER_MARK + "*")]
     if _starts_with_magic(capture / CONTROL_FILE):
         remove_scratch(capture)
         written += filter(_starts_with_magic, capture.glob("*" + CAPTURE_SUFFIX))

@@ -3,40 +3,46 @@
 import ctypes
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Gpu(NamedTuple):
+    number: int
+    """NVML's, by bus. CUDA numbers the same devices fastest first."""
+    uuid: str
+    is_visible: bool
+    """By the launcher's CUDA_VISIBLE_DEVICES, which the script may yet change."""
 
 
 class Gpus:
-    """The GPUs that the job may use. There are none where NVML is absent or refuses."""
+    """All of the machine's. There are none where NVML is absent or refuses."""
 
     def __init__(self) -> None:
-        self._handles: dict[int, ctypes.c_void_p] = {}
+        self.handles: dict[Gpu, ctypes.c_void_p] = {}
         try:
             self._nvml = ctypes.CDLL("libnvidia-ml.so.1")
             if self._nvml.nvmlInit_v2() == 0:
-                self._handles = dict(self._visible())
+                self.handles = dict(self._find())
         except (OSError, AttributeError):
             pass
 
     def utilisation(self) -> Iterator[tuple[int, int]]:
-        """Each GPU's NVML index, and the per cent of its last sampling period in which a kernel ran."""
+        """Each GPU's number, and the per cent of its last sampling period in which a kernel ran."""
         rates = (ctypes.c_uint * 2)()  # kernels, then memory
-        for index, handle in self._handles.items():
+        for gpu, handle in self.handles.items():
             if self._nvml.nvmlDeviceGetUtilizationRates(handle, rates) == 0:
-                yield index, rates[0]
+                yield gpu.number, rates[0]
 
-    def _visible(self) -> Iterator[tuple[int, ctypes.c_void_p]]:
-        allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    def _find(self) -> Iterator[tuple[Gpu, ctypes.c_void_p]]:
         count = ctypes.c_uint()
         self._nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
-        for index in range(count.value):
+        for number in range(count.value):
             handle, uuid = ctypes.c_void_p(), ctypes.create_string_buffer(96)
-            if self._nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)) == 0:
+            if self._nvml.nvmlDeviceGetHandleByIndex_v2(number, ctypes.byref(handle)) == 0:
                 self._nvml.nvmlDeviceGetUUID(handle, uuid, len(uuid))
-                if allowed is None or any(
-                    _names(word.strip(), index, uuid.value.decode()) for word in allowed.split(",")
-                ):
-                    yield index, handle
+                yield Gpu(number, uuid.value.decode(), _is_visible(number, uuid.value.decode())), handle
 
 
-def _names(word: str, index: int, uuid: str) -> bool:
-    return word == str(index) or (word.startswith("GPU-") and uuid.startswith(word))
+def _is_visible(number: int, uuid: str) -> bool:
+    words = map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", str(number)).split(","))
+    return any(word == str(number) or (word.startswith("GPU-") and uuid.startswith(word)) for word in words)

@@ -17,7 +17,7 @@ from looptrace.capture.budget import DEFAULT_BUDGET
 from looptrace.capture.control import Control
 from looptrace.capture.session import CAPTURE_VARIABLE
 from looptrace.errors import LooptraceError
-from looptrace.launch.folder import RunFolder, is_last_to_end
+from looptrace.launch.folder import claim, is_last_to_end
 from looptrace.launch.orphans import hand_down, let_orphans_finish
 from looptrace.launch.sampler import Sampler
 from looptrace.launch.siblings import part_name
@@ -74,7 +74,7 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         "overrides": job.overrides,
         "batch_limit": job.stop_after and job.stop_after.batches,
     }
-    folder = RunFolder(output, job.label, options, part_name(job.command))
+    folder = claim(output, job.label, options, part_name(job.command), say)
     with Relay() as relay:
         watch = Watch(folder.resolved, folder.control, job.command, "run")
         try:

@@ -1,6 +1,5 @@
 """What the machine and the job's container allow."""
 
-import contextlib
 import ctypes
 import hashlib
 import os
@@ -10,23 +9,25 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-_CGROUPS = Path("/sys/fs/cgroup")
+from looptrace.launch.cgroups import Cgroups
+
 SHM = "/dev/shm"
 _UNSYNCHRONISED, _MAX_ERROR_US = 5, 3  # TIME_ERROR, and the place of `maxerror` in struct timex
 
 
 def describe() -> dict[str, Any]:
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    memory = [physical, *_numbers("memory", "memory.max", "memory.limit_in_bytes")]
+    cgroups, allowed = Cgroups(), sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cores": os.cpu_count() or 1,
-        "allowed_cores": sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None,
-        "cpu_quota": cpu_quota(),
-        "memory": min(memory),
+        "allowed_cores": allowed,
+        "physical_cores": allowed and _physical_cores(allowed),
+        "cpu_quota": cgroups.cpu_quota,
+        "memory": min(physical, cgroups.memory_limit or physical),
         "shm_size": shutil.disk_usage(SHM).total if os.path.isdir(SHM) else None,
         "descriptor_limit": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
-        "boot": hashlib.sha256("".join(_words(Path("/proc/sys/kernel/random/boot_id"))).encode()).hexdigest()[:12],
+        "boot": hashlib.sha256(_text("/proc/sys/kernel/random/boot_id").encode()).hexdigest()[:12],
         "clock_error": clock_error(),
     }
 
@@ -40,47 +41,13 @@ def clock_error() -> int | None:
     return None if state in (-1, _UNSYNCHRONISED) else int(timex[_MAX_ERROR_US]) * 1000
 
 
-def cpu_quota() -> float | None:
-    """The tightest cgroup limit above this process, in cores."""
-    quotas = []
-    for folder in cgroup_folders("cpu"):
-        words = _words(folder / "cpu.max") or [
-            *_words(folder / "cpu.cfs_quota_us"),
-            *_words(folder / "cpu.cfs_period_us"),
-        ]
-        if len(words) == 2 and words[0].isdecimal():
-            quotas.append(int(words[0]) / int(words[1]))
-    return min(quotas, default=None)
+def _physical_cores(cores: list[int]) -> int:
+    """Hyperthreads of one core count once."""
+    return len({_text(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list") or core for core in cores})
 
 
-def throttled_ns(folders: list[Path]) -> int:
-    total = 0
-    for folder in folders:
-        words = _words(folder / "cpu.stat")
-        fields = dict(zip(words[::2], words[1::2], strict=False))
-        total = max(total, int(fields.get("throttled_usec", 0)) * 1000, int(fields.get("throttled_time", 0)))
-    return total
-
-
-def cgroup_folders(controller: str) -> list[Path]:
-    """This process's cgroup and those above it, in either version of the hierarchy."""
-    folders = []
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controller in controllers.split(",") or not controllers:
-                own = Path(path.lstrip("/"))
-                folders += [_CGROUPS / controllers / level for level in (own, *own.parents)]
-    return [folder for folder in folders if folder.is_dir()]
-
-
-def _numbers(controller: str, *names: str) -> list[int]:
-    words = (word for folder in cgroup_folders(controller) for name in names for word in _words(folder / name))
-    return [int(word) for word in words if word.isdecimal()]
-
-
-def _words(path: Path) -> list[str]:
+def _text(path: str) -> str:
     try:
-        return path.read_text().split()
+        return Path(path).read_text().strip()
     except OSError:
-        return []
+        return ""

@@ -14,15 +14,20 @@ from looptrace.capture.budget import Budget
 from looptrace.capture.writer import Writer
 from looptrace.format import Gauge, Stream
 from looptrace.launch import machine
+from looptrace.launch.cgroups import Cgroups
 from looptrace.launch.gpus import Gpus
 
 _SHARE_OF_A_CORE = 0.005
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 5.0
 _READINGS_PER_RUN = 300  # the interval stretches with the run, so that a day's job stays small
+_SLOWEST_S = 20.0  # however costly a visit is
 _SLOW_GAUGE_EVERY = 4
+_THREADS_A_ROUND, _FEWEST_THREADS = 1024, 16  # where there are more, each process's take turns
 
 # Walking a process's pages takes milliseconds, so it has an allowance of its own.
 _WALK_SHARE, _WALK_ALLOWANCE_S = 0.002, 0.25
+# It also holds up the process's own calls to mmap, so one that would take long is left out.
+_WALK_S_PER_BYTE, _LONGEST_WALK_S = 1e-11, 0.1
 _FAULTS_BEFORE_A_WALK = 2000
 _FIRST_WALKED, _SETTLED_VISITS = 6, 4  # after the first few processes, one that is soon gone is not worth a walk
 
@@ -56,8 +61,10 @@ class Sampler:
         self._walked_s, self._processes_walked = 0.0, 0
         self._kernel_functions = {"0": 0}
         self._cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        self._cgroups = machine.cgroup_folders("cpu") if machine.cpu_quota() else []
+        self._cgroups = Cgroups()
         self._gpus = Gpus()
+        for gpu in self._gpus.handles:
+            self._note("gpu", **gpu._asdict())
         self._watch(root)
 
     def processes(self) -> list[psutil.Process]:
@@ -76,7 +83,7 @@ class Sampler:
             cost = time.thread_time() - self._walked_s - cost
             now = time.monotonic()
             stretched = min((now - self._began) / _READINGS_PER_RUN, _LONGEST_INTERVAL_S)
-            self._due = now + max(_SHORTEST_INTERVAL_S, stretched, cost / _SHARE_OF_A_CORE)
+            self._due = now + max(_SHORTEST_INTERVAL_S, stretched, min(cost / _SHARE_OF_A_CORE, _SLOWEST_S))
         return max(0.0, self._due - time.monotonic())
 
     def sample(self) -> None:
@@ -112,7 +119,8 @@ class Sampler:
         if not _HAS_PROC:
             self._record(pid, watched, _portable_gauges(watched.process))
         else:
-            tids = [int(tid) for tid in os.listdir(f"/proc/{pid}/task")]
+            most = max(_FEWEST_THREADS, _THREADS_A_ROUND // len(self._watched))
+            tids = in_turn(sorted(map(int, os.listdir(f"/proc/{pid}/task"))), most, watched.visits)
             self._record(pid, watched, self._process_gauges(pid, watched))
             self._record(pid, watched, self._thread_gauges(pid, watched, tids))
             if _LISTS_CHILDREN:
@@ -156,7 +164,7 @@ class Sampler:
         if watched.visits % _SLOW_GAUGE_EVERY == 1:
             yield 0, Gauge.DESCRIPTORS, watched.process.num_fds()
             yield 0, Gauge.CORES, len(watched.process.cpu_affinity())
-        if self._should_walk(watched, faults):
+        if int(stat[21]) * _PAGE * _WALK_S_PER_BYTE <= _LONGEST_WALK_S and self._should_walk(watched, faults):
             yield from self._walk_pages(pid)
 
     def _should_walk(self, watched: _Watched, faults: int) -> bool:
@@ -216,10 +224,20 @@ class Sampler:
             yield 0, Gauge.SHM_USED, shutil.disk_usage(machine.SHM).used
         for index, percent in self._gpus.utilisation():
             yield index + 1, Gauge.GPU_BUSY, percent
-        if self._cgroups:
-            yield 0, Gauge.THROTTLED, machine.throttled_ns(self._cgroups)
+        if times := self._cgroups.cpu_times():
+            used, throttled = times
+            yield from [(0, Gauge.QUOTA_USED, used)] if used else []
+            yield 0, Gauge.THROTTLED, throttled
         if self._machine.visits % _SLOW_GAUGE_EVERY == 1:
-            yield 0, Gauge.MEMORY_AVAILABLE, psutil.virtual_memory().available
+            left, available = self._cgroups.memory_left(), psutil.virtual_memory().available
+            yield 0, Gauge.MEMORY_AVAILABLE, available if left is None else min(left, available)
+
+
+def in_turn(tids: list[int], most: int, visit: int) -> list[int]:
+    """The first, which is usually the main thread, and the next few of the rest."""
+    if len(tids) <= most:
+        return tids
+    return [tids[0], *(tids[1 + (visit * (most - 1) + step) % (len(tids) - 1)] for step in range(most - 1))]
 
 
 def _portable_gauges(process: psutil.Process) -> Iterator[tuple[int, Gauge, int]]:

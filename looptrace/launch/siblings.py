@@ -2,29 +2,36 @@
 
 import os
 import re
+import zlib
 from collections.abc import Sequence
 
-from looptrace.capture.identity import rank, world_size
+from looptrace.capture.identity import number_in, place_in_job
 from looptrace.capture.writer import unique_stem
 from looptrace.layout import PART_PREFIX
 
 
 def part_name(command: Sequence[str] = ()) -> str | None:
     """The name of this launcher's part of a run that they share, or None if it is alone."""
-    if world_size() > 1:
-        return f"{PART_PREFIX}{rank()}"
+    rank, size = place_in_job()
+    if size > 1 and rank is not None:
+        return f"{PART_PREFIX}{rank}"
+    if (node := number_in("NODE_RANK")) is not None:  # Lightning's, whose first process on each node starts the rest
+        return f"{PART_PREFIX}{node}.{number_in('LOCAL_RANK') or 0}"
     nodes = _option(command, "nnodes|num[-_]machines") or os.environ.get("PET_NNODES", "1")
     most = nodes.rpartition(":")[2]  # an elastic job gives a range
-    if not most.isdecimal() or int(most) < 2:
+    if size == 1 and (not most.isdecimal() or int(most) < 2):
         return None
-    node = _option(command, "(?:node|machine)[-_]rank") or ""
-    return PART_PREFIX + (node if node.isdecimal() else unique_stem())
+    given = _option(command, "(?:node|machine)[-_]rank") or ""
+    return PART_PREFIX + (given if given.isdecimal() else unique_stem())
 
 
 def job_id() -> str | None:
-    """A name for the job on which all of its launchers agree, where the scheduler gives one."""
-    job, step = os.environ.get("SLURM_JOB_ID", ""), os.environ.get("SLURM_STEP_ID", "0")
-    return f"{job}.{step}" if job.isdecimal() and step.isdecimal() else None
+    """A name for the job on which all of its launchers agree, where its scheduler or MPI gives one."""
+    job = number_in("SLURM_JOB_ID")
+    # One batch script may call mpirun many times, and its tasks then all have the same step.
+    if "OMPI_COMM_WORLD_RANK" in os.environ and (namespace := os.environ.get("PMIX_NAMESPACE")):
+        return f"{job or 'mpi'}.{zlib.crc32(os.fsencode(namespace)):08x}"
+    return None if job is None else f"{job}.{number_in('SLURM_STEP_ID') or 0}"
 
 
 def _option(command: Sequence[str], names: str) -> str | None:

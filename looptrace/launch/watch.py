@@ -11,8 +11,9 @@ import looptrace
 from looptrace import layout
 from looptrace.capture.control import Control
 from looptrace.capture.writer import Writer
-from looptrace.format import CAPTURE_SUFFIX
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX
 from looptrace.launch import machine
+from looptrace.launch.mirror import Mirror
 from looptrace.launch.orphans import let_orphans_finish
 from looptrace.launch.pauses import Pauses
 from looptrace.launch.sampler import Sampler
@@ -35,6 +36,7 @@ class Watch:
         self._budget_due = 0.0
         self._stacks: StackSampler | None = None
         self._digests: Digests | None = None
+        self._mirror = Mirror(self._capture, run / CAPTURE_FOLDER)
         # Samples and sightings get a file of their own, so that a full disk leaves room here to say so.
         self._log, self.writer = (Writer(str(self._capture), control, is_exempt=True) for _ in range(2))
         self._log.note(
@@ -54,6 +56,8 @@ class Watch:
         if self._control.options.get("sample_stacks"):
             self._stacks = StackSampler(str(self._capture), self._control, pid, leave_out, sampler.pids)
             self._stacks.start()
+        if self._capture != self._run / CAPTURE_FOLDER:
+            self._mirror.start()
         return sampler
 
     def mind_budget(self) -> float:
@@ -75,6 +79,7 @@ class Watch:
         control, note = self._control, self._log.note
         if self._stacks:
             self._stacks.stop()
+        self._mirror.stop()
         control.close()
         self.mind_budget()
         if self.pauses.stretches:

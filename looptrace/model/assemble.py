@@ -10,6 +10,7 @@ from looptrace.model import dali
 from looptrace.model.batches import find_batches, find_epochs, number_streams
 from looptrace.model.budget import BudgetUse, read_budget, stop_where_spent
 from looptrace.model.clocks import align
+from looptrace.model.devices import place_on_devices
 from looptrace.model.inside import place_in_fetches
 from looptrace.model.lanes import find_lanes
 from looptrace.model.processes import Roster, index_processes
@@ -43,6 +44,7 @@ def read_run(path: Path) -> Capture:
         if budget.spent_at is not None and budget.spent_at < since:  # its totals began before the block did
             problems.append("The trace around this block had spent its budget, so nothing in the block was recorded.")
             budget = BudgetUse()
+    spans = place_on_devices(spans)
     lanes = find_lanes(files, roster, spans, readings)
     spans = spans.join(lanes.select("lane", "process", "tid"), on=["process", "tid"])
     spans = number_streams(dali.resolve(spans, lanes, roster.loaders), roster.loaders)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from looptrace.model.operators import OPERATOR_KINDS, join_setups_to_runs, name_operators
-from looptrace.model.tables import Loader
+from looptrace.model.tables import KIND, Loader
 
 __all__ = ["OPERATOR_KINDS", "resolve"]
 
@@ -15,7 +15,7 @@ def resolve(spans: pl.DataFrame, lanes: pl.DataFrame, loaders: list[Loader]) -> 
     pipelines = [loader for loader in loaders if loader.kind == "dali"]
     if not pipelines:
         return spans
-    spans = spans.sort("start")
+    spans = _share_out_joint_waits(spans.sort("start"), pipelines)
     on_its_threads = pl.col("kind").is_in([*OPERATOR_KINDS, "read", "python_function"])
     # A synchronous executor runs operators on the loop's own thread, just after it feeds them.
     last_fed = pl.when(pl.col("kind") == "feed").then("loader").forward_fill().over("lane")
@@ -26,6 +26,38 @@ def resolve(spans: pl.DataFrame, lanes: pl.DataFrame, loaders: list[Loader]) -> 
     by_pipeline = spans.filter(is_theirs).partition_by("loader")
     parts = [_of_pipeline(part, loaders[part["loader"][0]]) for part in by_pipeline]
     return pl.concat([name_operators(spans.filter(~is_theirs), {}), *parts])
+
+
+def _share_out_joint_waits(spans: pl.DataFrame, pipelines: list[Loader]) -> pl.DataFrame:
+    """An iterator over several pipelines waits for each in turn, and then feeds each. Every one recorded the whole
+    call as its wait, and keeps only its own parts."""
+    kind, ids = pl.col("kind"), [pipeline.id for pipeline in pipelines]
+    theirs = spans.filter(pl.col("loader").is_in(ids))
+    starts_a_call = (pl.col("start") >= pl.col("end").cum_max().shift().over("lane")).fill_null(True)
+    waits = theirs.filter(kind == "wait").with_columns(call=pl.when(starts_a_call).then("span"))
+    waits = waits.with_columns(pl.col("call").forward_fill().over("lane")).filter(pl.len().over("call") > 1)
+    if waits.is_empty():
+        return spans
+    inner = theirs.filter(kind.is_in(["output", "feed"])).join_asof(
+        waits.select("lane", "loader", "start", wait="span", wait_end="end", wait_epoch="epoch"),
+        on="start",
+        by=["lane", "loader"],
+        check_sortedness=False,
+    )
+    inner = inner.filter(pl.col("end") <= pl.col("wait_end"))
+    outputs = inner.filter(kind == "output").group_by(span="wait").agg(ready=pl.col("end").max(), own=pl.col("cpu").sum())
+    ready = pl.coalesce("ready", "start").cum_max().over("call")
+    waits = waits.join(outputs, on="span", how="left", maintain_order="left").with_columns(
+        start=pl.coalesce(ready.shift().over("call"), "start"), end=ready, cpu=pl.col("own").fill_null(0), queued=0
+    )
+    feeds = inner.filter(kind == "feed").with_columns(
+        kind=pl.lit("prepare", KIND),
+        epoch="wait_epoch",
+        span=pl.int_range(pl.len(), dtype=pl.UInt32) + spans["span"].max() + 1,
+    )
+    others = spans.filter(~pl.col("span").is_in(waits["span"].implode()))
+    parts = [others, *(part.select(spans.columns).cast(spans.schema) for part in (waits, feeds))]
+    return pl.concat(parts).sort("start", maintain_order=True)
 
 
 def _of_pipeline(spans: pl.DataFrame, pipeline: Loader) -> pl.DataFrame:
@@ -76,7 +108,7 @@ def _address_worker_tasks(spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def _number_operator_runs(spans: pl.DataFrame, pipeline: Loader) -> pl.DataFrame:
-    """An operator's nth run is on the nth batch fed, provided that it is told apart from others of its type."""
+    """An operator's nth run is on the nth batch fed, if it is told apart from others of its type and never skipped."""
     if pipeline.facts.get("already_built"):
         return spans
     feeds = spans.filter(pl.col("kind") == "feed", pl.col("outcome") == "done")
@@ -84,14 +116,27 @@ def _number_operator_runs(spans: pl.DataFrame, pipeline: Loader) -> pl.DataFrame
     runs = spans.filter(pl.col("kind") == "operator").select(
         "instance",
         "start",
+        "lane",
         run=pl.int_range(pl.len(), dtype=pl.UInt32).over("instance"),
         is_alone=pl.len().over("instance") <= feeds.height,
     )
     addresses = runs.filter("is_alone").join(feeds, on="run", maintain_order="left")
+    if any("conditional" in schema for schema in pipeline.facts.get("operators", {}).values()):
+        addresses = _between_unskipped_runs(addresses)
     addresses = addresses.select("instance", "start", "new_epoch", "new_batch")
     # Work items belong to the run of their operator that began last before them.
     spans = spans.join_asof(addresses, on="start", by="instance", check_sortedness=False)
     return _readdress(spans, pl.col("kind").is_in(_PART_OF_A_RUN))
+
+
+def _between_unskipped_runs(runs: pl.DataFrame) -> pl.DataFrame:
+    """A branch that no sample takes is skipped. Its operators get the batch of the runs on either side, if those agree."""
+    runs = runs.with_columns(count=pl.len().over("instance"))
+    runs = runs.with_columns(sure=pl.when(pl.col("count") == pl.col("count").max().over("lane")).then("run"))
+    before, after = pl.col("sure").forward_fill().over("lane"), pl.col("sure").backward_fill().over("lane")
+    addresses = runs.select("run", "new_epoch", "new_batch").unique("run")
+    runs = runs.with_columns(run=pl.when(before == after).then(before))
+    return runs.drop("new_epoch", "new_batch").join(addresses, on="run", how="left", maintain_order="left")
 
 
 def _readdress_for_the_loop(spans: pl.DataFrame) -> pl.DataFrame:

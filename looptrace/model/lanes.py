@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from looptrace.model.devices import DEVICE_TIDS
 from looptrace.model.processes import Roster
 from looptrace.model.reader import CaptureFile
 from looptrace.model.tables import Process
@@ -24,7 +25,7 @@ _SCHEMA = {
     "has_spans": pl.Boolean,
 }
 # Listed in the order in which lanes are shown.
-ROLES = ("loop", "pin-memory", "dali-executor", "dali-pool", "dali-reader", "worker", "feeder", "thread")
+ROLES = ("loop", "device", "pin-memory", "dali-executor", "dali-pool", "dali-reader", "worker", "feeder", "thread")
 
 Thread = tuple[int, int]
 
@@ -102,6 +103,9 @@ def _part(process: Process, tid: int, known: dict[str, Any], pool_index: int | N
     kinds, os_name = set(known.get("kinds", ())), known.get("os_name", "")
     if pool_index is not None:
         return "dali-pool", f"DALI operator thread {pool_index}"
+    if "device_wait" in kinds:
+        notes = (note for note in process.notes if note["topic"] == "device" and note["tid"] == tid - DEVICE_TIDS)
+        return "device", next((f"GPU {note['index']}" for note in notes), "GPU")
     if "worker" in kinds:
         return "worker", f"worker {process.worker_id}"
     if "put" in kinds:

@@ -25,6 +25,14 @@ def read_readings(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
     return pl.concat([pl.DataFrame(schema=_SCHEMA), *frames]).sort("time", maintain_order=True)  # type: ignore[arg-type]
 
 
+def _others_gpus(file: CaptureFile, roster: Roster) -> list[int]:
+    """By UUID, where the job's processes said which they use. Otherwise any that it could see may be its own."""
+    ours = (note for process in roster.processes if process.launch == file.launch for note in process.notes)
+    used = {note["uuid"].removeprefix("GPU-") for note in ours if note["topic"] == "device" and note["uuid"]}
+    gpus = file.about("gpu")
+    return [g["number"] for g in gpus if not (g["uuid"].removeprefix("GPU-") in used if used else g["is_visible"])]
+
+
 def _of_file(file: CaptureFile, roster: Roster) -> pl.DataFrame:
     frame = pl.DataFrame({name: file.readings[name].astype(np.int64) for name in READING_FIELDS})
     frame = frame.with_columns(pl.col("time") + roster.shifts[file.host])
@@ -34,6 +42,7 @@ def _of_file(file: CaptureFile, roster: Roster) -> pl.DataFrame:
     functions = {note["id"]: note.get("name") for note in file.about("subject")}
     function = pl.col("value").replace_strict(functions, default=None, return_dtype=pl.String)
     is_gpu = pl.col("gauge") == Gauge.GPU_BUSY.value
+    frame = frame.filter(~is_gpu | ~(pl.col("tid") - 1).is_in(_others_gpus(file, roster)))
     return frame.join(visits, on=["pid", "time"], maintain_order="left").select(
         "time",
         pl.lit(file.launch, pl.Int32).alias("launch"),

@@ -10,7 +10,7 @@ from looptrace.format import Gauge, Kind, Outcome, State
 from looptrace.model.budget import BudgetUse
 from looptrace.model.clocks import Alignment
 
-KIND = pl.Enum([kind.name.lower() for kind in Kind] + ["collate", "prefetch", "relay"])
+KIND = pl.Enum([kind.name.lower() for kind in Kind] + ["collate", "prefetch", "relay", "device_step"])
 OUTCOME = pl.Enum([outcome.name.lower() for outcome in Outcome])
 GAUGE = pl.Enum([gauge.name.lower() for gauge in Gauge])
 STATE = pl.Enum([state.name.lower().replace("_", "-") for state in State])
@@ -131,7 +131,7 @@ class Capture:
 
     readings: pl.DataFrame
     """time, launch, process (null for that launch's machine), tid (null for a process), gauge, value, and a name:
-    the kernel function for blocked_in, or "GPU 0" and so on for gpu_busy."""
+    the kernel function for blocked_in, or "GPU 0" and so on for gpu_busy, of the job's own GPUs."""
 
     budget: BudgetUse
 

@@ -26,6 +26,7 @@ _CORES, _TEXT, _TIME_IF_ANY = _or_null([_FEW]), _or_null(str), _or_null(_TIME)
 _MACHINE = {
     "cores?": range(1, 2**16),
     "allowed_cores?": _CORES,
+    "physical_cores?": _or_null(range(1, 2**16)),
     "cpu_quota?": _or_null(slice(0.001, 2**32)),
     "memory?": slice(0, 2**64),
     "shm_size?": _or_null(slice(0, 2**64)),
@@ -108,6 +109,9 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "rebuilt": {"loader": str},
     "fed-by-hand": {"loader": str, "how": str, "file": str, **dict.fromkeys(("first_line", "from_line", "line"), _ID)},
     "debugger": {"start": _TIME, "end": _TIME_IF_ANY},
+    "rank": {"rank": _ID, "world_size": range(1, 2**20)},
+    "device": {"tid": _AMOUNT, "index": _FEW, "uuid": _TEXT},
+    "gpu": {"number": _FEW, "uuid": str, "is_visible": bool},
     "met": {"start": _TIME, "end": _TIME},
     "probe-failed": {"observes": str, "error": str},
     "no-detail": {"reason": str},

@@ -13,7 +13,7 @@ import polars as pl
 from looptrace.model.batches import HOLDS_THE_LOOP
 from looptrace.model.graph import Role, Setting, Settings, Stage, Work, loading_stage
 from looptrace.model.inside import time_inside
-from looptrace.model.intervals import Intervals, charge
+from looptrace.model.intervals import Intervals
 from looptrace.model.passes import find_passes
 from looptrace.model.read_ahead import batches_held_back
 from looptrace.model.tables import Capture, Loader, Process
@@ -422,17 +422,7 @@ class LoaderTrace(ABC):
     @cached_property
     def uses_gpu(self) -> bool:
         on_device = self.of_kind("operator")["stage"].is_in(["mixed", "gpu"]).any()
-        return bool(on_device) or any(note.get("uses_cuda") for note in self.main.notes)
-
-    @cached_property
-    def gpu_busy(self) -> float | None:
-        """The busiest GPU's utilisation over the working time. Which GPU is this loop's is not known."""
-        time, shares = self.working_time, []
-        for readings in self.readings("gpu_busy", None).partition_by("name") if self.uses_gpu and time.seconds else ():
-            levels = readings.select("value", start="time", end=pl.col("time").shift(-1, fill_value=self.capture.end))
-            busy = charge(time, [Intervals.of(levels, {"busy": pl.col("value") / 100})])
-            shares.append(busy.get("busy", 0.0) / time.seconds)
-        return max(shares, default=None)
+        return bool(on_device) or any(note.get("uses_cuda") or note["topic"] == "device" for note in self.main.notes)
 
 
 def share_of(spans: pl.DataFrame, part: pl.Expr) -> float:

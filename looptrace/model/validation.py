@@ -24,7 +24,7 @@ _MOST_WEIGHT_PER_AGE = 16  # a stack of an idle thread stands for several interv
 _ABSURD = 2**56  # as a count, as bytes, or as nanoseconds on one core
 
 _NUMBERED_BY_VALUE = [Kind.DISPATCH, Kind.COLLECT, Kind.OPERATOR_TASK, Kind.DECODE]
-_CPU_TOTALS = [Gauge.CPU, Gauge.MACHINE_BUSY, Gauge.MACHINE_STOLEN, Gauge.THROTTLED]  # of many cores
+_CPU_TOTALS = [Gauge.CPU, Gauge.MACHINE_BUSY, Gauge.MACHINE_STOLEN, Gauge.THROTTLED, Gauge.QUOTA_USED]  # of many cores
 
 Mask = NDArray[np.bool_]
 

@@ -14,6 +14,7 @@ from looptrace.capture.identity import rank, world_size
 from looptrace.capture.pen import Event
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind, Shared, loader_name
+from looptrace.probes import device
 from looptrace.probes.failures import note_failure
 from looptrace.probes.relay import Delivery, carry
 from looptrace.probes.tally import Totals
@@ -23,7 +24,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _NOT_THE_USERS = (OWN_CODE, _STANDARD_LIBRARY, "<frozen")
 _LOADER_LIBRARIES = ("torch", "nvidia")
 _INTERRUPT_PATIENCE_S = 1.0
-_STEP, _SPENT_AT = Kind.STEP, int(Shared.SPENT_AT)
+_WAIT, _STEP, _SPENT_AT = Kind.WAIT, Kind.STEP, int(Shared.SPENT_AT)
 
 CallSite = tuple[tuple[str, int], ...]
 
@@ -93,20 +94,26 @@ class Loop:
         self.loader = loader
         self._returned: Moment | None = None
         self._main_tid = os.getpid() if sys.platform == "linux" else threading.main_thread().native_id
+        self._is_on_the_device = False  # whether the present call is timed there too
         self._tid = 0  # of the thread that made the last call
         self._step_epoch = self._step_batch = self._step_samples = UNKNOWN
 
     def enter(self, kind: Kind, epoch: int, batch: int = UNKNOWN) -> Event:
         loader = self.loader
-        if loader.delivered == loader.batch_limit and kind is Kind.WAIT:
+        if loader.delivered == loader.batch_limit and kind is _WAIT:
             self._await_interrupt()
         event = self.recorder.begin(kind, loader.subject, epoch, batch)
         if self._returned and self._tid == event.tid:
             self.recorder.add(_STEP, loader.subject, self._step_epoch, self._step_batch, self._returned, event.started)
+        self._is_on_the_device = kind is _WAIT and not loader.is_relayed
+        if self._is_on_the_device:
+            device.begin_wait(self.recorder, loader.delivered)
         return event
 
     def leave(self, event: Event, error: BaseException | None) -> None:
         """End a call that delivered nothing. A step that it interrupted goes on."""
+        if self._is_on_the_device:
+            device.end_wait(self.recorder, self.loader.subject, self._step_epoch, UNKNOWN)
         returned = event.end(error)
         note_failure(self.recorder, error)
         if self.recorder.flags[_SPENT_AT] and (error is None or isinstance(error, StopIteration)):
@@ -117,6 +124,8 @@ class Loop:
             carry(self.recorder, Delivery(self.loader, self._step_epoch, UNKNOWN))
 
     def deliver(self, event: Event, epoch: int, batch: int, samples: int) -> None:
+        if self._is_on_the_device:
+            device.end_wait(self.recorder, self.loader.subject, epoch, batch)
         returned = event.end(None, samples)
         if self.recorder.flags[_SPENT_AT]:
             self._tally(event, returned, (epoch, batch, samples))

@@ -12,6 +12,7 @@ from looptrace.capture.clock import Moment
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
+from looptrace.probes import device
 
 probe = Probe("threads that prefetch")
 
@@ -90,6 +91,8 @@ def _get(recorder: Recorder, channel: Any, block: bool = True, timeout: float | 
     local = recorder.local
     retried, since = getattr(local, "timed_out", None) or (None, None)
     local.asked = since if retried == id(channel) else recorder.now()
+    if recorder.attached.get(channel) is not None and retried != id(channel):
+        _begin_device_wait(recorder)
     _, error = yield None
     local.timed_out = (id(channel), local.asked) if error and block else None
     _take(recorder, local.asked)
@@ -105,10 +108,16 @@ def _fulfil(recorder: Recorder, future: Any, *_: object, **__: object) -> Hook:
 
 def _await_result(recorder: Recorder, future: Any, *_: object, **__: object) -> Hook:
     since = recorder.now()
+    if getattr(recorder.local, "relayed_steps", None):
+        _begin_device_wait(recorder)
     yield None
     if deliveries := recorder.attached.get(future):
         recorder.local.taken = [deliveries.pop(0) for _ in range(len(deliveries))]
         _take(recorder, since)
+
+
+def _begin_device_wait(recorder: Recorder) -> None:
+    device.begin_wait(recorder, getattr(recorder.local, "takes", 0), is_tentative=True)
 
 
 def _take(recorder: Recorder, since: Moment | None) -> None:
@@ -117,6 +126,9 @@ def _take(recorder: Recorder, since: Moment | None) -> None:
     deliveries, local.taken = getattr(local, "taken", None), None
     if not deliveries:
         return
+    first = deliveries[0]
+    device.end_wait(recorder, first.loader.subject, first.epoch, first.batch, was_tentative=True)
+    local.takes = getattr(local, "takes", 0) + 1
     now, steps = recorder.now(), vars(local).setdefault("relayed_steps", {})
     since = since or now
     for loader, epoch, batch in deliveries:

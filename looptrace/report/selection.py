@@ -16,7 +16,7 @@ Stretch = tuple[int, int]
 _LANDMARKS = ("build", "prepare", "reset", "spawn", "worker", "worker_init", "shutdown")
 # What is kept from end to end of a thinned run: the first of these that leaves room for detail.
 _OUTLINES = {
-    "every batch": (*_LANDMARKS, "wait", "fetch", "step", "operator"),
+    "every batch": (*_LANDMARKS, "wait", "fetch", "step", "operator", "device_wait", "device_step"),
     "every batch's fetch and wait": (*_LANDMARKS, "wait", "fetch"),
     "every batch's wait": (*_LANDMARKS, "wait"),
     "the starts and ends of workers": _LANDMARKS,

@@ -80,17 +80,16 @@ def print_summary(summary: Json, report: Path, terminal: IO[str]) -> None:
 def _summary(summary: Json, report: Path) -> Iterator[RenderableType]:
     loaders = summary["loaders"]
     has_ranks = len({loader["rank"] for loader in loaders}) > 1
-    told: set[tuple[str, ...]] = set()
+    groups: dict[object, Json] = {}
+    for loader in loaders:
+        groups.setdefault((loader["name"], *loader["alike_ranks"]), loader)
     in_brief = []
     yield from _job(summary)
-    for loader in loaders:
-        # Ranks that share a diagnosis need it only once.
-        story = (loader["name"], *(finding["id"] for finding in loader["findings"]))
-        if story in told or (len(told) >= _MOST_IN_FULL and len(loader["findings"]) == 1):
+    for place, loader in enumerate(groups.values()):
+        if place >= _MOST_IN_FULL and len(loader["findings"]) == 1:
             in_brief.append(loader)
         else:
-            told.add(story)
-            yield from _loader(loader, has_ranks, is_first=len(told) == 1)
+            yield from _loader(loader, has_ranks, is_first=place == 0)
     if in_brief:
         yield ""
         yield grid((_in_brief(loader, has_ranks) for loader in in_brief[:_MOST_IN_BRIEF]), indent=0)
@@ -132,7 +131,9 @@ def _in_brief(loader: Json, has_ranks: bool) -> list[RenderableType]:
 
 
 def name_of(loader: Json, has_ranks: bool) -> Text:
-    return text(loader["name"] + words.when(has_ranks, f", rank {loader['rank']}"), "bold")
+    alike = loader.get("alike_ranks") or [loader["rank"]]
+    shown = words.when(len(alike) > 1, f" (shown: {loader['rank']})")
+    return text(loader["name"] + words.when(has_ranks, f", {words.ranks(alike)}{shown}"), "bold")
 
 
 def heading(loader: Json, has_ranks: bool) -> RenderableType:
@@ -142,7 +143,10 @@ def heading(loader: Json, has_ranks: bool) -> RenderableType:
     if rate:
         figures = f"{words.number(rate)} samples/s"
         figures += f" ({words.number(steady)} steady)" if steady and abs(steady / rate - 1) > 0.05 else ""
-        figures += f"   the loop waited {words.percent(loader['wait_fraction'])} of the time"
+        if (idle := loader.get("device_wait_fraction")) is None:
+            figures += f"   the loop waited {words.percent(loader['wait_fraction'])} of the time"
+        else:
+            figures += f"   the GPU sat idle for data {words.percent(idle)} of the time"
     return Columns([name_of(loader, has_ranks), text(figures)], padding=(0, 3))
 
 

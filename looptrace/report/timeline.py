@@ -21,6 +21,8 @@ _LABELS = {
     "relay": "prefetching thread",
     "put": "queue for the loop",
     "operator_task": "operator task",
+    "device_wait": "idle for data",
+    "device_step": "step on the GPU",
 }
 _DELIVERY_NS = 200  # drawn as the last moment of a wait, for arrows to end on
 _PLACE = ("span", "lane", "loader", "worker_id", "epoch", "batch")

@@ -2,7 +2,6 @@
 
 import os
 import random
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -15,6 +14,7 @@ from looptrace.stacks.processes import Family
 from looptrace.stacks.records import StackWriter
 from looptrace.stacks.scheduling import wake_promptly
 from looptrace.stacks.threads import Thread
+from looptrace.threads import start_without_signals
 
 _LATEST_S = 0.05  # a round that is later than this was held up, as by Ctrl-Z, and cannot speak for all that time
 _PATIENCE_S = 2.0
@@ -37,14 +37,10 @@ class StackSampler:
             self._explain(refusals.NO_PROC)
             return
         self._running.acquire()
-        # The thread inherits this mask, which leaves every signal to the launcher's main thread.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
-            self._thread.start()
+            start_without_signals(self._thread)
         except RuntimeError as error:
             self._explain(f"No Python stacks were read, because looptrace could not start a thread ({error}).")
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def stop(self) -> None:
         if self._thread.is_alive():

@@ -43,8 +43,8 @@ class File:
         self.sheets += np.array(words, "<i8").tobytes()
         return position
 
-    def reading(self, time, pid, gauge, value):
-        self.readings.append(fmt.READING.pack(ns(time), round(value), pid, 0, gauge))
+    def reading(self, time, pid, gauge, value, tid=0):
+        self.readings.append(fmt.READING.pack(ns(time), round(value), pid, tid, gauge))
 
     def save(self, folder):
         texts = [json.dumps(note).encode() for note in self.notes]
@@ -89,12 +89,19 @@ class Job:
     rank: int = 0
     meets_every: int = 1
     name: str = "Items"
+    start_method: str = "fork"
+    device: float = 0.0
+    """If given, each step launches this much work on a GPU as it begins, and ranks meet there."""
+    tail: float | None = None
+    """If given, each step spins until the GPU has only this much left."""
     files: dict[int, File] = field(default_factory=dict)
 
     def act(self, barrier=None):
         engine = self._engine = barrier.engine if barrier else Engine()
         self._barrier = barrier
         self._cores = engine.pool(self.worker_cores or self.quota or self.cores, self.hogs)
+        self._kernels, self._launched = Queue(engine), []
+        engine.start(self._run_device())
         self._places = Queue(engine)
         for place in range(self.served_at_once or 0):
             self._places.put(place)
@@ -106,7 +113,7 @@ class Job:
             "in_order": True,
             "batch_size": self.batch_size,
         }
-        about = {"file": "train.py", "line": 7, "title": self.name, "start_method": "fork", "stream": False}
+        about = {"file": "train.py", "line": 7, "title": self.name, "start_method": self.start_method, "stream": False}
         self.main.note("loader", key=self._key, kind="torch", rank=self.rank, settings=settings, **about)
         if barrier:
             return self._loop()
@@ -156,14 +163,41 @@ class Job:
                 own_work = self.sampler + (self.receive if self.workers else self.cpu * self.batch_size)
                 self.main.event(Kind.WAIT, asked, engine.now, epoch, batch, cpu=own_work, count=-1)
                 stepped = engine.now
+                nearly_done = self._launch(asked, epoch, batch)
                 yield self.step(batch)
+                launched = engine.now
+                yield nearly_done
+                spun = engine.now - launched
                 crowded = engine.now
                 yield self._cores, self.step_cpu
                 queued = engine.now - crowded - self.step_cpu
-                if self._barrier and (batch + 1) % self.meets_every == 0:
+                if self._barrier and not self.device and (batch + 1) % self.meets_every == 0:
                     yield self._barrier.arrive(epoch, batch)
-                self.main.event(Kind.STEP, stepped, engine.now, epoch, batch, cpu=self.step_cpu, queued=queued)
+                self.main.event(Kind.STEP, stepped, engine.now, epoch, batch, cpu=self.step_cpu + spun, queued=queued)
             yield from self._timed(Kind.WAIT, 0.01, epoch, self.batches, outcome=Outcome.EXHAUSTED)
+
+    def _launch(self, asked, epoch, batch):
+        """Returns what the host waits for: its own step's kernels, or room in the GPU's queue."""
+        if not self.device:
+            return 0
+        self._launched.append(Signal())
+        self._kernels.put((asked, self._engine.now, epoch, batch, self._launched[-1]))
+        behind = 1 if self.tail is not None else 4
+        return self._launched[-behind] if len(self._launched) >= behind else 0
+
+    def _run_device(self):
+        engine, free_at, step = self._engine, 0.0, -1
+        while True:
+            asked, got, epoch, batch, nearly_done = yield from self._kernels.take()
+            drained, fed = max(free_at, asked), max(free_at, got)
+            step = step if step < 0 else round(1e6 * (drained - step))
+            self.main.event(Kind.DEVICE_WAIT, drained, fed, epoch, batch, value=step)
+            yield self.device - (self.tail or 0)
+            if self._barrier:
+                yield self._barrier.arrive(epoch, batch)
+            engine.set(nearly_done)
+            yield self.tail or 0
+            free_at, step = engine.now, fed
 
     def _hire(self, worker_id, epoch):
         file, tasks = self._process(max(self.files) + 1), Queue(self._engine)
@@ -244,11 +278,11 @@ def in_step(*jobs, tied=True):
 class Run:
     """Acted jobs, saved as a run. Add to `launcher` or to the jobs' files before asking for anything."""
 
-    def __init__(self, folder: Path, *jobs):
-        self.folder, self.jobs, self.launcher = folder, jobs, File(1)
+    def __init__(self, folder: Path, *jobs, **machine_facts):
+        self.folder, self.jobs, self.launcher = folder, jobs, File(1 + jobs[0].rank)
         job, self.end = jobs[0], jobs[0]._engine.now
         machine = {"cores": job.cores, "allowed_cores": [*range(job.cores)], "cpu_quota": job.quota}
-        machine |= {"memory": job.memory, "shm_size": 1e9, "descriptor_limit": 1024}
+        machine |= {"memory": job.memory, "shm_size": 1e9, "descriptor_limit": 1024, **machine_facts}
         self.launcher.note("run", command=["python", "train.py"], way_in="run", machine=machine, time=ns(0))
         for time in (0, self.end) if job.hogs else ():
             self.launcher.reading(time, 0, Gauge.MACHINE_BUSY, job.cores * time * 1e6)

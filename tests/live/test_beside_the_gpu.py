@@ -20,7 +20,7 @@ def test_torchs_profiler_and_ours_do_not_disturb_each_other(run, tmp_path):
     assert len(run.events("sample")) == 24
 
 
-def test_the_launcher_samples_the_gpus_that_the_job_can_see(run):
+def test_where_the_job_names_no_gpu_those_that_it_can_see_are_shown(run):
     assert run.capture.readings.filter(gauge="gpu_busy").select("name", "value").rows() == [
         ("GPU 0", 30),
         ("GPU 2", 32),

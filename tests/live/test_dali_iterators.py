@@ -1,6 +1,8 @@
 import pytest
 from running import traced, untraced
 
+from looptrace.model.intervals import Intervals
+
 pytestmark = pytest.mark.needs("nvidia.dali", "torch")
 
 
@@ -26,6 +28,24 @@ def test_batches_are_counted_as_the_loop_got_them(run, number, name):
 
 def test_the_scenarios_cover_short_and_dropped_batches(run):
     assert (run.said["partial"][0], run.said["drop"][0], run.said["shard 1"][0]) == ([4, 4, 2], [4, 4], [4, 1])
+
+
+def test_pipelines_of_one_iterator_do_not_share_their_waits(run):
+    first, second = (Intervals.of(run.capture.spans.filter(kind="wait", loader=number)) for number in (6, 7))
+    assert first.seconds > 0 < second.seconds and (first & second).seconds == 0
+
+
+def test_an_operator_that_a_condition_skips_keeps_its_batch(run):
+    flips = run.spans("branching", "operator").filter(name="flip").drop_nulls("batch")
+    assert {2, 5} <= set(flips["batch"]) and flips["batch"].is_sorted()
+    assert flips["batch"].head(2).to_list() in ([2, 5], [0, 1])  # a DALI that does not skip runs it on every batch
+
+
+@pytest.mark.needs("jax")
+def test_the_iterator_for_jax_has_epochs(tmp_path):
+    run = traced("with_jax.py", cwd=tmp_path)
+    assert run.delivered("counting").select("epoch", "size").rows() == [(0, 4)] * 3 + [(1, 4)] * 3
+    assert run.stdout == untraced("with_jax.py", cwd=tmp_path).stdout
 
 
 def test_what_the_constructor_fetches_is_kept_out_of_the_epoch(run):

@@ -26,7 +26,7 @@ def refusal(*words, cwd):
 def test_the_job_owns_its_arguments_input_output_and_status(here, job):
     result = looptrace("run", *job, "-o", "x", "--", "--help", cwd=here, input="typed")
     assert (result.status, result.stdout) == (3, "['-o', 'x', '--', '--help'] typed __main__\n")
-    assert "No DataLoader or DALI pipeline was iterated" in " ".join(result.stderr.split())
+    assert "failed with status 3 before it iterated a DataLoader" in " ".join(result.stderr.split())
     assert (here / "looptrace-runs" / "job-0001" / "summary.json").exists()
 
 
@@ -123,7 +123,25 @@ def test_bad_input_gets_one_clear_message_and_changes_nothing(here, words, messa
     assert os.listdir(here) == ["job.py"]
 
 
-def test_a_folder_in_use_is_refused(here):
-    result = looptrace("run", "-o", "run", "--", *LOOPTRACE, "run", "-o", "run", "job.py", cwd=here)
-    assert result.status == 2
-    assert "another job is still recording into run" in result.stderr
+def test_a_folder_in_use_does_not_stop_the_job(here):
+    result = looptrace("run", "-o", "run", "--", *LOOPTRACE, "run", "-o", "run", "job.py", cwd=here, input="")
+    assert result.status == 3
+    assert "another job is still recording into run. Recording into looptrace-runs/job-0001" in flat(result.stderr)
+    assert (here / "looptrace-runs" / "job-0001" / "summary.json").exists()
+
+
+def test_launchers_that_take_one_name_both_record(here):
+    rank = {"RANK": "0", "WORLD_SIZE": "2"}
+    result = looptrace("run", "-o", "run", "--", *LOOPTRACE, "run", "-o", "run", "job.py", cwd=here, input="", env=rank)
+    assert result.status == 3 and len(result.capture.launches) == 2
+
+
+@pytest.mark.parametrize("folder", ["job.py", "job.py/below", "."])
+def test_a_queued_job_is_not_refused_over_its_folder(here, folder):
+    result = looptrace("run", "-o", folder, "job.py", cwd=here, input="", env={"SLURM_JOB_ID": "7"})
+    assert result.status == 3 and "Recording into looptrace-runs/job-0001 instead" in flat(result.stderr)
+    assert (here / "job.py").read_text() == ECHO
+
+
+def flat(text):
+    return " ".join(text.split())

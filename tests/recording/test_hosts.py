@@ -20,6 +20,7 @@ from looptrace.model.reader import CaptureFile
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 SECOND = 10**9
+IN_SBATCH = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}
 
 
 def copy_as_host(target, host, later=0):
@@ -104,6 +105,10 @@ def test_without_a_meeting_only_ntp_gives_a_bound():
         ("python train.py", {"SLURM_NTASKS": "8", "SLURM_PROCID": "0"}, None),
         ("python train.py", {"SLURM_STEP_NUM_TASKS": "8", "SLURM_PROCID": "5"}, "part-5"),
         ("python train.py", {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "1"}, "part-1"),
+        ("python train.py", {**IN_SBATCH, "OMPI_COMM_WORLD_SIZE": "8", "OMPI_COMM_WORLD_RANK": "5"}, "part-5"),
+        ("python train.py", {**IN_SBATCH, "PMI_SIZE": "8", "PMI_RANK": "5"}, "part-5"),
+        ("python train.py", {"WORLD_SIZE": "2", "NODE_RANK": "1"}, "part-1.0"),
+        ("python train.py", {"WORLD_SIZE": "4", "NODE_RANK": "1", "LOCAL_RANK": "1"}, "part-1.1"),
         ("torchrun --nnodes 1 --nproc-per-node 8 train.py", {}, None),
         ("torchrun --nnodes=1:4 --node_rank=3 train.py", {}, "part-3"),
         ("accelerate launch --num_machines 2 --machine_rank 0 train.py", {}, "part-0"),

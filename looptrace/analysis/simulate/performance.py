@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import polars as pl
 from looptrace.analysis.changes import NO_CHANGE, Change, Outlook
 from looptrace.analysis.costs import capacity, changed_costs, cut
 from looptrace.analysis.machine import cores_of
+from looptrace.analysis.simulate.device_queue import DeviceQueue
 from looptrace.analysis.simulate.engine import Activity, Engine, Pool, Signal
 from looptrace.analysis.simulate.stages import Epoch, Link, Site, link_up
 from looptrace.model.graph import Work
@@ -84,13 +86,20 @@ class Performance:
     def _act(self, loop: Loop, seconds: Shares) -> Activity:
         engine, links = self._engine, {loader.id: self._link_up(loader, loop) for loader in loop.loaders}
         lines = loop.lines.select("loader", "meets", "team", "line").iter_rows()
+        on_device = self._device_steps(loop) if "device" in loop.lines.columns else None
+        device = DeviceQueue(engine)
         for at, ((loader, meets, *meeting), step) in enumerate(zip(lines, self._steps(loop), strict=True)):
             began, link = engine.now, links[loader]
             for starting, epoch in loop.begins.get(at, ()):
                 yield from links[starting].begin(epoch)
             yield from link.next()
+            if on_device:
+                lead, rest, behind, spins = on_device[at]
+                device.launch(lead, rest, partial(self._arrive, tuple(meeting)) if meets else None)
             yield from link.site.do(step, link.site.cores)
-            if meets:
+            if on_device:
+                yield from device.catch_up(int(behind), spins, link.site.cores)
+            elif meets:
                 yield self._arrive(tuple(meeting))
             if at in loop.ends:
                 yield from link.end(loop.ends[at])
@@ -124,6 +133,18 @@ class Performance:
             steps[at] = cut(steps[at], {"step"}, change.cuts)
         return steps.tolist()
 
+    def _device_steps(self, loop: Loop) -> Any:
+        rest = (pl.col("device") - pl.col("lead")).clip(0)
+        steps = loop.lines.select("lead", rest, "behind", "spins").to_numpy(writable=True)
+        for loader in loop.loaders:
+            own, change = loop.lines["loader"].to_numpy() == loader.id, self._plan.get(loader.name, NO_CHANGE)
+            if self._steady and own.any():
+                steps[own & loader.warm_up.holds(loop.lines["left"].to_numpy())] = np.median(steps[own], axis=0)
+            if (milliseconds := dict(change.settings).get("step_ms")) is not None and steps[own, :2].any():
+                steps[own, :2] *= milliseconds / 1e3 / steps[own, :2].sum(axis=1).mean()
+            steps[own, :2] *= max(0.0, 1 - sum(each.cpu for each in change.cuts if each.role == "device"))
+        return steps.tolist()
+
     def _link_up(self, loader: LoaderTrace, loop: Loop) -> Link:
         change, outlook, seen = self._plan.get(loader.name, NO_CHANGE), self._outlook, cores_of(loader)
         settings = loader.completed(dict(change.settings))
@@ -152,7 +173,7 @@ class Performance:
             rivals = strangers * (min(4.0, 1 + queued / running) if running else 1)
             replayed = len({loop.loaders[0].main.id for loop in self._loops if _place(loop.loaders[0]) == place})
             part = replayed / max(replayed, len(sharing))
-            usable = proven + (total - proven) * self._outlook.new_cores
+            usable = proven + (seen.worth(total, proven) - proven) * self._outlook.new_cores
             usable = max(min(usable, 1.0), usable * self._outlook.efficiency)
             self._cores[place] = self._engine.pool(max(usable * part, 1e-3), rivals * part)
         return self._cores[place]

@@ -9,8 +9,10 @@ import polars as pl
 
 from looptrace import words
 from looptrace.analysis.changes import LIKELY, NO_CHANGE, Change, Outlook
+from looptrace.analysis.device import greatest_gain
 from looptrace.analysis.gaps import why_unpredictable
 from looptrace.analysis.simulate.abridge import line_weights
+from looptrace.analysis.simulate.device_queue import without_waits_for_the_device
 from looptrace.analysis.simulate.performance import Loop, Performance, Plan
 from looptrace.analysis.simulate.script import with_meetings, write_script
 from looptrace.model.graph import in_flight
@@ -76,9 +78,9 @@ class Replay:
             teams[frozenset(loader.name for loader in loop)].append(at)
         for team, members in enumerate(teams.values()):
             met = with_meetings([write_script(self._loops[at]) for at in members])
-            scripts |= {
-                at: s.with_columns(team=team).with_row_index("line") for at, s in zip(members, met, strict=True)
-            }
+            for at, script in zip(members, met, strict=True):
+                script = without_waits_for_the_device(script, self._loops[at])
+                scripts[at] = script.with_columns(team=team).with_row_index("line")
         whole = [scripts[at] for at in range(len(scripts))]
         return [s.filter(self._during.holds(s["got"].to_numpy())) for s in whole] if self._during else whole
 
@@ -113,7 +115,7 @@ class Replay:
     def gain(self, loader: LoaderTrace, plan: Plan, steady: bool = False, outlook: Outlook = LIKELY) -> float:
         """The ratio of the loader's rate under the plan to that recorded, with its warm-up or, if `steady`, without.
 
-        Both are replayed, so the model's own error cancels. No change can make a GPU more than fully busy.
+        Both are replayed, so the model's own error cancels.
         """
         changed = (x for x in self.replayed if x.name in plan)
         widest = max((in_flight(x.stages(x.completed(dict(plan[x.name].settings)))) for x in changed), default=1)
@@ -122,7 +124,7 @@ class Replay:
             self._seconds(loader, {}, steady, self._fitted(LIKELY), budget),
             self._seconds(loader, plan, steady, self._fitted(outlook), budget),
         )
-        return min(before / max(after, 1e-9) if before else 1.0, 1 / (loader.gpu_busy or 1e-9))
+        return min(before / max(after, 1e-9) if before else 1.0, greatest_gain(loader))
 
     def miss(self, loader: LoaderTrace) -> float:
         """The self-check: by how much the replay of the recorded settings is faster than the run was."""

@@ -8,6 +8,7 @@ import polars as pl
 
 from looptrace.analysis.costs import CPU, HELPERS, recorded_costs
 from looptrace.analysis.machine import cores_of
+from looptrace.analysis.simulate.device_queue import with_device
 from looptrace.model.intervals import Intervals
 from looptrace.model.trace import LENGTH, LoaderTrace, seconds_in
 
@@ -18,7 +19,7 @@ def write_script(loaders: list[LoaderTrace]) -> pl.DataFrame:
     """For loaders of one loop. A line has the loader's id, its `row` and `epoch`; when the loop `asked` for the batch,
     `got` it and `left` the step; the line's `length`; and the step's cpu, blocked and helpers, in seconds."""
     lines = pl.concat(
-        loader.delivered.select("loader", asked="wait_start", got="wait_end", left="step_end")
+        loader.delivered.select("loader", "batch", asked="wait_start", got="wait_end", left="step_end")
         .with_columns(epoch=loader.dispatched["epoch"], **_step_shares(loader, loaders))
         .with_row_index("row")
         for loader in loaders
@@ -37,7 +38,7 @@ def write_script(loaders: list[LoaderTrace]) -> pl.DataFrame:
         cpu=pl.col("cpu") * step,
         blocked=pl.col("blocked") * step,
     )
-    return _with_helpers(lines, loaders, passes)
+    return with_device(_with_helpers(lines, loaders, passes), loaders)
 
 
 def _step_shares(loader: LoaderTrace, loaders: list[LoaderTrace]) -> dict[str, pl.Series]:
@@ -85,12 +86,13 @@ def _with_helpers(lines: pl.DataFrame, loaders: list[LoaderTrace], passes: Inter
 def with_meetings(scripts: list[pl.DataFrame]) -> list[pl.DataFrame]:
     """Adds `meets` to the steps in which these ranks waited for each other, and `held`, for how long.
 
-    Ranks that meet are all inside the step at one moment, and leave it together however far apart they came.
+    Ranks that meet are all inside the step at one moment, and leave it together however far apart they came. On GPUs
+    it is the devices that do so, while the hosts may run on.
     """
     count = min(script.height for script in scripts)
-    got, left, blocked = (
-        np.array([s[name].to_numpy()[:count] for s in scripts]) for name in ("got", "left", "blocked")
-    )
+    on_devices = all("device" in script.columns for script in scripts)
+    names = ("began", "done", "device") if on_devices else ("got", "left", "blocked")
+    got, left, blocked = (np.array([script[name].to_numpy()[:count] for script in scripts]) for name in names)
     came, went = np.ptp(got, axis=0), np.ptp(left, axis=0)
     overlaps, is_telling = left.min(axis=0) > got.max(axis=0), came > 2 * _TOGETHER_NS
     has_waited = np.ptp(blocked, axis=0) * 1e9 > came / 2
@@ -102,7 +104,7 @@ def with_meetings(scripts: list[pl.DataFrame]) -> list[pl.DataFrame]:
     held = (blocked - blocked.min(axis=0)) * meets
     return [
         script.with_columns(meets=np.pad(meets, padding), held=np.pad(own, padding)).with_columns(
-            blocked=pl.col("blocked") - pl.col("held")
+            (pl.col(["device", "lead"] if on_devices else ["blocked"]) - pl.col("held")).clip(0)
         )
         for script, own in zip(scripts, held, strict=True)
         for padding in [(0, script.height - count)]

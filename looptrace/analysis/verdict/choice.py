@@ -7,6 +7,7 @@ from looptrace.analysis import gaps
 from looptrace.analysis.accounting import recurring_waits, wait_share
 from looptrace.analysis.changes import Change
 from looptrace.analysis.contention import find_shared_resource
+from looptrace.analysis.device import greatest_gain
 from looptrace.analysis.finding import FEWEST_BATCHES, Finding, typical_stretch, unknown
 from looptrace.analysis.levers import HARDLY_WAITS, best_lever
 from looptrace.analysis.machine import cores_of
@@ -55,7 +56,7 @@ def find_cause(loader: LoaderTrace, replay: Replay | None) -> Finding:
             f"only {words.count(loader.delivered.height, 'batch')} reached the loop, too few to tell",
             "Trace a few dozen batches or more, for example with --stop-after 200batches.",
         )
-    if (loader.gpu_busy or 0) >= _GPU_FULL and cores_of(loader).ranks == 1:
+    if 1 / greatest_gain(loader) >= _GPU_FULL:
         return in_the_loop.gpu_bound(loader)
     trusted = replay if replay and not replay.why_untrusted(loader) else None
     if trusted and (lever := best_lever(trusted, loader)):
@@ -132,7 +133,7 @@ def headline(loader: LoaderTrace, replay: Replay | None, cause: Finding) -> str:
         return f"{more} will not help: {reason}."
     if replay.why_untrusted(loader):
         return f"Going by the wait alone, {reason}. The replay misses this run's rate, so no gain is predicted."
-    plan = replay.plan(loader, Change.of(Search(replay, loader, steady=True).more_workers))
+    plan = replay.plan(loader, Change.of(Search(replay, loader, steady=True).enough_workers))
     if (gain := replay.gain(loader, plan, steady=True)) < WORTHWHILE:
         return f"{more} will not help: {reason}."
     alone = replay.gain(loader, {loader.name: plan[loader.name]}, steady=True)
@@ -140,5 +141,6 @@ def headline(loader: LoaderTrace, replay: Replay | None, cause: Finding) -> str:
         more += f", here and in {words.listing([other.name for other in replay.partners(loader)], 3)} together,"
     if cause.id == "too-few-workers":
         proviso = words.when(loader.facts.get("stream"), ", if the stream divides its reading among them")
+        proviso += words.when(cause.evidence.get("lacks"), ", as far as they fit in memory")
         return f"{more} will help{proviso}: {reason}."
     return f"{more} would help (up to x{gain:.1f}), but the cause is that {reason}."

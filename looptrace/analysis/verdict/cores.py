@@ -1,5 +1,7 @@
 """Loading would gain from cores of its own. Why has it too few?"""
 
+import math
+
 import polars as pl
 
 from looptrace import words
@@ -54,21 +56,28 @@ def _restricted(loader: LoaderTrace, cores: Cores) -> Finding | None:
     else:
         who = "That is the affinity that the job was given."
         advice = "Ask the scheduler or launcher for more cores (--cpus-per-task, --cpuset-cpus, taskset)."
-    lifted = cores.given if is_narrowed else cores.machine
+    lifted, uses = cores.given, ""
+    if not is_narrowed:  # the rest of a shared machine is not there for the taking
+        lifted, uses = min(cores.machine, math.ceil(2 * cores.given)), f" {_what_uses(loader, cores)}"
+        advice += " Or do less for each sample."
     evidence = {"allowed_cores": cores.allowed, "given_cores": cores.given, "machine_cores": cores.machine}
     return Finding(
         "cpu-restricted",
         f"Loading may use {words.count(cores.allowed, 'core')} of {cores.machine}, and keeps "
-        f"{words.percent(min(1.0, used / cores.allowed))} of that busy. {who}",
+        f"{words.percent(min(1.0, used / cores.allowed))} of that busy. {who}{uses}",
         advice,
         {**evidence, "narrowed_by_job": by_the_job},
         reason=f"the workers are held to {words.number(cores.allowed)} of the machine's {cores.machine} cores",
-        rewrite=(f"all {lifted:g} cores", Change.of({"cores": lifted})),
+        slow_part=None if is_narrowed else "sample",
+        rewrite=(f"{words.when(is_narrowed or lifted == cores.machine, 'all ')}{lifted:g} cores", Change.of({"cores": lifted})),
     )
 
 
-def _saturated(loader: LoaderTrace, cores: Cores) -> Finding:
-    cpu = seconds_in(loader.fetches, pl.max_horizontal("cpu", "process_cpu")) / max(loader.samples, 1)
+def _cpu_per_sample(loader: LoaderTrace) -> float:
+    return seconds_in(loader.fetches, pl.max_horizontal("cpu", "process_cpu")) / max(loader.samples, 1)
+
+
+def _what_uses(loader: LoaderTrace, cores: Cores) -> str:
     shares = loader.transform_shares.items()
     where = words.listing([f"{words.percent(share)} in {name}" for name, share in shares if share >= 0.1], 3)
     loading, loop, others = (
@@ -77,7 +86,14 @@ def _saturated(loader: LoaderTrace, cores: Cores) -> Finding:
     )
     message = f"Of {words.count(cores.given, 'core')}, loading uses {loading}, the loop and hand-off {loop}"
     message += words.when(cores.others > 0.15 * cores.given, f", other ranks or programs {others}")
-    message += f". A sample takes {words.duration(cpu)} of CPU time{words.when(where, f': {where}')}."
+    if (cores.physical or cores.logical) < cores.given - cores.free:
+        message += f". They are hyperthreads of {cores.physical} physical cores, so the idle ones would add little"
+    cpu = words.duration(_cpu_per_sample(loader))
+    return f"{message}. A sample takes {cpu} of CPU time{words.when(where, f': {where}')}."
+
+
+def _saturated(loader: LoaderTrace, cores: Cores) -> Finding:
+    message = _what_uses(loader, cores)
     reason = {1.0: "the one core is", 2.0: "both cores are"}.get(cores.given, f"all {cores.given:g} cores are")
     reason += " busy already"
     starved = share_of(loader.of_kind("step"), pl.col("queued"))
@@ -94,7 +110,7 @@ def _saturated(loader: LoaderTrace, cores: Cores) -> Finding:
         "cpu-saturated",
         message,
         f"{remedy}Otherwise, use a machine with more cores.",
-        {**evidence, "cpu_seconds_per_sample": cpu},
+        {**evidence, "cpu_seconds_per_sample": _cpu_per_sample(loader)},
         reason=reason,
         slow_part="sample",
     )

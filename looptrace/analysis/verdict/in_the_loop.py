@@ -5,6 +5,7 @@ import polars as pl
 from looptrace import words
 from looptrace.analysis.accounting import PINNING, ROLES, recurring_waits, wait_seconds, wait_share
 from looptrace.analysis.changes import Change
+from looptrace.analysis.device import is_timed_on_the_device, utilisation
 from looptrace.analysis.feeding import feeding_in_the_step
 from looptrace.analysis.finding import Finding, typical_stretch
 from looptrace.analysis.levers import HARDLY_WAITS
@@ -25,6 +26,14 @@ def consumer_bound(loader: LoaderTrace, replay: Replay | None) -> Finding:
     apart = words.when(warm_up > 0.05 * loader.seconds, f", apart from {words.duration(warm_up)} of warm-up")
     rest, reason = f"The rest is its own step, {words.duration(step)} a batch.", "the loop's own step is the limit"
     advice = f"Leave the loader as it is, and {loader.phrases['profile the step']}."
+    waited = f"The loop waited for this loader {words.percent(share)} of the time{apart}."
+    if is_timed_on_the_device(loader):
+        on_host = (loader.waiting & loader.recurring).seconds / loader.recurring.seconds
+        waited = f"The GPU sat idle for this loader {words.percent(share)} of the time{apart}."
+        waited += words.when(
+            on_host > share + HARDLY_WAITS,
+            f" The host waited {words.percent(on_host)}, but the GPU had work queued meanwhile.",
+        )
     if slower := [
         other.name for other in (replay.partners(loader) if replay else ()) if wait_share(other) > HARDLY_WAITS
     ]:
@@ -32,7 +41,7 @@ def consumer_bound(loader: LoaderTrace, replay: Replay | None) -> Finding:
         advice = f"Leave this loader as it is, and see {slower[0]}."
     return Finding(
         "consumer-bound",
-        f"The loop waited for this loader {words.percent(share)} of the time{apart}. {rest}",
+        f"{waited} {rest}",
         advice,
         {"wait_fraction": share, "step_seconds": step},
         window=typical_stretch(loader),
@@ -44,9 +53,9 @@ def gpu_bound(loader: LoaderTrace) -> Finding:
     return Finding(
         "consumer-bound",
         f"The loop waited for data {words.percent(wait_share(loader))} of the time, but the GPU was "
-        f"{words.percent(loader.gpu_busy or 0)} busy throughout, with work that the loop had queued.",
+        f"{words.percent(utilisation(loader) or 0)} busy throughout, with work that the loop had queued.",
         "Leave the loader as it is, unless another program was using that GPU, and profile the step.",
-        {"wait_fraction": wait_share(loader), "gpu_busy": loader.gpu_busy},
+        {"wait_fraction": wait_share(loader), "gpu_busy": utilisation(loader)},
         window=typical_stretch(loader),
         reason="the GPU is kept busy while the loop waits",
     )
@@ -144,6 +153,7 @@ def operators(loader: LoaderTrace, replay: Replay | None) -> Finding:
     shares, setting = loader.operator_shares, loader.setting("threads")
     assert setting
     top, threads = next(iter(shares), None), loader.settings[setting.name]
+    offload = words.when((loader.of_kind("operator")["stage"] == "cpu").all(), f" {loader.phrases['offload']}")
     if seconds_in(loader.of_kind("reader_wait")) > 0.5 * recurring_waits(loader)["operators"]:
         advice = loader.phrases["reader"]
     elif f"operator {top}" in loader.phrases:
@@ -151,12 +161,12 @@ def operators(loader: LoaderTrace, replay: Replay | None) -> Finding:
     elif replay is None:
         advice = f"Try more {setting.name} with `looptrace sweep`, or give the operators less to do."
     elif Search(replay, loader, steady=True).gain({setting.name: 2 * threads}) >= WORTHWHILE:
-        advice = f"Raise {setting.name} from {threads}. {loader.phrases['offload']}"
+        advice = f"Raise {setting.name} from {threads}.{offload}"
     else:
         advice = (
             f"More {setting.name} would gain nothing{words.when(cores_of(loader).are_full, ': the cores are full')}"
         )
-        advice += f". Give the operators less to do. {loader.phrases['offload']}"
+        advice += f". Give the operators less to do.{offload}"
     where = words.listing([f"{words.percent(share)} in {name}" for name, share in shares.items() if share >= 0.1], 3)
     share = wait_share(loader, "operators")
     return Finding(

@@ -50,7 +50,7 @@ def slow_rank(loader: LoaderTrace, replay: Replay | None) -> Finding | None:
         return None
     return Finding(
         "slow-rank",
-        f"{waits}, and holds up {'ranks' if len(held) > 1 else 'rank'} {words.listing([*map(str, sorted(held))])}.",
+        f"{waits}, and holds up {words.ranks(list(held))}.",
         "Fix this loader first. Look for what is different here: its shard, its disk or its share of the cores.",
         {"rank": loader.rank, "held_up": sorted(held)},
         max(held.values()),

@@ -9,13 +9,14 @@ from looptrace.analysis.changes import Change
 from looptrace.analysis.contention import find_shared_resource
 from looptrace.analysis.finding import Finding
 from looptrace.analysis.machine import cores_of
+from looptrace.analysis.memory import footprint
 from looptrace.analysis.search import Search
 from looptrace.analysis.simulate import Replay
 from looptrace.model.graph import loading_stage
 from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, seconds_in, share_of
 
 
-def too_few_workers(loader: LoaderTrace, _: Replay | None) -> Finding:
+def too_few_workers(loader: LoaderTrace, replay: Replay | None) -> Finding:
     count, setting, cores = loader.worker_count, loader.worker_setting, cores_of(loader)
     fetches, busy = loader.worker_fetches if loader.workers else loader.fetches, utilisation.workers_busy(loader)
     blocked = share_of(fetches, BLOCKED)
@@ -28,13 +29,24 @@ def too_few_workers(loader: LoaderTrace, _: Replay | None) -> Finding:
         state = f"{f'The {count} workers are' if count > 1 else 'The one worker is'} {words.percent(busy)} busy"
         reason = "the one worker is busy" if count == 1 else "the workers are all busy"
         reason += words.when(busy < 0.7, " whenever the loop waits")
+    evidence = {"workers": count, "workers_busy": busy if count else None, "blocked_share": blocked}
+    advice, lacks = f"Raise {setting} from {count}. Each worker costs memory.", None
+    if replay and (enough := Search(replay, loader, steady=True).enough_workers):
+        needs = footprint(loader, loader.completed(enough))
+        if lacks := needs.obstacle:
+            ranks = words.when(cores.ranks_on_host > 1, f" for the {cores.ranks_on_host} ranks on this machine")
+            advice = (
+                f"{words.settings(enough)} would gain most, but needs {words.size(needs.extra * cores.ranks_on_host)} "
+                f"more{ranks}, and there is too little {lacks} for that. Ask the scheduler for more, or make each "
+                "worker hold less."
+            )
     return Finding(
         "too-few-workers",
         f"{state}. A sample takes {words.duration(loader.seconds_per_sample(fetches) or 0)}, {doing}, and "
-        f"{words.percent(cores.free / cores.given)} of the machine's CPU time is free.",
-        f"Raise {setting} from {count}. Each worker costs memory."
+        f"{words.percent(cores.free / cores.given)} of the job's CPU time is free.",
+        advice
         + words.when(loader.facts.get("stream"), " This gains nothing if each reads the whole stream to keep a part."),
-        {"workers": count, "workers_busy": busy if count else None, "blocked_share": blocked, "free_cores": cores.free},
+        {**evidence, "free_cores": cores.free, "lacks": lacks},
         reason=reason,
     )
 

@@ -21,6 +21,7 @@ _TYPICAL = {
     "receive": (Work(5e-4, 1e-4), Work(2.2e-4, 1.9e-4), Work(1e-10)),
 }
 _TYPICAL_BETWEEN_S = 1e-4
+_IMPORTS_S, _EXIT_SHARE = 2.0, 0.2  # importing torch; and tearing modules down, against importing them
 _FORK_S, _FORK_S_PER_BYTE = 0.003, 12e-12
 
 
@@ -104,7 +105,8 @@ class DataLoaderTrace(LoaderTrace):
         if self.facts.get("stream") and settings["num_workers"] > max(1, self.worker_count) and self._shards is None:
             found.append("The stream divides its reading evenly among workers, and none reads what it then skips.")
         if settings["num_workers"] and not self.worker_count:
-            found.append("Workers are forked, and hand-off costs what is typical: this run had none to measure.")
+            method = self.facts.get("start_method") or "fork"
+            found.append(f"Workers start by {method}, and hand-off costs what is typical: this run had none to measure.")
         if self.is_rebuilt and settings["persistent_workers"] and not self.settings["persistent_workers"]:
             found.append("The DataLoader is still built anew for each epoch, so persistent_workers keeps no worker.")
         return found
@@ -154,15 +156,26 @@ class DataLoaderTrace(LoaderTrace):
         return Work(cpu, max(0.0, length - cpu - queued))
 
     def _typical_workers(self) -> dict[str, Records]:
-        """Linux forks by default, at a cost that grows with the process's memory."""
+        """A fork's cost grows with the process's memory. Any other start imports the script's modules again."""
         fork = Work(_FORK_S + _FORK_S_PER_BYTE * self.peak("resident", self.main.id))
         starting = {"spawn": fork.times(1.3), "start-up": fork.times(2), "shut-down": fork.times(2)}
+        if self.facts.get("start_method") not in (None, "fork"):
+            imports = Work(self._import_seconds)
+            starting |= {"start-up": imports, "shut-down": imports.times(_EXIT_SHARE)}
         seen = next(iter(self.noted("batch")), {"tensors": 2, "bytes": 0})
         amounts = np.array([1, seen["tensors"], seen["bytes"]])
         passing = {
             name: Records("transfer", Work(*(amounts @ parts).tolist()), True) for name, parts in _TYPICAL.items()
         }
         return passing | {name: Records("startup", work, True) for name, work in starting.items()}
+
+    @property
+    def _import_seconds(self) -> float:
+        """What the main process spent on imports before its first epoch, by its stacks."""
+        stacks, frames = self.capture.stacks.filter(pl.col("process") == self.main.id), self.capture.frames
+        importing = frames.filter(pl.col("file").str.contains("importlib._bootstrap", literal=True))["stack"].implode()
+        is_early = pl.col("time") < self.in_epochs.start.min(initial=self.capture.end)
+        return seconds_in(stacks.filter(is_early, pl.col("stack").is_in(importing)), pl.col("weight")) or _IMPORTS_S
 
     def _measured_workers(self) -> dict[str, Records]:
         serializing, receiving = (
@@ -191,7 +204,7 @@ class DataLoaderTrace(LoaderTrace):
         shutdowns = self.of_kind("shutdown").filter(pl.col("outcome") == "done")
         shut_down = seconds_in(shutdowns) / max(1, shutdowns.height) / crowding
         typical = (
-            0.01 + 0.2 * imports if self.keeps_workers(self.settings) and not shut_down else 0
+            0.01 + _EXIT_SHARE * imports if self.keeps_workers(self.settings) and not shut_down else 0
         )  # none ever stopped
         return {
             "serialize": Records("transfer", pl.concat([serializing, sending])),

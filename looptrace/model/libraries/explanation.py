@@ -167,9 +167,15 @@ def _operator_threads(loader: LoaderTrace) -> Topics:
 
 
 def _gpu(loader: LoaderTrace) -> Topics:
-    if loader.uses_gpu:
+    if loader.of_kind("device_step").height:
         yield (
             "The GPU",
-            "Waits are measured on the host, which runs ahead of the GPU. A short wait proves that the loader keeps "
+            "The host runs ahead of it, so each wait was also timed there, by events on the loop's stream. Only the "
+            "part for which the GPU had nothing queued counts as lost. Work on other streams is not seen.",
+        )
+    elif loader.uses_gpu:
+        yield (
+            "The GPU",
+            "Waits were measured on the host, which runs ahead of the GPU. A short wait proves that the loader keeps "
             "up. A long one may overlap work that the GPU still has queued, so it is an upper bound on the time lost.",
         )

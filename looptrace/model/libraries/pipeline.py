@@ -15,6 +15,7 @@ from looptrace.model.trace import LENGTH, LoaderTrace, Records, Topics, seconds_
 
 _NOTHING = pl.lit(0)
 _OFF_CORE = LENGTH - pl.col("cpu")
+_RUNS = ["operator", "operator_setup"]
 _TYPICAL_LATENCY_S = 5e-4
 _PART_S = 1.2e-4  # the CPU time that one more task costs the loop's thread; a worker pays twice that
 
@@ -65,7 +66,9 @@ class PipelineTrace(LoaderTrace):
             Stage("feed", "transfer", added_cpu=added),
             Stage("serial operators", "operators", "threads", buffer=depth, refills_first=self._feeds_before_taking),
             Stage("pooled operators", "operators", "pool", threads, parts=min(threads, settings["batch_size"])),
-            Stage("device stage", "operators", "threads"),
+            Stage("mixed operators", "operators", "threads"),
+            Stage("decoder's pool", "operators", "pool", threads, parts=min(threads, settings["batch_size"])),
+            Stage("GPU operators", "operators", "threads"),
         ]
 
     def tunable(self, settings: Settings) -> list[Setting]:
@@ -135,6 +138,7 @@ class PipelineTrace(LoaderTrace):
         }
         inner = [self.fetches.filter(pl.col("process") == self.main.id)]
         inner += [] if self.facts.get("asynchronous", True) else [of_kind("operator")]
+        inner += [of_kind("output")] if self.uses_gpu else []  # CUDA spins while it waits
         feeds = of_kind("feed") if self._is_fed_by_hand and not self.record.sources else of_kind("feed").clear()
         calls = of_kind("prefetch") if of_kind("prefetch").height else self.calls
         feeding = seconds_in(calls, cpu) - sum(seconds_in(spans, cpu) for spans in (*inner, feeds))
@@ -162,7 +166,8 @@ class PipelineTrace(LoaderTrace):
         lanes = self.capture.lanes.filter(pl.col("loader") == self.id)
         pool = lanes.filter(pl.col("role") == "dali-pool")
         fed = max(1, self.delivered.height, of_kind("feed").filter(pl.col("outcome") == "done").height)
-        runs, tasks, decodes = of_kind("operator", "operator_setup"), of_kind("operator_task"), of_kind("decode")
+        runs, is_mixed = of_kind("operator", "operator_setup"), pl.col("stage").eq_missing("mixed")
+        tasks, decodes = (of_kind(kind).filter(~is_mixed) for kind in ("operator_task", "decode"))
         # Where there are no spans, every batch gets an even share of the threads' sampled CPU time.
         executors = lanes.filter(pl.col("role") == "dali-executor")
         serial: pl.DataFrame | Work = Work(float(executors["cpu"].sum()) / 1e9 / fed)
@@ -187,6 +192,21 @@ class PipelineTrace(LoaderTrace):
         return {
             "serial operators": serial,
             "pooled operators": pooled,
-            "device stage": work_in(runs.filter(~on_cpu), blocked=_OFF_CORE),
+            **self._mixed_work(fed),
+            "GPU operators": work_in(runs.filter(pl.col("stage") == "gpu"), blocked=_OFF_CORE),
             "read": Work(*reading),
         }
+
+    def _mixed_work(self, fed: int) -> dict[str, pl.DataFrame | Work]:
+        """The mixed decoder has a second pool of num_threads threads, and its operator sleeps while they work."""
+        mixed = self.spans.filter(pl.col("stage") == "mixed")
+        runs, tasks = (mixed.filter(pl.col("kind").is_in(kinds)) for kinds in (_RUNS, ["operator_task"]))
+        tasks = tasks if tasks.height else mixed.filter(pl.col("kind") == "decode", ~pl.col("lane").is_in(runs["lane"].implode()))
+        pooled: pl.DataFrame | Work = work_in(tasks, blocked=_NOTHING)
+        helped = pl.lit(Intervals.of(tasks).inside(runs))
+        if runs.height and tasks.is_empty():  # all that is known is the CPU time that no work item accounts for
+            pool = self.capture.lanes.filter(pl.col("loader") == self.id, pl.col("role") == "dali-pool")
+            unseen = max(0.0, float(pool["cpu"].sum()) / 1e9 - seconds_in(self.of_kind("operator_task"), pl.col("cpu")))
+            pooled = Work(unseen / fed * (self.of_kind("operator_task").height > 0))
+            helped = _OFF_CORE * min(1.0, unseen / self.settings["num_threads"] / (seconds_in(runs, _OFF_CORE) or 1))
+        return {"mixed operators": work_in(runs, blocked=(_OFF_CORE - helped).clip(0)), "decoder's pool": pooled}

@@ -1,4 +1,4 @@
-"""DALI's PyTorch iterators, which drive one pipeline or several."""
+"""DALI's iterators for PyTorch and JAX, which drive one pipeline or several."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from looptrace.format import Kind
 from looptrace.probes.dali.pipeline import running_feed
 from looptrace.probes.dali.state import Feed, probe
 
-_PLUGIN = "nvidia.dali.plugin.pytorch"
+_PLUGIN, _JAX = "nvidia.dali.plugin.pytorch", "nvidia.dali.plugin.jax.iterator"
 
 
 def _idle_feeds(recorder: Recorder, iterator: Any) -> list[Feed]:
@@ -19,6 +19,7 @@ def _idle_feeds(recorder: Recorder, iterator: Any) -> list[Feed]:
 
 @probe.around(_PLUGIN, "DALIGenericIterator.__init__")
 @probe.around(_PLUGIN, "DALIRaggedIterator.__init__")
+@probe.around(_JAX, "DALIGenericIterator.__init__")
 def _construct(recorder: Recorder, iterator: Any, *_: object, **__: object) -> Hook:
     recorder.local.constructing = iterator
     yield None
@@ -27,6 +28,7 @@ def _construct(recorder: Recorder, iterator: Any, *_: object, **__: object) -> H
 
 @probe.around(_PLUGIN, "DALIGenericIterator.__next__")
 @probe.around(_PLUGIN, "DALIRaggedIterator.__next__")
+@probe.around(_JAX, "DALIGenericIterator.__next__")
 def _wait(recorder: Recorder, iterator: Any) -> Hook:
     feeds = _idle_feeds(recorder, iterator)
     if getattr(recorder.local, "constructing", None) is iterator:
@@ -35,8 +37,7 @@ def _wait(recorder: Recorder, iterator: Any) -> Hook:
     events = [feed.enter(Kind.WAIT) for feed in feeds]
     batches, error = yield None
     for number in reversed(range(len(feeds))):  # last in, first out, so that the spans nest
-        has_batch = error is None and number < len(batches)
-        feeds[number].finish_wait(events[number], error, _size(batches[number]) if has_batch else 0)
+        feeds[number].finish_wait(events[number], error, 0 if error else _size(iterator, batches, number))
 
 
 def _fetch_ahead(recorder: Recorder, feeds: list[Feed]) -> Hook:
@@ -51,11 +52,13 @@ def _fetch_ahead(recorder: Recorder, feeds: list[Feed]) -> Hook:
         event.end(error)
 
 
-def _size(outputs: dict[str, Any]) -> int:
-    return len(next(iter(outputs.values())))
+def _size(iterator: Any, batches: Any, number: int) -> int:
+    if type(batches) is dict:  # JAX's joins the pipelines' outputs, and has no short batches
+        return int(iterator.batch_size)
+    return len(next(iter(batches[number].values()))) if number < len(batches) else 0
 
 
-@probe.around(_PLUGIN, "_DaliBaseIterator.reset")
+@probe.around("nvidia.dali.plugin.base_iterator", "_DaliBaseIterator.reset")
 def _reset(recorder: Recorder, iterator: Any) -> Hook:
     feeds = _idle_feeds(recorder, iterator)
     # Mid-epoch, DALI ignores the call. The same test as its own.

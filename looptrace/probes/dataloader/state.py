@@ -169,9 +169,8 @@ def title_of(dataset: Any) -> str:
     return name
 
 
-def _start_method(dataloader: Any) -> str | None:
-    if not dataloader.num_workers:
-        return None
+def _start_method(dataloader: Any) -> str:
+    """By which its workers start, or would if it had any."""
     multiprocessing = sys.modules["multiprocessing"]
     # Without allow_none, asking would fix the default, and a later set_start_method would raise.
     chosen = (dataloader.multiprocessing_context or multiprocessing).get_start_method(allow_none=True)

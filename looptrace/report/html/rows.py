@@ -11,6 +11,7 @@ from looptrace.model import Capture
 # Listed in the order in which they are shown.
 _SECTIONS = {
     "loop": "Training process",
+    "device": "Training process",
     "pin-memory": "Training process",
     "dali-executor": "DALI executor",
     "dali-reader": "DALI executor",

@@ -14,7 +14,7 @@ _LINES = (
     ("cpu", "cpu", "main", "trainer"),
     ("cpu", "cpu", "worker", "workers"),
     ("cpu", "machine_busy", "machine", "whole machine"),
-    ("gpu", "gpu_busy", "machine", "mean of the machine's GPUs"),
+    ("gpu", "gpu_busy", "machine", "mean of the job's GPUs"),
     ("memory", "resident", "main", "trainer resident"),
     ("memory", "private", "worker", "workers private"),
     ("memory", "shm_used", "machine", "/dev/shm"),

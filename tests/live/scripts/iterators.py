@@ -55,3 +55,20 @@ consume(["finite"], DALIGenericIterator(sourced(finite), ["data"], auto_reset=Tr
 consume(["sized"], DALIGenericIterator(sourced(sized), ["data"], size=8, auto_reset=True))
 shards = [pictures("shard", shard_id=shard, num_shards=2) for shard in range(2)]
 consume(["shard 0", "shard 1"], read("shard", shards, auto_reset=True, last_batch_policy=LastBatchPolicy.PARTIAL))
+
+
+def branching(info):
+    return np.array(info.iteration % 3 == 2), np.zeros((4, 4, 3), np.uint8)
+
+
+@pipeline_def(**OPTIONS, enable_conditionals=True)
+def conditional():
+    flips, images = fn.external_source(branching, 2, batch=False, layout=["", "HWC"])
+    if flips:
+        images = fn.flip(images)
+    return images
+
+
+pipeline = conditional()
+for _ in range(7):
+    pipeline.run()

@@ -1,17 +1,35 @@
 // The choice among several loaders or ranks. The summary lists the costliest first.
 
 import { data } from "../data.js";
-import { h, tabs } from "../dom.js";
+import { fill, h, tabs } from "../dom.js";
 import { number, percent } from "../format.js";
 
 export const hasRanks = new Set(data.summary.loaders.map((loader) => loader.rank)).size > 1;
 
 export const loaderTitle = (name, rank) => (hasRanks ? `rank ${rank} · ${name}` : name);
 
+const MOST_BUTTONS = 8;
+
+/** Past a few loaders, ranks that behave alike share a button, and a menu picks among them. */
 export function loaderPicker(loaders, onPick) {
-  const label = ({ name, rank, samples_per_second: rate, wait_fraction: waited }) => {
+  const groups = new Map();
+  for (const loader of loaders) {
+    const key = loaders.length > MOST_BUTTONS ? `${loader.name} ${loader.alike_ranks}` : loader;
+    groups.set(key, [...(groups.get(key) ?? []), loader]);
+  }
+  const label = ([{ name, rank, samples_per_second: rate, wait_fraction: waited }, ...alike]) => {
     const figures = [rate != null && `${number(rate)} samples/s`, waited != null && `waited ${percent(waited)}`];
-    return [h("b", loaderTitle(name, rank)), h("span", figures.filter(Boolean).join(" · ") || "no batches")];
+    const title = alike.length ? `${alike.length + 1} ranks alike · ${name}` : loaderTitle(name, rank);
+    return [h("b", title), h("span", figures.filter(Boolean).join(" · ") || "no batches")];
   };
-  return h(".loaders", h("p.caption", `${loaders.length} loaders, the costliest first`), tabs(loaders, label, onPick));
+  const menu = h("p.caption");
+  const offerRanks = (group) => {
+    const onchange = ({ target }) => onPick(group[target.selectedIndex]);
+    const options = group.map(({ rank }) => h("option", `rank ${rank}`));
+    fill(menu, group.length > 1 && h("label", "Showing ", h("select", { onchange }, options)));
+  };
+  const pick = (group) => (offerRanks(group), onPick(group[0]));
+  const choices = [...groups.values()];
+  offerRanks(choices[0]);
+  return h(".loaders", h("p.caption", `${loaders.length} loaders, the costliest first`), tabs(choices, label, pick), menu);
 }

@@ -39,7 +39,7 @@ function threadTable(lanes) {
     ["Host", once((process) => (hasHosts ? process.host : null)), "text"],
     ["Rank", once((process) => (hasRanks ? process.rank : null))],
     ["pid", (lane) => lane.owner.pid],
-    ["Thread id", (lane) => lane.tid],
+    ["Thread id", (lane) => (lane.role === "device" ? null : lane.tid)],
     ["Thread", (lane) => lane.name, "name"],
     ["Loader", (lane) => (data.loaders.length > 1 ? data.loaders[lane.loader] : null), "name"],
     ["CPU", (lane) => duration(lane.cpu)],

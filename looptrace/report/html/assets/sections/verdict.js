@@ -11,9 +11,12 @@ const WORTH_SAYING = 0.03; // a smaller gain or loss is "the same speed"
 
 export function verdict(loader) {
   const { name, rank, cause, samples_per_second: rate, steady_samples_per_second: steady } = loader;
+  const idle = loader.device_wait_fraction;
   const figures = [
     figure(number(rate), "samples/s", steady != null && `${number(steady)} once running`),
-    figure(percent(loader.wait_fraction), "of the time waiting", "in the training loop"),
+    idle == null
+      ? figure(percent(loader.wait_fraction), "of the time waiting", "in the training loop")
+      : figure(percent(idle), "of the GPU's time idle for data", `the host waited ${percent(loader.wait_fraction)}`),
     figure(number(loader.samples), "samples", `in ${count(loader.batches, "batch", "batches")}`),
   ];
   return h(

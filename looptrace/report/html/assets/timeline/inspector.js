@@ -35,7 +35,7 @@ export function describeBar(bars, id) {
       ["on a core", microseconds(columns.cpu_us(id))],
       ["waiting for a core", microseconds(columns.queued_us(id))],
       ["thread", lane.name],
-      ["ids", `pid ${data.processes[lane.process].pid}, tid ${lane.tid}`],
+      ["ids", lane.role === "device" ? null : `pid ${data.processes[lane.process].pid}, tid ${lane.tid}`],
     ]),
   );
 }

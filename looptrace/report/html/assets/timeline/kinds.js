@@ -1,8 +1,8 @@
 // What a bar's colour means. The hues are Okabe and Ito's, which stay apart under colour blindness.
 
 export const CATEGORIES = [
-  { colour: "wait", name: "Waiting", kinds: ["wait", "output", "reader_wait"] },
-  { colour: "step", name: "Step", kinds: ["step"] },
+  { colour: "wait", name: "Waiting", kinds: ["wait", "output", "reader_wait", "device_wait"] },
+  { colour: "step", name: "Step", kinds: ["step", "device_step"] },
   { colour: "fetch", name: "Fetch", kinds: ["fetch"] },
   { colour: "sample", name: "Sample", kinds: ["sample", "read"] },
   { colour: "operator", name: "Operator", kinds: ["operator", "operator_task", "decode"] },

@@ -103,8 +103,10 @@ export class Outline {
 
   #label({ row, tracks, height }) {
     const tids = row.lanes.map((lane) => data.lanes[lane].tid);
-    const title = `${row.name}\nthread id ${tids.slice(0, 12).join(", ")}${tids.length > 12 ? ", …" : ""}`;
-    const ids = tids.length === 1 ? `tid ${tids[0]}` : `${tids.length} tids`;
+    const isDevice = data.lanes[row.lanes[0]].role === "device";
+    const listed = `thread id ${tids.slice(0, 12).join(", ")}${tids.length > 12 ? ", …" : ""}`;
+    const title = isDevice ? row.name : `${row.name}\n${listed}`;
+    const ids = isDevice ? "device" : tids.length === 1 ? `tid ${tids[0]}` : `${tids.length} tids`;
     const onclick = () => {
       if (!this.#deepRows.delete(row)) this.#deepRows.add(row);
       this.#arrange();
