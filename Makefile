@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 MATRIX_VENVS ?= .venv-matrix
 NATIVE_SOURCES := $(wildcard looptrace/*/native/*.cpp looptrace/*/native/*.h)
 LIBRARY_WORDS := torch|dali|nvidia|dataloader|datapipe|accelerate|lightning|num_workers|num_threads|prefetch_factor
-LIBRARY_WORDS := $(LIBRARY_WORDS)|queue_depth|persistent_workers|\bin_order|worker_init_fn|collate_fn|external_source
+LIBRARY_WORDS := $(LIBRARY_WORDS)|queue_depth|persistent_workers|\bin_order|worker_init_fn|collate_fn|external_source|grain|torchdata|monai
 
 .DEFAULT_GOAL := help
 .PHONY: help install demo screenshot test test-install test-matrix test-sanitizers test-gpu test-cluster bench lint format clean

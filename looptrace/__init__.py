@@ -1,4 +1,4 @@
-"""A profiler for PyTorch DataLoader and NVIDIA DALI input pipelines.
+"""A profiler for the input pipelines of machine learning.
 
 The names in `__all__` are the public API. Every submodule is private.
 """
@@ -6,7 +6,7 @@ The names in `__all__` are the public API. Every submodule is private.
 import sys
 
 __version__ = "0.1.0"
-__all__ = ["LooptraceError", "load", "span", "trace", "whoami"]
+__all__ = ["LooptraceError", "load", "span", "trace", "watch", "whoami"]
 
 TYPE_CHECKING = False  # this module loads in every Python that a job starts, and `typing` is slow
 if TYPE_CHECKING:
@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from looptrace.errors import LooptraceError
     from looptrace.launch.context import trace
     from looptrace.loading import load
+    from looptrace.probes.watched import watch
 
 _HOMES = {
     "LooptraceError": "looptrace.errors",
     "load": "looptrace.loading",
     "span": "looptrace.capture.span",
     "trace": "looptrace.launch.context",
+    "watch": "looptrace.probes.watched",
     "whoami": "looptrace.capture.identity",
 }
 

@@ -96,7 +96,7 @@ def _layers(loader: LoaderTrace) -> list[Intervals]:
     roles = {stage.role for stage in loader.graph}
     calls = of_kind("wait", "prefetch")
     is_set_up = pl.col("batch").is_null() & bool(loader.facts.get("stream"))  # a stream has no sampler to start
-    collecting = Intervals.of(of_kind("collect"))
+    collecting = loader.collecting
     is_loading_in_feeds = "source" in roles and loader.fetches.is_empty()
     layers = [
         Intervals.of(of_kind("sampler"), {SAMPLER: ~is_set_up, SET_UP: is_set_up}),
@@ -107,7 +107,7 @@ def _layers(loader: LoaderTrace) -> list[Intervals]:
         Intervals.of(of_kind("relay"), RELAYING),
         Intervals.of(of_kind("fetch"), _LOADING_SHARES) & collecting,
         Intervals.of(of_kind("serialize"), HAND_OFF) & collecting,
-        Intervals.of(of_kind("collect"), RECEIVING),
+        Intervals.of(of_kind("collect").filter(is_callers), RECEIVING),
         Intervals.of(of_kind("feed"), SERIAL_SOURCE if is_loading_in_feeds else FEEDING),
         Intervals.of(of_kind("output"), OPERATORS),
     ]

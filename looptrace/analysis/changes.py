@@ -5,9 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 from looptrace.model.graph import Settings, Work
 
-Relief = Literal["cores", "capacity", "shards", "variance", "read-ahead", "transfer"]
+Relief = Literal["cores", "capacity", "shards", "variance", "read-ahead", "transfer", "gil"]
 """A constraint that is lifted: loading gets cores of its own; a shared resource serves everyone at once; any worker
-can load any data; every batch costs the mean; a stream holds nothing back; a hand-off is one round trip."""
+can load any data; every batch costs the mean; a stream holds nothing back; a hand-off is one round trip; threads
+run Python side by side."""
 
 
 class Cut(NamedTuple):

@@ -37,6 +37,9 @@ def recorded_costs(loader: LoaderTrace) -> Costs:
             costs.batches[name] = np.broadcast_to(np.array(work), (count, len(work)))
         else:
             costs.batches[name] = (_loading if role in ("loading", "source") else _passing_on)(loader, work)
+    if (resource := find_shared_resource(loader)) and (stage := loading_stage(loader.graph)):
+        queueing = costs.batches[stage.name]
+        queueing[:, SHARED], queueing[:, BLOCKED] = resource.alone * loader.dispatched["size"].to_numpy(), 0
     if loader.deals_batches:
         for name, (role, work, _) in loader.records.items():
             if not isinstance(work, Work) and (role == "transfer" or (role == "loading" and not loader.read_ahead)):
@@ -71,8 +74,6 @@ def _loading(loader: LoaderTrace, work: pl.DataFrame) -> Shares:
     costs = np.column_stack([cpu, blocked, 0 * cpu, helpers])
     if loader.fetches_in_detail and (is_known := costs.any(axis=1)).any():  # those that it slowed take the usual cost
         costs[~is_known] = costs[is_known].mean(axis=0)
-    if (resource := find_shared_resource(loader)) and loader.fetches["worker_id"].null_count() == 0:
-        costs[:, SHARED], costs[:, BLOCKED] = resource.alone * loader.dispatched["size"].to_numpy(), 0
     return costs
 
 
@@ -108,6 +109,10 @@ def changed_costs(loader: LoaderTrace, settings: Settings, change: Change, outlo
         for name in part.keys() & loader.records.keys():
             role, _, is_assumed = loader.records[name]
             part[name] = cut(part[name] * (outlook.guessed_costs if is_assumed else 1), {role, name}, cuts)
+    for stage in (stage for stage in stages if stage.gil and "gil" not in change.reliefs):
+        # The GIL is one more thing that serves a worker at a time.
+        held = np.outer(costs.batches[stage.name][:, CPU] * stage.gil, Work(cpu=-1, shared=1))
+        costs.batches[stage.name] = costs.batches[stage.name] + held
     return costs
 
 

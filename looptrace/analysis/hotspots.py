@@ -34,8 +34,8 @@ _STATES = {
     "waiting-for-gil": "waiting for the GIL",
     "waiting-for-core": "waiting for a core",
 }
-_IS_BLOCKED = pl.col("state").is_in(["blocked", "waiting-for-gil"])
-_MAY_HAVE_HELPERS = ~_IS_BLOCKED | (pl.col("blocked_on") == "a lock")  # it works beside its pool, or waits for it
+_IS_READY = ~pl.col("state").is_in(["blocked", "waiting-for-gil"])
+_MAY_HAVE_HELPERS = _IS_READY | (pl.col("blocked_on") == "a lock")  # it works beside its pool, or waits for it
 
 
 def hotspots_of(loader: LoaderTrace, replay: Replay | None) -> list[Json]:
@@ -88,8 +88,12 @@ def _priceable(loader: LoaderTrace) -> pl.DataFrame:
     stacks, stage, in_main = loader.stacks, pl.col("stage"), pl.col("process") == loader.main.id
     has_source = any(each.role == "source" for each in loader.graph)
     is_feeding = (stage == "handoff") & in_main & pl.col("is_own") & has_source
+    source = pl.lit(loader.capture.spans["source"]).gather(pl.when(pl.col("span") >= 0).then("span"))
+    named = source.replace_strict(loader.stage_names, default=None, return_dtype=pl.String)
     role = (
-        pl.when((stage.is_in(["sample", "collate"]) & in_main & has_source) | is_feeding)
+        pl.when(stage.is_in(["sample", "collate"]) & bool(loader.stage_names))
+        .then(named.fill_null("in the loop"))
+        .when((stage.is_in(["sample", "collate"]) & in_main & has_source) | is_feeding)
         .then(pl.lit("source"))
         .when(stage.is_in(["sample", "collate"]))
         .then(pl.lit("loading"))
@@ -111,7 +115,7 @@ def cut_of(role: str, part: pl.DataFrame, whole: pl.DataFrame) -> Cut:
     """What goes from a role's costs if the time of some of its stacks does."""
     cpu, blocked, helpers = (
         _seconds(part.filter(state)) / (_seconds(whole.filter(state)) or 1)
-        for state in (~_IS_BLOCKED, _IS_BLOCKED, _MAY_HAVE_HELPERS)
+        for state in (_IS_READY, ~_IS_READY, _MAY_HAVE_HELPERS)
     )
     return Cut(role, cpu, blocked, bool(2 * part["slow"].sum() > part.height), helpers)
 

@@ -14,7 +14,7 @@ from looptrace.model.trace import LoaderTrace
 
 HARDLY_WAITS = 0.1
 _CLEAR = 1.15  # for levers that no change attains in full, and that noise alone can move
-_NEEDS_CLEAR_GAIN = ("transfer", "cpu-saturated", "operators")
+_NEEDS_CLEAR_GAIN = ("transfer", "cpu-saturated", "operators", "gil-bound")
 _TIE = 0.6  # of the best gain, on a logarithmic scale
 _TIES = {"shallow-prefetch": 0.5}  # more workers deepen the queue too, and so owe it part of their gain
 _MATTERS = 1.03
@@ -63,6 +63,8 @@ def _levers(replay: Replay, loader: LoaderTrace, base: Change) -> Iterator[tuple
     roles = {record.role for record in loader.records.values()}
     if loader.read_ahead:
         yield "buffer-fill", Change(reliefs=("read-ahead",))
+    if loader.gil_waited:
+        yield "gil-bound", Change(reliefs=("gil",))
     if find_shared_resource(loader):
         yield "shared-resource", Change(reliefs=("capacity",))
     for cause, role in (("worker-startup", "startup"), ("epoch-setup", "setup"), ("slow-sampler", "sampler")):

@@ -5,6 +5,7 @@ from looptrace.analysis import gaps
 from looptrace.model import Capture
 from looptrace.model.launchers import missing_ranks
 from looptrace.model.libraries import KNOWN
+from looptrace.model.libraries.watched import names_not_found, what_to_watch
 from looptrace.model.trace import LoaderTrace
 
 _FROM_PROC = {
@@ -26,6 +27,7 @@ def run_notes(capture: Capture, loaders: list[LoaderTrace]) -> list[str]:
     notes += filter(
         None,
         (
+            *names_not_found(capture),
             missing_ranks(capture),
             capture.no_stacks,
             _pauses(capture, loaders),
@@ -117,6 +119,8 @@ def _why_empty(capture: Capture) -> str:
     if status := capture.job.get("status"):
         ending = f"was killed by {words.signal_name(status)}" if status < 0 else f"failed with status {status}"
         message = f"The job {ending} before it iterated a {KNOWN}: see its own output."
+    elif suggestion := what_to_watch(capture):
+        message += f" {suggestion}"
     elif capture.job.get("way_in") == "run":
         message += " If the job has one, check that its Python is 3.10 or later and runs without -I, -E or -S."
     return message

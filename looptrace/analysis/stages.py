@@ -17,13 +17,10 @@ Stage = dict[str, Any]
 def describe_stages(loader: LoaderTrace) -> list[Stage]:
     if not loader.working_time.seconds:
         return []
-    in_loop = loader.fetches.filter(pl.col("process") == loader.main.id)
-    has_source = any(stage.role == "source" for stage in loader.graph)
-    place = "in a thread" if loader.of_kind("prefetch").height else "in the loop"
     stages = [
         _per_batch(loader, "sampler", loader.of_kind("sampler"), _WORTH_A_LINE),
         _workers(loader),
-        _loading(loader, f"{'source' if has_source else 'loading'}, {place}", 1, _busy(loader, in_loop), in_loop),
+        *(_other(loader, *part) for part in loader.other_loading()),
         _operators(loader),
         _per_batch(loader, "receiving", loader.of_kind("receive"), 2 * _WORTH_A_LINE),
         _per_batch(loader, "pinning", loader.of_kind("pin"), _WORTH_A_LINE),
@@ -79,11 +76,19 @@ def _workers(loader: LoaderTrace) -> Stage | None:
     return _loading(loader, name, loader.worker_count, utilisation.workers_busy(loader), loader.worker_fetches)
 
 
+def _other(loader: LoaderTrace, name: str, threads: int, fetches: pl.DataFrame) -> Stage | None:
+    busy = float(loader.working_time.inside(fetches).sum()) / 1e9 / loader.working_time.seconds / threads
+    return _loading(loader, name, threads, busy, fetches)
+
+
 def _loading(loader: LoaderTrace, name: str, count: int, busy: float | None, fetches: pl.DataFrame) -> Stage | None:
     if (per_sample := loader.seconds_per_sample(fetches)) is None:
         return None
     states = {"on the CPU": pl.col("cpu"), "waiting for a core": pl.col("queued"), "blocked": BLOCKED}
     shares = {label: share_of(fetches, part) for label, part in states.items()}
+    if fetches is loader.worker_fetches and loader.gil_waited:
+        shares["waiting for the GIL"] = shares["blocked"] * loader.gil_waited
+        shares["blocked"] *= 1 - loader.gil_waited
     parts = [
         f"{words.percent(share)} {label}" for label, share in gaps.as_seen(loader, shares).items() if share >= 0.15
     ]
@@ -100,7 +105,8 @@ def _loading(loader: LoaderTrace, name: str, count: int, busy: float | None, fet
 
 
 def _operators(loader: LoaderTrace) -> Stage | None:
-    if not (setting := loader.setting("threads")) or not loader.samples:
+    has_operators = any(stage.role == "operators" for stage in loader.graph)
+    if not (has_operators and (setting := loader.setting("threads")) and loader.samples):
         return None
     threads, runs, pool = (
         loader.settings[setting.name],

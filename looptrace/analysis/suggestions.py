@@ -88,7 +88,7 @@ def suggest(
         risk or None,
         faster or {},
         together,
-        not (faster or rewrite[0]),
+        not (faster or rewrite[0] or any(s.needs_code for s in settings)),
     )
 
 

@@ -49,19 +49,23 @@ def workers_busy(loader: LoaderTrace) -> float:
 def of_workers(loader: LoaderTrace) -> list[Utilisation]:
     found = []
     ends = {worker.id: worker.end for worker in loader.workers}
-    for worker_id in sorted({worker.worker_id or 0 for worker in loader.workers}):
+    # Where several stages load, each has workers of its own, with the same ids.
+    sources = loader.worker_fetches["source"].unique().to_list() if loader.stage_names else None
+    fetches = loader.of_kind("fetch").filter(sources is None or pl.col("source").is_in(sources))
+    ids = {worker.worker_id or 0 for worker in loader.workers} | set(loader.worker_fetches["worker_id"].unique())
+    for worker_id in sorted(ids):
         is_theirs = pl.col("worker_id") == worker_id
         start_ups = loader.start_ups.filter(is_theirs)
         alive = start_ups.with_columns(end=pl.col("process").replace_strict(ends, return_dtype=pl.Int64))
         layers = [
             Intervals.of(start_ups, START_UP),
-            Intervals.of(loader.of_kind("fetch").filter(is_theirs), _WORK_SHARES),
+            Intervals.of(fetches.filter(is_theirs), _WORK_SHARES),
             Intervals.of(loader.of_kind("serialize", "send").filter(is_theirs), HAND_OFF),
         ]
         if loader.deals_batches:  # in a queue that workers share, a task is nobody's until it is taken
             pending = loader.delivered.filter(is_theirs).select(start="dispatch_end", end="fetch_start")
             layers.append(Intervals.of(pending.filter(LENGTH > 0), UNEXPLAINED))
-        found.append(Utilisation(f"worker {worker_id}", "worker", Intervals.of(alive), layers))
+        found.append(Utilisation(f"worker {worker_id}", "worker", Intervals.of(alive) if alive.height else loader.in_epochs, layers))
     return found
 
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _installed: "list[Any]" = []
+_names: "Any" = None  # that --watch gave
 _on_failure: "Callable[[str, Exception], None]"
 
 
@@ -42,8 +43,10 @@ class _NotifyingLoader:
     def exec_module(self, module: "Any") -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        if _Finder in sys.meta_path:
+        if _Finder in sys.meta_path and module.__name__ in _watched:
             _install(module)
+        if _names and module.__name__ in sys.modules and _names.may_be_in(module.__name__, module.__spec__.origin):
+            _names.search(module.__name__)
 
 
 class _Finder:
@@ -53,14 +56,14 @@ class _Finder:
     def find_spec(
         cls, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name not in _watched or name in cls.searching:
+        if not (name in _watched or _names) or name in cls.searching:
             return None
         cls.searching.add(name)
         try:
             for finder in sys.meta_path:
                 spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
                 if spec is not None:
-                    if hasattr(spec.loader, "exec_module"):
+                    if hasattr(spec.loader, "exec_module") and (name in _watched or _names.may_be_in(name, spec.origin)):
                         spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
                     return spec
         finally:
@@ -80,6 +83,11 @@ def watch(on_failure: "Callable[[str, Exception], None]") -> None:
     for name in _probes():
         if sys.modules.get(name) is not None:
             _install(sys.modules[name])
+
+
+def look_for(names: "list[str]") -> None:
+    global _names
+    _names = __import__("looptrace.capture.naming", fromlist=["Names"]).Names(names)
 
 
 def unwatch() -> None:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from looptrace.capture.recorder import Recorder
 
 CAPTURE_VARIABLE = "LOOPTRACE_CAPTURE"
+WATCH_VARIABLE = "LOOPTRACE_WATCH"
 _CLOSED = 1  # format.Shared.CLOSED
 
 folder: "str | None" = None
@@ -52,6 +53,8 @@ def start(capture_folder: str) -> None:
         stop()
         folder = capture_folder
         imports.watch(note_probe_failure)
+        if names := os.environ.get(WATCH_VARIABLE, "").split():
+            imports.look_for(names)
 
 
 def stop() -> None:

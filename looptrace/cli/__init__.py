@@ -15,12 +15,12 @@ from looptrace.errors import LooptraceError
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(looptrace.__version__, prog_name="looptrace")
 def commands() -> None:
-    """Find out what limits a PyTorch DataLoader or a DALI pipeline."""
+    """Find out what limits a training job's input pipeline."""
 
 
 for _command in (
     run.run,
-    run.watch,
+    run.watch_a_block,
     report.report,
     open_run,
     export.export,

@@ -28,6 +28,7 @@ _DELETED = "the records in {} were deleted while the job ran, so there is no rep
 )
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Impose a setting, such as num_workers=8.")
 @settings.loader_option
+@settings.watch_option
 @click.option("--no-native", is_flag=True, help="Load none of looptrace's C++ into the job.")
 @click.option("--no-stacks", is_flag=True, help="Read no Python stacks from the job.")
 @click.option("--detail", is_flag=True, help="Record every function call in a few samples of each worker.")
@@ -50,6 +51,7 @@ def run(
     stop_after: job.StopAfter | None,
     changes: list[str],
     loader: str | None,
+    watch: tuple[str, ...],
     no_native: bool,
     no_stacks: bool,
     detail: bool,
@@ -63,7 +65,7 @@ def run(
     imposed = settings.single(changes, settings.IMPOSABLE)
     overrides = tuple({"name": name, "value": value, "loader": loader} for name, value in imposed.items())
     plan = job.Job(
-        command, label, stop_after, not no_native, detail, stall_after or None, overrides, budget, not no_stacks
+        command, label, stop_after, not no_native, detail, stall_after or None, overrides, budget, not no_stacks, watch
     )
     try:
         ending = job.run(plan, output, say)
@@ -83,7 +85,7 @@ def run(
 @click.command("_watch", hidden=True)
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.argument("pid", type=int, required=False)
-def watch(folder: Path, pid: int | None) -> None:
+def watch_a_block(folder: Path, pid: int | None) -> None:
     """The child behind `looptrace.trace()`. Its parent prints our stdout, if it is still there to."""
     was_deleted = pid is not None and not watch_block(folder.resolve(), pid)
     terminal = sys.stdout if pid in (None, os.getppid()) else sys.stderr

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -23,10 +24,10 @@ def _flag(text: str) -> bool:
     return _TRUTH[text.lower()]
 
 
-def _count(least: int) -> Callable[[str], int]:
+def _count(least: int, most: int = _LARGEST) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        if not (text.isascii() and text.isdecimal() and len(text) < 9 and least <= int(text) <= _LARGEST):
-            raise ValueError(f"a whole number from {least} to {_LARGEST}")
+        if not (text.isascii() and text.isdecimal() and len(text) < 9 and least <= int(text) <= most):
+            raise ValueError(f"a whole number from {least} to {most}")
         return int(text)
 
     return parse
@@ -62,6 +63,8 @@ IMPOSABLE: dict[str, Callable[[str], Any]] = {
     "num_threads": _count(1),
     "prefetch_queue_depth": _count(1),
     "source_queue_depth": _count(1),
+    "prefetch_buffer_size": _count(1, 1_000_000),
+    "per_worker_buffer_size": _count(1),
 }
 PREDICTABLE = {**IMPOSABLE, "cores": _amount(0.1, 4096), "step_ms": _milliseconds}
 
@@ -132,4 +135,17 @@ def _unknown(name: str, known: dict[str, Callable[[str], Any]]) -> str:
     return f"there is no setting named {name!r}. {hint}The settings are: {', '.join(known)}."
 
 
+def _watched_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+(:[\w.]+)?", name := text.strip().removesuffix("()")):
+        raise LooptraceError(f"--watch takes a name such as get_batch or package.data:Reader, not {text!r}.")
+    return name
+
+
+watch_option = click.option(
+    "--watch",
+    multiple=True,
+    type=_watched_name,
+    metavar="NAME",
+    help="A function or class that loads batches, such as get_batch or package.data:Reader.",
+)
 loader_option = click.option("--loader", metavar="TEXT", help="Only loaders whose name, as reported, contains this.")

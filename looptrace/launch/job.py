@@ -15,7 +15,7 @@ import psutil
 from looptrace.capture import boot
 from looptrace.capture.budget import DEFAULT_BUDGET
 from looptrace.capture.control import Control
-from looptrace.capture.session import CAPTURE_VARIABLE
+from looptrace.capture.session import CAPTURE_VARIABLE, WATCH_VARIABLE
 from looptrace.errors import LooptraceError
 from looptrace.launch.folder import claim, is_last_to_end
 from looptrace.launch.orphans import hand_down, let_orphans_finish
@@ -49,6 +49,7 @@ class Job:
     """Settings to impose, each with a name, a value, and the loader that it is for or None."""
     budget: int = DEFAULT_BUDGET
     stacks: bool = True
+    watch: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         "budget": job.budget,
         "stacks": job.stall_after is not None,
         "sample_stacks": job.stacks,
+        "watch": job.watch,
         "overrides": job.overrides,
         "batch_limit": job.stop_after and job.stop_after.batches,
     }
@@ -78,7 +80,7 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
     with Relay() as relay:
         watch = Watch(folder.resolved, folder.control, job.command, "run")
         try:
-            process = relay.start(job.command, _environment(folder.capture))
+            process = relay.start(job.command, _environment(folder.capture, job.watch))
         except OSError as error:
             folder.discard()
             raise LooptraceError(f"cannot run {job.command[0]}: {error.strerror}") from None
@@ -109,10 +111,11 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
     return Ending(folder.whole or folder.path, status, stopper.has_begun, was_deleted, is_last)
 
 
-def _environment(capture: Path) -> dict[str, str]:
+def _environment(capture: Path, watch: tuple[str, ...]) -> dict[str, str]:
     inherited = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path != boot.FOLDER]
     search_path = [boot.FOLDER, *(inherited if inherited != [""] else [])]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(search_path), CAPTURE_VARIABLE: str(capture)}
+    ours = {"PYTHONPATH": os.pathsep.join(search_path), CAPTURE_VARIABLE: str(capture)}
+    return {**os.environ, **ours, **({WATCH_VARIABLE: " ".join(watch)} if watch else {})}
 
 
 class _Stopper:

@@ -43,6 +43,7 @@ class Watch:
             "run",
             command=_without_secrets(command),
             way_in=way_in,
+            watch=control.options.get("watch", []),
             version=looptrace.__version__,
             machine=machine.describe(),
             time=control.options["began"],

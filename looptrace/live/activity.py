@@ -46,6 +46,8 @@ def _place_in_fetch(tail: Tail, fetch: Any) -> tuple[str, int]:
     def words(start: int, count: int) -> list[int]:
         return memoryview(tail.read(fetch.value + 8 * start, 8 * count)).cast("q").tolist()
 
+    if not fetch.value:  # it has no sheet
+        return "loading", fetch.start
     head = words(0, Sheet.STAMPS)
     if not head:  # the file has grown since it was mapped
         return "loading a batch", fetch.start

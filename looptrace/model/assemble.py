@@ -9,17 +9,19 @@ from looptrace.layout import run_folder
 from looptrace.model import dali
 from looptrace.model.batches import find_batches, find_epochs, number_streams
 from looptrace.model.budget import BudgetUse, read_budget, stop_where_spent
+from looptrace.model.chains import place_elements
 from looptrace.model.clocks import align
 from looptrace.model.devices import place_on_devices
 from looptrace.model.inside import place_in_fetches
 from looptrace.model.lanes import find_lanes
 from looptrace.model.processes import Roster, index_processes
 from looptrace.model.readings import read_readings
-from looptrace.model.relays import follow_relays
+from looptrace.model.relays import end_where_fed, follow_relays
 from looptrace.model.sources import Launch, read_files, whole_job
 from looptrace.model.spans import read_spans
 from looptrace.model.stack_tables import read_stacks
 from looptrace.model.tables import Capture
+from looptrace.model.work_items import with_sample_indices
 
 
 def read_run(path: Path) -> Capture:
@@ -48,8 +50,9 @@ def read_run(path: Path) -> Capture:
     lanes = find_lanes(files, roster, spans, readings)
     spans = spans.join(lanes.select("lane", "process", "tid"), on=["process", "tid"])
     spans = number_streams(dali.resolve(spans, lanes, roster.loaders), roster.loaders)
-    spans, samples = _in_time_order(follow_relays(spans), samples)
-    spans = place_in_fetches(spans)
+    spans, samples = place_elements(spans, samples, roster.loaders)
+    spans, samples = _in_time_order(end_where_fed(follow_relays(spans), roster), samples)
+    spans = with_sample_indices(place_in_fetches(spans), samples)
     return Capture(
         folder=folder,
         origin=origin,

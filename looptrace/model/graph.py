@@ -48,6 +48,10 @@ class Stage:
     """The caller tops the buffer up before it takes a batch, and not after."""
     added_cpu: float = 0.0
     """Seconds a batch that these settings add to what was recorded."""
+    gil: float = 0.0
+    """The share of its CPU time for which each of its threads keeps the others out."""
+    is_tuned: bool = False
+    """Of several stages that load, it is the one that the number of workers is about."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ class Setting:
     """As the user's script has it, where that differs from its name here."""
     raised_with: str | None = None
     """Another setting that must be as high for this one to gain anything."""
+    needs_code: bool = False
+    """The loader has no such argument, so the user must give it one."""
 
 
 WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
@@ -74,4 +80,4 @@ def in_flight(stages: list[Stage]) -> int:
 def loading_stage(stages: list[Stage]) -> Stage | None:
     """The one that calls the user's dataset, with the most workers."""
     loading = (stage for stage in stages if stage.role in ("loading", "source"))
-    return max(loading, key=lambda stage: (stage.runs_on != "caller", stage.width), default=None)
+    return max(loading, key=lambda stage: (stage.is_tuned, stage.runs_on != "caller", stage.width), default=None)

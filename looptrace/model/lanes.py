@@ -25,7 +25,7 @@ _SCHEMA = {
     "has_spans": pl.Boolean,
 }
 # Listed in the order in which lanes are shown.
-ROLES = ("loop", "device", "pin-memory", "dali-executor", "dali-pool", "dali-reader", "worker", "feeder", "thread")
+ROLES = ("loop", "device", "pin-memory", "dali-executor", "dali-pool", "dali-reader", "worker", "loading", "feeder", "thread")
 
 Thread = tuple[int, int]
 
@@ -112,6 +112,8 @@ def _part(process: Process, tid: int, known: dict[str, Any], pool_index: int | N
         return "thread", f"prefetching thread ({known.get('name') or os_name})"
     if kinds & {"wait", "prepare", "build", "take"}:
         return "loop", "loop" if tid == process.pid else f"loop ({known.get('name') or os_name})"
+    if "fetch" in kinds:
+        return "loading", known.get("name") or os_name or "thread"
     if "serialize" in kinds:
         return "feeder", f"worker {process.worker_id} hand-off"
     if "pin" in kinds:

@@ -7,10 +7,10 @@ from looptrace.packages import package_of
 
 # What runs a loader and calls its dataset, and what starts processes and threads.
 _MACHINERY = (
-    r"/torch/utils/data/(dataloader\.py|_utils/)|/torchdata/stateful_dataloader/"
+    r"/torch/utils/data/(dataloader\.py|_utils/)|/torchdata/(stateful_dataloader|nodes)/|/grain/_src/"
     r"|/nvidia/dali/(_multiproc/|pipeline\.py|external_source\.py|_utils/external_source_impl\.py|plugin/)"
 )
-_CALLS_USERS_CODE = r"(^|\.)(fetch|_worker_loop|worker|get_batch|_next_index)$"
+_CALLS_USERS_CODE = r"(^|\.)(fetch|_worker_loop|worker|get_batch|_next_index|_getitem|_apply_udf)$"
 _PLUMBING = ("multiprocessing", "threading", "concurrent", "runpy")
 _WRAPPERS = r"/torch/utils/data/dataset\.py$"
 

@@ -110,6 +110,16 @@ def _apply_sighting(roster: Roster, file: CaptureFile, note: dict[str, Any], tim
 
 
 def _name_uniquely(loaders: list[Loader]) -> None:
+    """Loaders that one helper built are named by the lines that called it, where those differ."""
+    namesakes: dict[tuple[int, str, int], list[Loader]] = defaultdict(list)
+    for loader in loaders:
+        namesakes[loader.rank, loader.facts["file"], loader.facts["line"]].append(loader)
+    for group in namesakes.values():
+        callers = zip(*(loader.facts.get("callers", ()) for loader in group), strict=False)
+        differing = next((lines for lines in callers if len(set(map(tuple, lines))) > 1), ())
+        for loader, (file, line) in zip(group, differing, strict=False):
+            loader.facts.update(file=file, line=line)
+            loader.name = loader_name(loader.facts)
     seen: Counter[tuple[int, str]] = Counter()
     for loader in loaders:
         seen[loader.rank, loader.name] += 1

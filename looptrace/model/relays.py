@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from looptrace.model.processes import Roster
 from looptrace.model.tables import KIND, OUTCOME
 
 _ADDRESS = ("loader", "epoch", "batch")
@@ -40,6 +41,20 @@ def follow_relays(spans: pl.DataFrame) -> pl.DataFrame:
         )
         .drop("size", "is_calling")
     )
+
+
+def end_where_fed(spans: pl.DataFrame, roster: Roster) -> pl.DataFrame:
+    """Where one loader feeds another, the loop's call to the first goes on to wait for the second."""
+    for note in (note for process in roster.processes for note in process.notes if note["topic"] == "feeds"):
+        first, second = (roster.loader_ids.get(note[name], -1) for name in ("loader", "into"))
+        later = spans.filter(_kind == "wait", pl.col("loader") == second).sort("start").select("lane", handed="start")
+        spans = spans.sort("start").join_asof(
+            later, left_on="start", right_on="handed", by="lane", strategy="forward", check_sortedness=False
+        )
+        is_theirs = (_kind == "wait") & (pl.col("loader") == first)
+        spans = spans.with_columns(end=pl.min_horizontal("end", pl.when(is_theirs).then("handed"))).drop("handed")
+        spans = spans.with_columns(cpu=pl.col("cpu").clip(0, _length))
+    return spans
 
 
 def _relayed(spans: pl.DataFrame) -> list[int]:

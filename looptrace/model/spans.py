@@ -76,7 +76,7 @@ def _tidy(spans: pl.DataFrame) -> pl.DataFrame:
         pl.coalesce("hired", "worker_id").alias("worker_id"),
         "source",
         known("epoch"),
-        known("batch"),
+        pl.when(pl.col("kind") != Kind.OPERATOR_TASK.value).then(known("batch")).alias("batch"),
         known("batch").alias("task"),
         start,
         end.alias("end"),

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from looptrace.model.chains import CHAIN_KINDS
 from looptrace.model.origins import leading_frames
 from looptrace.model.tables import Capture
 
@@ -70,9 +71,12 @@ def _with_stages(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
     is_main_thread, is_worker = pl.col("tid") == pl.col("pid"), pl.col("role") == "worker"
     # Beside loaders' processes, a job has launchers, servers and multiprocessing's own helpers.
     is_the_script = (pl.col("role") == "main") if capture.loaders else pl.lit(True)
+    is_chains = pl.col("loader").is_in([loader.id for loader in capture.loaders if loader.kind in CHAIN_KINDS])
     stage = (
         pl.when(pl.col("time") >= pl.col("collate_start"))
         .then(pl.lit("collate"))
+        .when(is_chains & pl.col("kind").is_in(["wait", "collect"]) & (pl.col("state") != "blocked"))
+        .then(pl.lit("collate"))  # whatever follows a chain's last pool runs as its elements are asked for
         .when(pl.col("span").is_not_null())
         .then(pl.col("kind").cast(pl.String).replace(_STAGE_OF_KIND))
         .when(is_worker & is_main_thread & (pl.col("time") < pl.col("ready")).fill_null(True))

@@ -36,17 +36,29 @@ _MACHINE = {
 }
 _LOADER = {
     "key": str,
-    "kind": _Either("torch", "dali"),
+    "kind": _Either("torch", "dali", "grain", "nodes", "watched"),
     "title": str,
     "file": str,
     "line": _or_null(_INTEGER),
     "rank": _ID,
     "cores?": _CORES,
+    "callers?": [(str, _or_null(_INTEGER))],
     "code?": [(str, _ID)],
     **{f"{name}?": _or_null(range(2**20)) for name in ("world_size", "keeps_one_in")},
     **{f"{name}?": _TEXT for name in ("purpose", "sampler", "start_method")},
 }
+_LINK = {
+    "name": str,
+    "runs_on": _Either("caller", "threads", "processes", "prefetcher"),
+    "width": _WORKERS,
+    "buffer": _ID,
+    "per_batch": slice(1e-6, 2**31),
+    "settings?": {f"{field}?": str for field in ("width", "buffer", "ordered")},
+    "ordered?": bool,
+}
+_CHAIN = {"settings": {"batch_size": _or_null(_AMOUNT)}, "sources": [_LINK]}
 _LOADER_OF_KIND: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("grain", "nodes", "watched"), _CHAIN),
     "torch": {
         "settings": {
             "num_workers": _WORKERS,
@@ -69,7 +81,7 @@ _LOADER_OF_KIND: dict[str, dict[str, Any]] = {
     },
 }
 _TOPICS: dict[str, dict[str, Any]] = {
-    "run": {"command": [str], "way_in": str, "machine": _MACHINE, "time": _TIME},
+    "run": {"command": [str], "way_in": str, "machine": _MACHINE, "time": _TIME, "watch?": [str]},
     "job": {"pid": _ID, "pauses?": [(_TIME, _TIME)]},
     "end": {"status": _or_null(_STATUS), "stopped": bool, "write_failure": _TEXT, "time": _TIME},
     "write-failed": {"at": _TIME},
@@ -106,6 +118,9 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "digest": {"loader": str, "start": _TIME, "end": _TIME, "kinds": {str: (_AMOUNT,) * 4}},
     "retained": {"loader": str, "epoch": _ID, **dict.fromkeys(("batches", "watched", "alive", "bytes"), _AMOUNT)},
     "batch": {"loader": str, "tensors": slice(0, 2**40), "bytes": slice(0, 2**64)},
+    "feeds": {"loader": str, "into": str},
+    "watching": {"name": str},
+    "watchable": {"names": [str]},
     "rebuilt": {"loader": str},
     "fed-by-hand": {"loader": str, "how": str, "file": str, **dict.fromkeys(("first_line", "from_line", "line"), _ID)},
     "debugger": {"start": _TIME, "end": _TIME_IF_ANY},

@@ -67,6 +67,8 @@ class LoaderTrace(ABC):
         self.delivered = capture.batches.filter(own, "delivered").with_columns(size).sort("wait_end")
         self.others: list[LoaderTrace] = []
         """The run's other loaders."""
+        self.stage_names: dict[int, str] = {}
+        """By `source`, where several stages load."""
         self.memo: dict[object, Any] = {}
         self._no_spans = self.spans.clear()
         self._kinds = {kind: spans for (kind,), spans in self.spans.partition_by("kind", as_dict=True).items()}
@@ -127,7 +129,9 @@ class LoaderTrace(ABC):
     def records(self) -> dict[str, Records]:
         relays = self.of_kind("relay")
         putting = Intervals.of(self.of_kind("put")).covering(relays["start"].to_numpy(), relays["end"].to_numpy())
-        relaying = work_in(relays.with_columns(putting=putting), blocked=BLOCKED - pl.col("putting"))
+        # A thread that another loader feeds is blocked on that loader, which is replayed too.
+        is_fed = any(note["topic"] == "feeds" and note["into"] == self.record.key for note in self.main.notes)
+        relaying = work_in(relays.with_columns(putting=putting), blocked=(BLOCKED - pl.col("putting")) * (not is_fed))
         return {**self.own_records(), "relay": Records("overhead", relaying)}
 
     def setting(self, role: str, settings: Settings | None = None) -> Setting | None:
@@ -140,7 +144,7 @@ class LoaderTrace(ABC):
     @cached_property
     def worker_count(self) -> int:
         """How many workers were asked for and had a source to serve."""
-        has_work = any(stage.runs_on == "processes" for stage in self.graph)
+        has_work = (stage := loading_stage(self.graph)) and stage.runs_on in ("processes", "threads")
         return int(self.settings[self.worker_setting] or 0) if has_work else 0
 
     @cached_property
@@ -151,7 +155,7 @@ class LoaderTrace(ABC):
     @cached_property
     def loads_alone(self) -> bool:
         """Whether a process that loads does nothing else meanwhile, so that its other threads are the sample's."""
-        return bool(self.worker_count) or all(stage.runs_on == "caller" for stage in self.graph)
+        return bool(self.workers) or all(stage.runs_on == "caller" for stage in self.graph)
 
     @property
     def is_evaluation(self) -> bool:
@@ -295,7 +299,23 @@ class LoaderTrace(ABC):
 
     @cached_property
     def worker_fetches(self) -> pl.DataFrame:
-        return self.fetches.filter(pl.col("process") != self.main.id)
+        return self.fetches.drop_nulls("worker_id")
+
+    def other_loading(self) -> Iterator[tuple[str, int, pl.DataFrame]]:
+        """Loading that is not the workers': a name for it, its number of threads, and its fetches."""
+        what = "source" if any(stage.role == "source" for stage in self.graph) else "loading"
+        place = "in a thread" if self.of_kind("prefetch").height else "in the loop"
+        yield f"{what}, {place}", 1, self.fetches.filter(pl.col("worker_id").is_null())
+
+    @cached_property
+    def collecting(self) -> Intervals:
+        """When the caller waits for whichever workers are loading, and not for one in particular."""
+        return Intervals.of(self.of_kind("collect"))
+
+    @property
+    def gil_waited(self) -> float:
+        """Where its workers are threads, the share of their time off the CPU that was spent waiting for the GIL."""
+        return 0.0
 
     @cached_property
     def stacks(self) -> pl.DataFrame:

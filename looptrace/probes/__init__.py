@@ -1,4 +1,4 @@
-"""The only code that touches torch or DALI. Each probe is a module with a `probe` attribute."""
+"""The only code that touches the libraries that load data. Each probe is a module with a `probe` attribute."""
 
 # Each module whose import we wait for, and the probes in this package that then install themselves.
 PROBES = {
@@ -15,6 +15,12 @@ PROBES = {
     "torch.nn.parallel.distributed": ["clock_sync"],
     "torch.distributed.distributed_c10d": ["ranks"],
     "torch.cuda.graphs": ["device"],
+    "nvidia.dali.plugin.pytorch.experimental.proxy": ["dali.beyond_pipelines"],
+    "nvidia.dali.experimental.dynamic._ops": ["dali.beyond_pipelines"],
+    "torchdata.nodes": ["nodes"],
+    "grain._src.python.dataset.dataset": ["grain"],
+    "grain._src.python.dataset.transformations.prefetch": ["grain"],
+    "grain._src.python.dataset.transformations.process_prefetch": ["grain"],
     "pdb": ["debugger"],
     "concurrent.futures.thread": ["inside.threads"],
     "torchvision.transforms.transforms": ["inside.transforms"],

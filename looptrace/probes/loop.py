@@ -53,6 +53,10 @@ def users_frame() -> FrameType | None:
     return frame
 
 
+def is_under_no_grad() -> bool:
+    return hasattr(torch := sys.modules.get("torch"), "is_grad_enabled") and not torch.is_grad_enabled()
+
+
 def allowed_cores() -> list[int] | None:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
 
@@ -70,7 +74,7 @@ class Loader:
         self.is_relayed = False  # by a thread that prefetches, whose waits are not the loop's
         self.batch_limit = recorder.control.options.get("batch_limit")
         file, line = site[0]
-        self.facts = {"file": file, "line": line, **description}
+        self.facts = {"file": file, "line": line, "callers": site[1:], **description}
         self._totals: Totals | None = None
         recorder.note("loader", key=self.key, rank=rank(), world_size=world_size(), cores=allowed_cores(), **self.facts)
 

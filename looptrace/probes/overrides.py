@@ -14,7 +14,7 @@ _DATALOADER_SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", 
 _DEFAULT_PREFETCH = 2
 
 
-def _wanted(recorder: Recorder, title: str, site: tuple[str, int]) -> dict[str, Any]:
+def wanted(recorder: Recorder, title: str, site: tuple[str, int]) -> dict[str, Any]:
     name = f"{title} ({os.path.basename(site[0])}:{site[1]})".lower()
     overrides = recorder.control.options.get("overrides") or ()
     return {item["name"]: item["value"] for item in overrides if (item["loader"] or "").lower() in name}
@@ -27,25 +27,25 @@ def _dataloader(recorder: Recorder, loader: Any, *_: object, **__: object) -> Ho
     _result, error = yield None
     if error is not None:
         return
-    wanted = _wanted(recorder, title_of(loader.dataset), call_site()[0])
+    imposed = wanted(recorder, title_of(loader.dataset), call_site()[0])
     # Written directly, since a DataLoader refuses to have some of these assigned.
     settings = vars(loader)
-    settings.update({name: wanted[name] for name in _DATALOADER_SETTINGS if name in wanted and name in settings})
+    settings.update({name: imposed[name] for name in _DATALOADER_SETTINGS if name in imposed and name in settings})
     if loader.num_workers:
         settings.update(prefetch_factor=loader.prefetch_factor or _DEFAULT_PREFETCH)
-    elif "num_workers" in wanted or "prefetch_factor" in wanted or "persistent_workers" in wanted:
+    elif "num_workers" in imposed or "prefetch_factor" in imposed or "persistent_workers" in imposed:
         settings.update(prefetch_factor=None, persistent_workers=False, timeout=0)
         loader.multiprocessing_context = None
 
 
 @probe.around("nvidia.dali", "Pipeline.__init__")
 def _pipeline(recorder: Recorder, pipeline: Any, *_: object, **__: object) -> Hook:
-    if wanted := _wanted(recorder, "DALI pipeline", call_site()[0]):
+    if imposed := wanted(recorder, "DALI pipeline", call_site()[0]):
         yield None
-        recorder.shared.setdefault("source_depths", {})[id(pipeline)] = wanted.get("source_queue_depth")
-        pipeline._num_threads = wanted.get("num_threads", pipeline._num_threads)
-        pipeline._py_num_workers = wanted.get("py_num_workers", pipeline._py_num_workers)
-        if depth := wanted.get("prefetch_queue_depth"):
+        recorder.shared.setdefault("source_depths", {})[id(pipeline)] = imposed.get("source_queue_depth")
+        pipeline._num_threads = imposed.get("num_threads", pipeline._num_threads)
+        pipeline._py_num_workers = imposed.get("py_num_workers", pipeline._py_num_workers)
+        if depth := imposed.get("prefetch_queue_depth"):
             pipeline._cpu_queue_size = pipeline._gpu_queue_size = depth
             separated = {"cpu_size": depth, "gpu_size": depth}
             pipeline._prefetch_queue_depth = separated if pipeline._exec_separated else depth

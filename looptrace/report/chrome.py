@@ -79,6 +79,7 @@ def _span(capture: Capture, lanes: pl.DataFrame, phase: str, timing: pl.Expr) ->
         operator=_or_null(_text(pl.col("operator")), is_operator),
         thread_index=pl.col("thread_index"),
         index_in_batch=pl.col("index_in_batch"),
+        index=pl.col("index"),
         stage=_text(pl.col("stage")),
         site=_text(pl.col("site")),
         samples=pl.col("samples"),

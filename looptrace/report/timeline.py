@@ -34,7 +34,8 @@ def span_bars(capture: Capture, selection: Selection) -> pl.DataFrame:
     """Spans, collation, deliveries and workers' start-up, by start and outermost first.
 
     kind, name, span (its row in `capture.spans`), lane, start, end, loader, worker_id, epoch, batch, unfinished,
-    and where they apply indices, operator, stage, site, thread_index, index_in_batch, samples, bytes, cpu, queued.
+    and where they apply indices, operator, stage, site, thread_index, index_in_batch, index,
+    samples, bytes, cpu, queued.
     """
     detailed = selection.spans.filter("is_detailed")
     parts = [_spans(capture, selection), _collations(detailed), _deliveries(detailed), _start_ups(capture, selection)]
@@ -82,7 +83,8 @@ def _spans(capture: Capture, selection: Selection) -> pl.DataFrame:
         unfinished=pl.col("outcome").is_in(["open", "raised"]) & (_kind != "worker"),
         operator=pl.when(_kind.is_in(OPERATOR_KINDS)).then("name"),
         thread_index=pl.lit(capture.lanes["thread_index"]).gather(pl.col("lane")),
-        index_in_batch=pl.when(_kind == "decode").then("value"),
+        index_in_batch="index_in_batch",
+        index="index",
         samples=pl.when(_kind.is_in(["fetch", "wait"]) & (pl.col("count") > 0)).then("count"),
         bytes=pl.when(_kind.is_in(["serialize", "send", "spawn"]) & (pl.col("value") > 0)).then("value"),
     )

@@ -23,6 +23,7 @@ _FRICTION = 0.25  # beside a short step, the fixed costs of taking a batch add u
 IN_WORDS = {
     "buffer-fill": workers.buffer_fill,
     "shared-resource": workers.shared_resource,
+    "gil-bound": workers.gil_bound,
     "worker-startup": workers.worker_startup,
     "idle-workers": workers.idle_workers,
     "stragglers": workers.stragglers,
@@ -101,6 +102,7 @@ def _why_loading_waits(loader: LoaderTrace, trusted: Replay | None, seconds: flo
     signs = {
         "cpu-saturated": is_confined or (seen.are_full and needs_cores),
         "idle-workers": any((stage.shards or loader.worker_count) < loader.worker_count for stage in loader.graph),
+        "gil-bound": loader.gil_waited > 0.5,
         "shared-resource": not gap and find_shared_resource(loader),
         "buffer-fill": loader.read_ahead,
         "too-few-workers": not (gap or trusted) and (workers_busy(loader) > 0.8 or not loader.worker_count),
@@ -126,7 +128,7 @@ def lesser_causes(loader: LoaderTrace, replay: Replay | None, cause: Finding) ->
 
 def headline(loader: LoaderTrace, replay: Replay | None, cause: Finding) -> str:
     """Whether more workers help is the replay's answer. Why, or why not, is the cause's."""
-    more, reason = f"More {loader.worker_setting}", cause.reason or ""
+    more, reason = loader.phrases["more"].format(setting=loader.worker_setting), cause.reason or ""
     if cause.id == "unknown" or replay is None or not reason:
         return cause.message
     if cause.id == "consumer-bound" or cause.id == "waiting-for-peer":

@@ -127,24 +127,25 @@ def transfer(loader: LoaderTrace, _: Replay | None) -> Finding:
 
 
 def serial_source(loader: LoaderTrace, _: Replay | None) -> Finding:
-    in_loop, share, rewrite = loader.fetches.filter(loader.is_callers), wait_share(loader, "source"), None
+    in_loop, share, rewrite = loader.fetches.filter(pl.col("worker_id").is_null()), wait_share(loader, "source"), None
     cut, steps = feeding_in_the_step(loader), loader.of_kind("step")
     by_hand = seconds_in(steps, cut.cpu * pl.col("cpu") + cut.blocked * (LENGTH - pl.col("cpu")))
     if in_loop.height and seconds_in(in_loop) > by_hand:
         number, seconds = in_loop.group_by("source").agg(LENGTH.sum() / 1e9).sort("end").row(-1)
         name = loader.record.sources[number]["name"]
         what = f"The source {name} is not parallel, so it is called"
-        rewrite = loader.phrases["spread"], Change(reliefs=("shards",))
+        rewrite = (loader.phrases["spread"], Change(reliefs=("shards",))) if "spread" in loader.phrases else None
     else:
         name = next((note["how"] for note in loader.noted("fed-by-hand")), loader.phrases["feeding hook"])
         what, seconds = f"The script loads each batch itself, for {name}(),", by_hand + share * loader.seconds
+    thread = loader.phrases["source's thread"]
     return Finding(
         "serial-source",
-        f"{what} in the training thread, for {words.duration(seconds / loader.delivered.height)} a batch. "
+        f"{what} in {thread}, for {words.duration(seconds / loader.delivered.height)} a batch. "
         "No number of workers or threads touches it.",
         loader.phrases["parallel"],
         {"source": name, "share_of_time": share + by_hand / loader.seconds},
-        reason="loading runs in the training thread, where no worker setting reaches it",
+        reason=f"loading runs in {thread}, where no worker setting reaches it",
         rewrite=rewrite,
     )
 

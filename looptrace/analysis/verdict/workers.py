@@ -10,7 +10,7 @@ from looptrace.analysis.contention import find_shared_resource
 from looptrace.analysis.finding import Finding
 from looptrace.analysis.machine import cores_of
 from looptrace.analysis.memory import footprint
-from looptrace.analysis.search import Search
+from looptrace.analysis.search import WORTHWHILE, Search
 from looptrace.analysis.simulate import Replay
 from looptrace.model.graph import loading_stage
 from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, seconds_in, share_of
@@ -18,10 +18,10 @@ from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, seconds_in, shar
 
 def too_few_workers(loader: LoaderTrace, replay: Replay | None) -> Finding:
     count, setting, cores = loader.worker_count, loader.worker_setting, cores_of(loader)
-    fetches, busy = loader.worker_fetches if loader.workers else loader.fetches, utilisation.workers_busy(loader)
+    fetches, busy = loader.worker_fetches if count else loader.fetches, utilisation.workers_busy(loader)
     blocked = share_of(fetches, BLOCKED)
     doing = f"{words.percent(blocked)} of that blocked, as on storage" if blocked > 0.5 else "mostly on the CPU"
-    state = f"With {setting}=0, loading and the step take turns in one thread"
+    state = loader.phrases["no workers"].format(setting=setting)
     reason = "the loop does its own loading"
     if loader.of_kind("prefetch").height and not count:
         state, reason = "One thread of the program does all the loading", "one thread does all the loading"
@@ -30,7 +30,7 @@ def too_few_workers(loader: LoaderTrace, replay: Replay | None) -> Finding:
         reason = "the one worker is busy" if count == 1 else "the workers are all busy"
         reason += words.when(busy < 0.7, " whenever the loop waits")
     evidence = {"workers": count, "workers_busy": busy if count else None, "blocked_share": blocked}
-    advice, lacks = f"Raise {setting} from {count}. Each worker costs memory.", None
+    advice, lacks = loader.phrases["raise"].format(setting=setting, count=count), None
     if replay and (enough := Search(replay, loader, steady=True).enough_workers):
         needs = footprint(loader, loader.completed(enough))
         if lacks := needs.obstacle:
@@ -48,6 +48,22 @@ def too_few_workers(loader: LoaderTrace, replay: Replay | None) -> Finding:
         + words.when(loader.facts.get("stream"), " This gains nothing if each reads the whole stream to keep a part."),
         {**evidence, "free_cores": cores.free, "lacks": lacks},
         reason=reason,
+    )
+
+
+def gil_bound(loader: LoaderTrace, replay: Replay | None) -> Finding:
+    waiting, lifted = loader.gil_waited * share_of(loader.worker_fetches, BLOCKED), Change(reliefs=("gil",))
+    advice = "Do that work in a library that releases the GIL, such as NumPy."
+    if replay and replay.gain(loader, {loader.name: lifted}, steady=True) >= WORTHWHILE:
+        advice = f"{loader.phrases['use processes']}: they would help, as cores are free. Or {advice[0].lower()}{advice[1:]}"
+    return Finding(
+        "gil-bound",
+        f"The {words.count(loader.worker_count, 'thread')} that load spend {words.percent(waiting)} of their time "
+        "waiting for the GIL, which lets only one run Python at a time.",
+        advice,
+        {"threads": loader.worker_count, "gil_wait_share": waiting},
+        reason="the threads take turns to run Python",
+        rewrite=("processes in place of threads, before the cost of their hand-off", lifted),
     )
 
 
@@ -136,7 +152,7 @@ def shared_resource(loader: LoaderTrace, _: Replay | None) -> Finding:
 
 def _blocked_on(loader: LoaderTrace) -> str:
     """What the kernel said that workers were waiting in, where that is plain."""
-    names = pl.concat([loader.readings("blocked_in", worker.id) for worker in loader.workers])["name"].drop_nulls()
+    names = pl.concat(loader.readings("blocked_in", worker.id) for worker in loader.workers or [loader.main])["name"].drop_nulls()
     kinds = {"a lock": "futex|flock|locks_", "the disk": "io_schedule|folio|page|blk_", "NFS": "rpc_|nfs"}
     seen = {kind: names.str.contains(pattern).sum() for kind, pattern in kinds.items()}
     kind = max(seen, key=lambda kind: seen[kind])

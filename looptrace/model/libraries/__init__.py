@@ -1,19 +1,28 @@
 """All that reading a run needs to know about each library. To add one, subclass LoaderTrace and list it here."""
 
 import functools
+from collections.abc import Callable
 
+from looptrace.model.libraries.chain import GrainTrace, NodesTrace
 from looptrace.model.libraries.dataloader import DataLoaderTrace
 from looptrace.model.libraries.pipeline import PipelineTrace
+from looptrace.model.libraries.watched import WatchedTrace, wraps_another
 from looptrace.model.stacks import staged
 from looptrace.model.tables import Capture
 from looptrace.model.trace import LoaderTrace
 
-KNOWN = "DataLoader or DALI pipeline"
+KNOWN = "DataLoader, DALI pipeline, Grain dataset or torchdata Loader"
 PLAINEST = {"in_order": True}
 """Settings whose plainest value is not zero."""
 FIXED = {"batch_size", "drop_last", "pin_memory"}
 """Settings that are recorded, and cannot be predicted."""
-_BY_KIND: dict[str, type[DataLoaderTrace | PipelineTrace]] = {"torch": DataLoaderTrace, "dali": PipelineTrace}
+_BY_KIND: dict[str, Callable[..., LoaderTrace]] = {
+    "torch": DataLoaderTrace,
+    "dali": PipelineTrace,
+    "grain": GrainTrace,
+    "nodes": NodesTrace,
+    "watched": WatchedTrace,
+}
 
 
 def loader_traces(capture: Capture) -> list[LoaderTrace]:
@@ -25,6 +34,7 @@ def loader_traces(capture: Capture) -> list[LoaderTrace]:
         for loader in capture.loaders
         if loader.id in used or loader.facts.get("loads_for_all")
     ]
+    traces = [trace for trace in traces if not wraps_another(trace, traces)]
     for trace in traces:
         trace.others = [other for other in traces if other is not trace]
     return traces

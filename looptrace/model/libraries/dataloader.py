@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
+from looptrace.model.gil import Gil, gil_use
 from looptrace.model.graph import DEPTHS, WIDTHS, Setting, Settings, Stage, Work
 from looptrace.model.handoffs import held_up_by_loading
 from looptrace.model.intervals import Intervals
@@ -43,7 +44,7 @@ class DataLoaderTrace(LoaderTrace):
         load = Stage(
             "load",
             "loading",
-            "processes",
+            "threads" if self._has_threads else "processes",
             width=workers,
             buffer=workers * int(settings["prefetch_factor"] or _DEFAULT_PREFETCH),
             routing="sharded" if self.facts.get("stream") else "round_robin",
@@ -51,6 +52,7 @@ class DataLoaderTrace(LoaderTrace):
             ordered=settings["in_order"] is not False,
             restarts_each_epoch=not settings["persistent_workers"] or self.is_rebuilt,
             added_cpu=self._time_between_fetches,
+            gil=self._gil.held * self._has_threads,
         )
         receiving = [Stage("receive", "transfer", "threads"), Stage("pin", "transfer", "pool")]
         arrival = receiving if pins else [Stage("receive", "transfer", "receiver")]
@@ -72,6 +74,18 @@ class DataLoaderTrace(LoaderTrace):
         if settings["in_order"] is not None:  # older versions of torch lack it
             found.append(Setting("in_order", "order", (False,), "Batches arrive in a different order in each run."))
         return found
+
+    @cached_property
+    def _has_threads(self) -> bool:
+        return bool(self.worker_fetches.height) and not self.workers
+
+    @cached_property
+    def _gil(self) -> Gil:
+        return gil_use(self, self.worker_fetches, self.settings["num_workers"] * self._has_threads)
+
+    @property
+    def gil_waited(self) -> float:
+        return self._gil.waited
 
     @cached_property
     def is_rebuilt(self) -> bool:
@@ -119,7 +133,7 @@ class DataLoaderTrace(LoaderTrace):
         own = max(0.0, seconds_in(calls, pl.col("cpu")) - seconds_in(inner, pl.col("cpu"))) / batches
         return {
             **self._sampling(),
-            "load": Records("loading", work_in(self.fetches)),
+            "load": Records("loading", work_in(self.fetches, blocked=BLOCKED * (1 - self._gil.waited))),
             "pin": Records("transfer", work_in(of_kind("pin"))),
             "loop": Records("overhead", Work(own, max(0.0, self._time_to_take_a_ready_batch() - own))),
             **(self._measured_workers() if self.worker_count else self._typical_workers()),

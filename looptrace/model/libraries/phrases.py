@@ -1,6 +1,11 @@
 """The parts of findings that name a library's own functions and arguments. Some are templates for str.format."""
 
 _PYTHON = {
+    "more": "More {setting}",
+    "raise": "Raise {setting} from {count}. Each worker costs memory.",
+    "no workers": "With {setting}=0, loading and the step take turns in one thread",
+    "source's thread": "the training thread",
+    "use processes": "Use processes as workers",
     "profile the step": "profile the step, for example with torch.profiler",
     "limit threads": "Limit each worker to {threads}: OMP_NUM_THREADS={n}, OPENBLAS_NUM_THREADS={n} and "
     "MKL_NUM_THREADS={n} in the environment, or cv2.setNumThreads({n}) as the worker starts.",
@@ -55,4 +60,40 @@ PIPELINE = _PYTHON | {
     "operators, or move its work into a parallel external_source.",
     "reader": "The reader's one thread waits for storage. Use faster storage, or larger files such as TFRecord.",
     "offload": "With a GPU, device='mixed' and 'gpu' move decoding and other operators there.",
+}
+
+WATCHED = DATALOADER | {
+    "library": "Python",
+    "dataset": "loader",
+    "more": "Moving it to workers",
+    "no workers": "Loading and the step take turns in one thread",
+    "raise": "Call it from the __iter__ of an IterableDataset, and give that to DataLoader(dataset, batch_size=None, "
+    "num_workers=...). Return CPU tensors from it, and move them to the GPU in the loop.",
+}
+
+_CHAIN = _PYTHON | {
+    "loader": "loader",
+    "dataset": "dataset",
+    "collate": "batching",
+    "fork": "threads",
+    "source's thread": "one thread",
+    "feeding hook": "next",
+    "rebuilt": "Make the loader endless, so that its workers start once.",
+    "setup": "Make the loader endless, or its epochs longer, so that its threads start less often.",
+}
+
+GRAIN = _CHAIN | {
+    "library": "Grain",
+    "worker": "reading thread",
+    "init": "worker_init_fn",
+    "raise": "Raise {setting} from {count}.",
+    "parallel": "Do the costly work in a MapDataset, before to_iter_dataset(), or add .mp_prefetch().",
+    "use processes": "Add .mp_prefetch(grain.MultiprocessingOptions(num_workers=...)), and lower num_threads",
+}
+
+NODES = _CHAIN | {
+    "library": "torchdata",
+    "init": "the mapper's set-up",
+    "parallel": "Have the source yield only keys, and do the reading in a ParallelMapper.",
+    "use processes": "Give that ParallelMapper method='process'",
 }

@@ -13,6 +13,7 @@ from looptrace.format import UNKNOWN
 from looptrace.probes.loop import CallSite, call_site
 
 PLAIN_SEQUENCES = (list, tuple, range)
+_MOST_COLUMNS = 3
 
 # Functions that copy a loader with other settings, each with the parameter that holds the original.
 _COPIERS = {
@@ -20,6 +21,9 @@ _COPIERS = {
     "prepare_data_loader": "dataloader",  # Accelerate
     "skip_first_batches": "dataloader",
 }
+# Functions that build any loader, each with the parameter that says what it is for.
+_BUILDERS = {"create_loader": "is_training", "get_dataloader": "mode"}  # timm's, and Ultralytics'
+_PURPOSES: dict[object, str] = {True: "train", False: "val", "train": "train", "val": "val"}
 _ACCELERATE = "accelerate.data_loader"
 _HOOK = re.compile(r"(?:get_)?(train|val|eval|test|predict)_dataloader")  # Lightning's, and Hugging Face Trainer's
 
@@ -50,6 +54,9 @@ def _origin_of_caller() -> Origin:
         if hook := _HOOK.fullmatch(name):
             key = frame.f_locals.get("dataloader_key") if name == "get_eval_dataloader" else None
             return Origin(call_site(), monotonic_ns(), key if type(key) is str else hook[1])
+        if name in _BUILDERS and _BUILDERS[name] in frame.f_code.co_varnames:
+            purpose = _PURPOSES.get(told) if type(told := frame.f_locals.get(_BUILDERS[name])) in (bool, str) else None
+            return Origin(call_site(), monotonic_ns(), purpose)
     return Origin(call_site(), monotonic_ns())
 
 
@@ -94,7 +101,15 @@ def rows_in(batch: Any) -> int:
     """The length of the first column of a batch that its dataset collated."""
     if type(batch) in (dict, list, tuple) and batch:
         batch = next(iter(batch.values() if type(batch) is dict else batch))
-    return len(batch) if type(batch) in (list, tuple) or is_array(batch) else UNKNOWN
+    is_jaxs = type(batch).__module__.startswith("jaxlib") and batch.ndim
+    return len(batch) if type(batch) in (list, tuple) or is_array(batch) or is_jaxs else UNKNOWN
+
+
+def samples_in(batch: Any, batch_size: int | None) -> int:
+    """For a batch of any shape. A list may hold a batch's samples or its few columns."""
+    if type(batch) is list and (batch_size or len(batch) > _MOST_COLUMNS or rows_in(batch) == UNKNOWN):
+        return len(batch)
+    return rows if (rows := rows_in(batch)) != UNKNOWN else batch_size or 1
 
 
 def is_array(value: Any) -> bool:

@@ -70,7 +70,8 @@ def watch_receipts(recorder: Recorder, iterator: Any, iteration: Iteration) -> N
             else:
                 event.end(error)
 
-    queue = iterator._worker_result_queue
+    if not hasattr(queue := iterator._worker_result_queue, "_recv_bytes"):  # its workers are threads
+        return
     # Set directly: an undo function would tie the queue into a cycle and delay its closing.
     queue._recv_bytes = probe.wrap(getattr(queue._recv_bytes, "__wrapped__", queue._recv_bytes), receive)
 

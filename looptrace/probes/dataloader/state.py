@@ -14,7 +14,7 @@ from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN
 from looptrace.probes.dataloader.frameworks import Origin, framework_facts, origin_of
 from looptrace.probes.dataloader.retention import Retention
-from looptrace.probes.loop import Loader, Loop, call_site
+from looptrace.probes.loop import Loader, Loop, call_site, is_under_no_grad
 from looptrace.probes.peek import attributes
 from looptrace.probes.tally import MOST_IN_FLIGHT, published_size
 
@@ -119,7 +119,7 @@ def _identify(recorder: Recorder, dataloader: Any) -> Loader:
             sampler=type(getattr(dataloader.batch_sampler, "sampler", dataloader._index_sampler)).__name__,
             start_method=_start_method(dataloader),
             code=_methods_of(dataset, dataloader.sampler, dataloader.batch_sampler),
-            no_grad=not sys.modules["torch"].is_grad_enabled(),
+            no_grad=is_under_no_grad(),
             **framework_facts(dataset),
         )
     family.append(_Lineage(loader, dataloader))
@@ -154,7 +154,8 @@ def _plain(value: Any) -> int | None:
 
 
 def _batch_size(batch_sampler: Any) -> int | None:
-    size = getattr(batch_sampler, "__dict__", {}).get("batch_size")
+    fields = getattr(batch_sampler, "__dict__", {})
+    size = fields.get("batch_size", attributes(fields.get("sampler")).get("batch_size"))  # an endless one wraps it
     return size if hasattr(size, "__index__") else None
 
 
@@ -162,6 +163,9 @@ def title_of(dataset: Any) -> str:
     name = type(dataset).__name__
     if name == "Subset" and "dataset" in vars(dataset):
         return f"Subset of {title_of(dataset.dataset)}"
+    if name in ("ConcatDataset", "StackDataset") and type(parts := vars(dataset).get("datasets")) in (list, tuple, dict):
+        titles = list(dict.fromkeys(map(title_of, itertools.islice(parts.values() if type(parts) is dict else parts, 8))))
+        return f"{name} of {' and '.join(titles[:2])}{' and more' * (len(titles) > 2)}"
     if name == "IterableDatasetShard" and "dataset" in vars(dataset):  # Accelerate's wrapper
         return title_of(dataset.dataset)
     if name.endswith("DataPipeSerializationWrapper") and "_datapipe" in vars(dataset):

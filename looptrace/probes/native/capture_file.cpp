@@ -224,7 +224,7 @@ Subject Intern(std::string_view name, std::string_view stage, const void* instan
   return {};
 }
 
-Event Begin(Kind kind, Subject subject, int64_t value) noexcept try {
+Event Begin(Kind kind, Subject subject, int64_t value, int32_t place) noexcept try {
   Event event;
   {
     std::lock_guard guard(lock);
@@ -241,12 +241,14 @@ Event Begin(Kind kind, Subject subject, int64_t value) noexcept try {
   if (record.tid) {
     record.count = std::max(record.count, 1) + 1;
     if (record.value != value) record.value = kUnknown;
+    record.batch = kUnknown;
     record.SetOutcome(Outcome::kOpen);
   } else {
     record.kind = static_cast<uint16_t>(kind);
     record.subject = subject.id;
     record.value = value;
-    record.queued = record.epoch = record.batch = kUnknown;
+    record.queued = record.epoch = kUnknown;
+    record.batch = place;
     record.start = Now(CLOCK_MONOTONIC);
     record.Publish(thread_id);
   }

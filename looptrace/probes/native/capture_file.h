@@ -28,6 +28,7 @@ struct Segment;
 struct Subject {
   uint32_t id = 0;
   uint32_t file = 0;
+  int32_t items_added = 0;  // on the operator's own thread, since its run began
 };
 
 // An event that is in the file, marked as open. Empty when nothing is being recorded.
@@ -40,7 +41,8 @@ struct Event {
 bool IsRecording() noexcept;
 // `instance` tells operators of one name apart. It is compared, never read.
 Subject Intern(std::string_view name, std::string_view stage, const void* instance) noexcept;
-Event Begin(Kind kind, Subject subject, int64_t value) noexcept;
+// `place` is a work item's number among those that its operator has handed out in this run.
+Event Begin(Kind kind, Subject subject, int64_t value, int32_t place = kUnknown) noexcept;
 void End(const Event& event, Outcome outcome = Outcome::kDone) noexcept;
 
 // The operator that this thread is working for, if any.

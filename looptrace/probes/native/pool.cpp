@@ -24,7 +24,8 @@ namespace {
 class RunningTask {
  public:
   RunningTask(Subject owner, int64_t thread_index)
-      : outer_(std::exchange(CurrentOperator(), owner)), event_(Begin(Kind::kOperatorTask, owner, thread_index)) {}
+      : outer_(std::exchange(CurrentOperator(), owner)),
+        event_(Begin(Kind::kOperatorTask, owner, thread_index, owner.items_added)) {}
 
   ~RunningTask() {
     End(event_, outcome);
@@ -60,6 +61,7 @@ struct AddWork {
         inner(args...);
         task.outcome = Outcome::kDone;
       };
+      ++CurrentOperator().items_added;
     }
     reinterpret_cast<void (*)(void*, Work, int64_t)>(original.load())(pool, std::move(work), priority);
   }

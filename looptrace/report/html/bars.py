@@ -58,7 +58,7 @@ def _of_spans(capture: Capture, spans: pl.DataFrame) -> pl.DataFrame:
     spans = spans.join(sizes, on=[*ADDRESS, "end"], how="left", maintain_order="left")
     spans = spans.with_columns(samples=pl.when(pl.col("kind") == "wait").then("size").otherwise("samples"))
     cpu_us, queued_us = pl.col("cpu") // 1000, pl.col("queued") // 1000
-    details = "samples", "bytes", "index_in_batch"
+    details = "samples", "bytes", "index_in_batch", "index"
     return spans.select(*_PLACE, "label", *details, cpu_us=cpu_us, queued_us=queued_us, key="indices")
 
 

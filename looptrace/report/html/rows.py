@@ -17,6 +17,7 @@ _SECTIONS = {
     "dali-reader": "DALI executor",
     "dali-pool": "Operator threads",
     "worker": "Workers",
+    "loading": "Loading threads",
     "thread": "Other threads",
     "feeder": "Hand-off threads",
 }

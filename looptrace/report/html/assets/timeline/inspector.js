@@ -24,7 +24,8 @@ export function describeBar(bars, id) {
     columns.unfinished(id) === 1 && h("p.unfinished", "Unfinished: it raised, or its process ended first."),
     facts([
       ["start", moment(bars.start[id], 1e3)],
-      [kind === "sample" ? "index" : "indices", key == null ? null : String(key).slice(0, 200)],
+      [{ sample: "index", fetch: "indices" }[kind] ?? "sample", key == null ? null : String(key).slice(0, 200)],
+      ["place in its batch", columns.index_in_batch(id)],
       ["dataset index", columns.dataset_index(id)],
       ["operator", operator === name ? null : operator],
       ["from", site],
@@ -41,7 +42,7 @@ export function describeBar(bars, id) {
 }
 
 export function describeJourney(bars, journey, onPick) {
-  const { start, end, stages, epoch, batch } = journey;
+  const { start, end, stages, epoch, batch, sample } = journey;
   const along = (time) => `${(100 * time) / (end - start)}%`;
   const piece = (id, colour) =>
     h("i", {
@@ -49,7 +50,8 @@ export function describeJourney(bars, journey, onPick) {
     });
   const where = ({ ids }) => {
     const names = [...new Set(ids.map((id) => bars.lane(id).name))];
-    return names.length === 1 ? names[0] : `${names.length} threads`;
+    if (names.length > 1) return `${names.length} threads`;
+    return sample == null ? names[0] : `${names[0]}, tid ${bars.lane(ids[0]).tid}`;
   };
   const name = ({ kind, name, ids }) => [
     name,
@@ -66,7 +68,7 @@ export function describeJourney(bars, journey, onPick) {
   ];
   return h(
     ".journey",
-    h("h4", `Batch ${batch} of epoch ${epoch}`, h("small", outcomeOf(bars, journey))),
+    h("h4", `${sample == null ? "Batch" : `Sample ${sample}, in batch`} ${batch} of epoch ${epoch}`, h("small", outcomeOf(bars, journey))),
     table(columns, stages, (stage) => onPick(stage.ids[0])),
     isThinned(journey) && h("p.caption", "The timeline is thinned here, so some stages may be missing."),
   );

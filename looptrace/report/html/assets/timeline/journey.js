@@ -1,18 +1,22 @@
 // One batch's way from the sampler, through its workers, to the loop.
 
 const RELAY = ["dispatch", "fetch", "serialize", "receive", "collect", "pin", "operator", "wait"];
+const PER_SAMPLE = ["sample", "decode", "operator_task"];
 
-/** The journey of the batch that a bar belongs to, or null if it belongs to none. */
-export function journeyOf(bars, id) {
-  const { loader, epoch, batch } = bars.columns;
+/** The journey of the batch that a bar belongs to, or null if it belongs to none. Given a `sample`, the batch's other
+ * samples are left out. */
+export function journeyOf(bars, id, sample = null) {
+  const { loader, epoch, batch, index } = bars.columns;
   const address = { loader: loader(id), epoch: epoch(id), batch: batch(id) };
   if (Object.values(address).includes(null)) return null;
-  const ids = bars.where(
-    (other) => batch(other) === address.batch && epoch(other) === address.epoch && loader(other) === address.loader,
-  );
+  const isItsOwn = (other) =>
+    sample == null || (PER_SAMPLE.includes(bars.label(other).kind) ? index(other) === sample : true);
+  const ids = bars
+    .where((other) => batch(other) === address.batch && epoch(other) === address.epoch && loader(other) === address.loader)
+    .filter(isItsOwn);
   ids.sort((a, b) => bars.start[a] - bars.start[b]);
   const end = ids.reduce((latest, each) => Math.max(latest, bars.end[each]), 0);
-  return { ...address, ids, start: bars.start[ids[0]], end, stages: stagesOf(bars, ids) };
+  return { ...address, sample, ids, start: bars.start[ids[0]], end, stages: stagesOf(bars, ids) };
 }
 
 /** Bars of one name together, in the order in which they began, but from the sampler to the loop's wait and step. */

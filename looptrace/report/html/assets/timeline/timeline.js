@@ -96,7 +96,7 @@ export class Timeline {
   showMatches(ids, current) {
     this.#choose(
       { selected: current, marks: ids && marked(this.bars, ids) },
-      current != null && this.#describe(current, journeyOf(this.bars, current)),
+      current != null && this.#describe(current, journeyOf(this.bars, current, this.bars.columns.index(current))),
     );
     if (current != null) this.#frameBar(current);
   }

@@ -1,0 +1,135 @@
+"""What loaders that pass elements down a chain of stages have in common. Their probes only find the stages."""
+
+import functools
+import weakref
+from collections.abc import Callable, Generator
+from time import monotonic_ns, process_time_ns
+from typing import Any, TypedDict
+
+from looptrace.capture import session
+from looptrace.capture.probe import Hook, Probe
+from looptrace.capture.recorder import Recorder
+from looptrace.capture.tracebacks import drop_this_frame
+from looptrace.format import UNKNOWN, Kind
+from looptrace.probes.dataloader.frameworks import samples_in
+from looptrace.probes.failures import note_failure
+from looptrace.probes.loop import CallSite, Loader, Loop, allowed_cores, is_under_no_grad
+
+
+class Link(TypedDict, total=False):
+    """One stage, as the loader's note describes it. They are listed from the source to the loop."""
+
+    name: str
+    runs_on: str
+    """"caller", "threads", "processes" or "prefetcher"."""
+    width: int
+    buffer: int
+    """In elements."""
+    per_batch: float
+    """How many of its elements go into a batch."""
+    settings: dict[str, str]
+    """The names of the loader's settings that give its "width", "buffer" and "ordered"."""
+    ordered: bool
+    whole_batches: bool
+    """Its spans time a batch each, and not an element."""
+
+
+class Chain(Loop):
+    """One such loader, over all its epochs."""
+
+    def __init__(self, recorder: Recorder, site: CallSite, links: list[Link], **description: Any) -> None:
+        super().__init__(recorder, Loader(recorder, site, sources=links, no_grad=is_under_no_grad(), **description))
+        self.stages = [recorder.subject(loader=self.loader.key, source=number) for number in range(len(links))]
+        self.epoch, self.batch, self.is_busy = -1, 0, False
+        self.has_ended, self._batch_size = True, description["settings"]["batch_size"]
+        self.iterator: Callable[[], object] = lambda: self
+        self._loads_in_the_wait = next((n for n, link in enumerate(links) if is_timed_by_the_loop(link)), None)
+
+    def serve(self, iterator: object) -> None:
+        self.recorder.attached.set(iterator, self)
+        self.iterator = weakref.ref(iterator)
+
+    def next_epoch(self) -> None:
+        self.epoch, self.batch, self.has_ended = self.epoch + 1, 0, False
+        self.forget_step()
+
+    def begin_epoch(self) -> Generator[None, tuple[Any, BaseException | None], Any]:
+        """A hook, which returns what the call did."""
+        self.next_epoch()
+        event = self.enter(Kind.PREPARE, self.epoch)
+        result, error = yield None
+        self.leave(event, error)
+        return result
+
+    def wait(self) -> Hook:
+        if self.is_busy:
+            return
+        if self.epoch < 0:
+            self.next_epoch()
+        recorder, epoch, batch, fetch = self.recorder, self.epoch, self.batch, None
+        event, self.is_busy = self.enter(Kind.WAIT, epoch, batch), True
+        if self._loads_in_the_wait is not None:
+            fetch = recorder.begin(Kind.FETCH, self.stages[self._loads_in_the_wait], epoch, batch)
+        data, error = yield None
+        self.is_busy, size = False, 0 if error else samples_in(data, self._batch_size)
+        if fetch:
+            fetch.end(error, size)
+        if error:
+            self.has_ended = isinstance(error, StopIteration)
+            self.leave(event, error)
+        else:
+            self.deliver(event, epoch, batch, size)
+            self.batch += 1
+
+
+def is_timed_by_the_loop(link: Link) -> bool:
+    return link["runs_on"] == "caller" and link.get("whole_batches", False)
+
+
+def chain_for(recorder: Recorder, site: CallSite, links: list[Link], **description: Any) -> Chain:
+    """A loader that one line builds again in the same way, as for each epoch, counts as one."""
+    family: list[Chain] = recorder.shared.setdefault("chains", {}).setdefault((site, repr((links, description))), [])
+    if chain := next((chain for chain in family if chain.has_ended or chain.iterator() is None), None):
+        return chain
+    family.append(Chain(recorder, site, links, **description))
+    return family[-1]
+
+
+def note_ready(recorder: Recorder) -> None:
+    recorder.note("ready", time=monotonic_ns(), cores=allowed_cores(), cpu=process_time_ns(), queued=recorder.now()[2])
+
+
+Place = tuple[int, int, int]
+"""An element's stage as a subject, its epoch, and its index or UNKNOWN."""
+
+
+def timed_elements(probe: Probe, load: Callable[..., Any], place_of: Callable[..., Place | None]) -> Callable[..., Any]:
+    """Wraps a function that loads one element. `place_of` gets the recorder and its arguments.
+
+    It is written out, since a hook costs more than many an element does.
+    """
+
+    def timed(*arguments: Any) -> Any:
+        event = None
+        try:
+            if not probe.has_failed and (recorder := session.recorder()) and (place := place_of(recorder, *arguments)):
+                event = recorder.begin(Kind.FETCH, *place)
+        except Exception as failure:
+            probe.fail(failure)
+        try:
+            element = load(*arguments)
+        except BaseException as error:
+            drop_this_frame(error)
+            if event and recorder:
+                event.end(error, 0)
+                probe.attempt(note_failure, recorder, error)
+            raise
+        if event:
+            event.end(None, 1)
+        return element
+
+    return functools.update_wrapper(timed, load, updated=()) if hasattr(load, "__code__") else timed
+
+
+def in_stage(chain: Chain, number: int) -> Callable[..., Place]:
+    return lambda *_: (chain.stages[number], chain.epoch, UNKNOWN)

@@ -1,0 +1,43 @@
+import pytest
+from running import traced, untraced
+
+pytestmark = pytest.mark.needs("monai", "timm", "nvidia.dali")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return traced("wrappers.py", cwd=tmp_path_factory.mktemp("wrappers"))
+
+
+def test_the_program_cannot_tell(run, tmp_path):
+    plain = untraced("wrappers.py", cwd=tmp_path)
+    assert run.said == plain.said and "looptrace/" not in run.stderr
+
+
+def test_workers_that_are_threads_are_traced(run):
+    loader, samples = run.summary_of("Slow"), run.samples("Slow")
+    assert (loader["cause"], loader["samples"]) == ("too-few-workers", 96)
+    assert samples["index"].sort().to_list() == list(range(96)) and samples["tid"].n_unique() == 2
+    assert set(samples["worker_id"]) == {0, 1}
+
+
+def test_a_helpers_loaders_are_named_by_the_scripts_lines_and_their_purpose(run):
+    photos = {loader["name"]: loader["samples"] for loader in run.summary["loaders"] if "Photos" in loader["name"]}
+    assert photos == {"Photos (wrappers.py:53, train)": 192, "Photos (wrappers.py:54, val)": 192}
+
+
+def test_joined_datasets_are_named_by_their_parts(run):
+    assert run.samples("ConcatDataset of Slow and range")["start"].count() == 100
+    assert run.summary_of("StackDataset of Slow and range")["samples"] == 96
+
+
+def test_a_dataloader_that_feeds_a_pipeline_is_blamed_for_its_own_part(run):
+    loader, pipeline = run.summary_of("Served"), run.summary_of("DALI pipeline")
+    assert (loader["samples"], pipeline["samples"]) == (96, 96)
+    assert loader["cause"] == "too-few-workers" and pipeline["wait_fraction"] < loader["wait_fraction"]
+    assert loader["wait_fraction"] + pipeline["wait_fraction"] <= 1.05
+
+
+def test_a_reader_in_dynamic_mode_is_a_loader(run):
+    loader = run.summary_of("DALI's File reader")
+    assert (loader["samples"], len(loader["epochs"])) == (24, 2)
