@@ -6,7 +6,7 @@ The names in `__all__` are the public API. Every submodule is private.
 import sys
 
 __version__ = "0.1.0"
-__all__ = ["LooptraceError", "load", "span", "trace", "watch", "whoami"]
+__all__ = ["LooptraceError", "load", "metrics", "span", "trace", "watch", "whoami"]
 
 TYPE_CHECKING = False  # this module loads in every Python that a job starts, and `typing` is slow
 if TYPE_CHECKING:
@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from looptrace.errors import LooptraceError
     from looptrace.launch.context import trace
     from looptrace.loading import load
+    from looptrace.probes.metrics import metrics
     from looptrace.probes.watched import watch
 
 _HOMES = {
     "LooptraceError": "looptrace.errors",
     "load": "looptrace.loading",
+    "metrics": "looptrace.probes.metrics",
     "span": "looptrace.capture.span",
     "trace": "looptrace.launch.context",
     "watch": "looptrace.probes.watched",

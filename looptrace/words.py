@@ -39,6 +39,16 @@ def count(amount: float, noun: str, plural: str | None = None) -> str:
     return f"{shown} {noun if shown == '1' else plural or noun + ('es' if noun.endswith(('ch', 'ss')) else 's')}"
 
 
+def printable(text: str) -> str:
+    """Users' text may hold control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def share_in(share: float, part: str) -> str:
+    """Of a sample's time. What no transform accounts for is the part called "loading"."""
+    return f"{percent(share)} {'outside transforms' if part == 'loading' else f'in {part}'}"
+
+
 def when(condition: object, text: str) -> str:
     """For the part of a sentence that is only sometimes true."""
     return text if condition else ""

@@ -12,6 +12,7 @@ _LIKENESSES: tuple[Callable[[Json], Hashable], ...] = (
     lambda loader: (loader["rank"], loader["name"].rpartition(" (")[0]),
     lambda loader: loader["rank"],
 )
+_COSTLY = 1.05
 _SIDE = ("name", "settings", "samples_per_second", "steady_samples_per_second", "wait_fraction", "cause", "stages")
 
 
@@ -49,7 +50,23 @@ def _compared(before: Json | None, after: Json | None) -> Json:
         "change": change,
         "before": side(before),
         "after": side(after),
+        "hotspots": {"went": _only_in(before, after), "came": _only_in(after, before)},
     }
+
+
+def _only_in(loader: Json | None, other: Json | None) -> list[Json]:
+    """Lines that cost time in one run, and have less than half that share in the other. Editing moves lines, so they
+    are matched by their text; where a run's file has changed since, by their function."""
+    if not (loader and other and loader["hotspots"] and other["hotspots"]):
+        return []
+
+    def share_there(hotspot: Json) -> float:
+        alike = (each for each in other["hotspots"] if each["stage"] == hotspot["stage"])
+        by = ("source",) if hotspot["source"] and any(x["source"] for x in other["hotspots"]) else ("function", "inside", "state")
+        return float(sum(each["share"] for each in alike if all(each[name] == hotspot[name] for name in by)))
+
+    costly = (hotspot for hotspot in loader["hotspots"] if (hotspot["gain"] or _COSTLY) >= _COSTLY)
+    return [hotspot for hotspot in costly if share_there(hotspot) < hotspot["share"] / 2 - hotspot["error"]]
 
 
 def regressions(comparison: Json, tolerance: float) -> list[str]:

@@ -68,7 +68,10 @@ def diagnose(loader: LoaderTrace, replay: Replay | None, is_advised: bool) -> Js
             for thread in (*utilisation.of_workers(loader), *utilisation.of_operator_threads(loader))
         ],
         "epochs": _epochs(loader),
-        "how_it_works": [{"topic": topic, "text": text} for topic, text in loader.explain()],
+        "how_it_works": [
+            {"topic": topic, "text": text, "bears_on_verdict": topic in loader.topics_for(cause.id)}
+            for topic, text in loader.explain()
+        ],
     }
 
 

@@ -14,6 +14,7 @@ from looptrace.model.trace import LENGTH, LoaderTrace
 
 _STALL_S = 5.0
 _STALL_FACTOR = 20
+_NOT_THE_SAMPLES_FAULT = ("KeyboardInterrupt", "SystemExit", "GeneratorExit", "CancelledError")
 _NEARLY_FULL = 0.85
 _LEAKED_DESCRIPTORS = 200
 _DEATHS = {
@@ -90,7 +91,9 @@ def worker_stalled(loader: LoaderTrace) -> Finding | None:
         start=pl.coalesce("since", "collate_start", "start")
     )
     paused = gaps.pauses(loader.capture, loader.main).covering(stuck["start"].to_numpy(), stuck["end"].to_numpy())
-    stuck = stuck.filter(max(_STALL_S * 1e9, _STALL_FACTOR * usual) < LENGTH - pl.Series(paused)).sort("start")
+    warned = [stall["since"] for process in (loader.main, *loader.workers) for stall in process.stalls]
+    is_long = max(_STALL_S * 1e9, _STALL_FACTOR * usual) < LENGTH - pl.Series(paused)
+    stuck = stuck.filter(is_long | pl.col("start").is_in(warned)).sort("start")
     if stuck.is_empty():
         return None
     fetch = stuck.row(0, named=True)
@@ -121,6 +124,26 @@ def worker_stalled(loader: LoaderTrace) -> Finding | None:
             "stack": stack,
             **where,
         },
+        window=(fetch["start"], fetch["end"]),
+    )
+
+
+def sample_raised(loader: LoaderTrace) -> Finding | None:
+    failed = loader.of_kind("fetch").filter(pl.col("outcome") == "raised")
+    if failed.is_empty():
+        return None
+    fetch = failed.row(0, named=True)
+    process = loader.capture.processes[fetch["process"]]
+    errors = [note for note in process.notes if note["topic"] == "raised" and note["time"] + process.shift >= fetch["start"]]
+    if not errors or errors[0]["type"] in _NOT_THE_SAMPLES_FAULT:
+        return None
+    (doing, where), error = _was_loading(loader, fetch), errors[0]["type"]
+    return Finding(
+        "sample-raised",
+        f"{process.label.capitalize()} (pid {process.pid}) raised {error} while {doing}."
+        + words.when(failed.height > 1, f" In all, {failed.height:,} fetches raised."),
+        "The job's own output has the traceback. Load that sample by itself to look into it.",
+        {"error": error, "worker_id": process.worker_id, "pid": process.pid, "fetches": failed.height, **where},
         window=(fetch["start"], fetch["end"]),
     )
 
@@ -187,4 +210,4 @@ def descriptor_leak(loader: LoaderTrace) -> Finding | None:
     )
 
 
-RULES = (worker_died, worker_stalled, shm_pressure, descriptor_leak)
+RULES = (worker_died, worker_stalled, sample_raised, shm_pressure, descriptor_leak)

@@ -1,4 +1,4 @@
-"""How busy each stage of a loader was: the figures under the verdict."""
+"""How busy each stage of a loader was: the figures under the verdict. All are shares of the loader's time."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ Stage = dict[str, Any]
 
 
 def describe_stages(loader: LoaderTrace) -> list[Stage]:
-    if not loader.working_time.seconds:
+    if not loader.passes.seconds:
         return []
     stages = [
         _per_batch(loader, "sampler", loader.of_kind("sampler"), _WORTH_A_LINE),
@@ -41,7 +41,7 @@ def _gpu(loader: LoaderTrace) -> Stage | None:
     by_nvml, steps = device.utilisation(loader), loader.of_kind("device_step")
     if not device.is_timed_on_the_device(loader):
         return None if by_nvml is None else _stage("the GPU", 1, by_nvml, None, "as NVML reports it")
-    fed = 1 - (device.starved(loader) & loader.working_time).seconds / loader.working_time.seconds
+    fed = 1 - (device.starved(loader) & loader.passes).seconds / loader.passes.seconds
     step = float(steps.select(pl.col("value").median()).item()) / 1e9
     detail = f"{words.duration(step)} a batch" + (f"; NVML reports {words.percent(by_nvml)}" if by_nvml else "")
     return _stage("the step, on the GPU", 1, fed, step * loader.delivered.height / max(1, loader.samples), detail)
@@ -59,25 +59,26 @@ def _stage(name: str, count: int, busy: float | None, seconds_per_sample: float 
 
 
 def _busy(loader: LoaderTrace, spans: pl.DataFrame) -> float:
-    return (Intervals.of(spans) & loader.working_time).seconds / loader.working_time.seconds
+    return (Intervals.of(spans) & loader.passes).seconds / loader.passes.seconds
 
 
 def _per_batch(loader: LoaderTrace, name: str, spans: pl.DataFrame, least_busy: float) -> Stage | None:
     if spans.is_empty() or not loader.samples or (busy := _busy(loader, spans)) < least_busy:
         return None
-    seconds = busy * loader.working_time.seconds
-    batches = max(1, loader.working_time.holds(loader.delivered["wait_end"].to_numpy()).sum())
+    seconds = busy * loader.passes.seconds
+    batches = max(1, loader.passes.holds(loader.delivered["wait_end"].to_numpy()).sum())
     per_sample = seconds / batches * loader.delivered.height / loader.samples
     return _stage(name, 1, busy, per_sample, f"{words.duration(seconds / batches)} a batch")
 
 
 def _workers(loader: LoaderTrace) -> Stage | None:
     name = words.count(loader.worker_count, loader.phrases["worker"])
-    return _loading(loader, name, loader.worker_count, utilisation.workers_busy(loader), loader.worker_fetches)
+    busy = utilisation.busy(utilisation.of_workers(loader), loader.passes) / max(1, loader.worker_count)
+    return _loading(loader, name, loader.worker_count, busy, loader.worker_fetches)
 
 
 def _other(loader: LoaderTrace, name: str, threads: int, fetches: pl.DataFrame) -> Stage | None:
-    busy = float(loader.working_time.inside(fetches).sum()) / 1e9 / loader.working_time.seconds / threads
+    busy = float(loader.passes.inside(fetches).sum()) / 1e9 / loader.passes.seconds / threads
     return _loading(loader, name, threads, busy, fetches)
 
 
@@ -100,7 +101,7 @@ def _loading(loader: LoaderTrace, name: str, count: int, busy: float | None, fet
     helpers = share_of(fetches, pl.col("process_cpu") - pl.col("cpu")) * loader.loads_alone
     detail += words.when(helpers >= 0.5, f", while its helper threads use {words.count(helpers, 'core')}")
     if largest:
-        detail += "; " + ", ".join(f"{words.percent(inside[part])} in {part}" for part in largest)
+        detail += "; " + ", ".join(words.share_in(inside[part], part) for part in largest)
     return _stage(name, count, busy, per_sample, detail)
 
 
@@ -113,7 +114,7 @@ def _operators(loader: LoaderTrace) -> Stage | None:
         loader.of_kind("operator"),
         utilisation.of_operator_threads(loader),
     )
-    busy = utilisation.busy(pool, loader.working_time) / threads if pool else None
+    busy = utilisation.busy(pool, loader.passes) / threads if pool else None
     name = words.count(threads, "operator thread")
     if runs.is_empty():
         return _stage(name, threads, busy, None, "operators were not traced")

@@ -6,7 +6,7 @@ import sys
 import click
 
 import looptrace
-from looptrace.cli import compare, export, predict, report, run, sweep, top
+from looptrace.cli import compare, export, predict, report, run, sweep, top, tune
 from looptrace.cli.console import say
 from looptrace.cli.open import open_run
 from looptrace.errors import LooptraceError
@@ -25,6 +25,7 @@ for _command in (
     open_run,
     export.export,
     predict.predict,
+    tune.tune,
     sweep.sweep,
     compare.compare,
     top.top,

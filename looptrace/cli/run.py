@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from pathlib import Path
@@ -28,6 +29,7 @@ _DELETED = "the records in {} were deleted while the job ran, so there is no rep
 )
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Impose a setting, such as num_workers=8.")
 @settings.loader_option
+@click.option("--overrides", "per_loader", type=json.loads, default="[]", hidden=True)  # from `tune`
 @settings.watch_option
 @click.option("--no-native", is_flag=True, help="Load none of looptrace's C++ into the job.")
 @click.option("--no-stacks", is_flag=True, help="Read no Python stacks from the job.")
@@ -51,6 +53,7 @@ def run(
     stop_after: job.StopAfter | None,
     changes: list[str],
     loader: str | None,
+    per_loader: list[dict[str, Any]],
     watch: tuple[str, ...],
     no_native: bool,
     no_stacks: bool,
@@ -63,7 +66,7 @@ def run(
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115 (or our words would go to the job's stdout)
     command, label = job_command(words)
     imposed = settings.single(changes, settings.IMPOSABLE)
-    overrides = tuple({"name": name, "value": value, "loader": loader} for name, value in imposed.items())
+    overrides = (*({"name": name, "value": value, "loader": loader} for name, value in imposed.items()), *per_loader)
     plan = job.Job(
         command, label, stop_after, not no_native, detail, stall_after or None, overrides, budget, not no_stacks, watch
     )

@@ -43,7 +43,7 @@ def sweep(
 
     options = [f"--stop-after={stop_after}", f"--loader={loader or ''}", *(["--no-native"] if no_native else [])]
     plan = Sweep(words, grid, repeats, options)
-    folder = _empty_folder(output, label)
+    folder = empty_folder(output, f"{label}-sweep")
     say(
         f"the job will run {len(plan.order) + 1} times, for up to {stop_after} each, and whatever it writes or sends "
         f"will happen each time. Its output goes to logs in {folder}."
@@ -65,13 +65,13 @@ def sweep(
     sys.exit(130 if not is_whole else int(all(trial.error for trial in finished)))
 
 
-def _empty_folder(path: Path | None, label: str) -> Path:
-    numbered = (RUNS / f"{label}-sweep-{number:04}" for number in itertools.count(1))
+def empty_folder(path: Path | None, label: str) -> Path:
+    numbered = (RUNS / f"{label}-{number:04}" for number in itertools.count(1))
     folder = path or next(folder for folder in numbered if not folder.exists())
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if stranger := next(folder.iterdir(), None):
             raise LooptraceError(f"{folder} is not empty (it holds {stranger.name}). Choose a new or empty folder.")
     except OSError as error:
-        raise LooptraceError(f"cannot write a sweep to {folder}: {error.strerror}. Choose another folder.") from None
+        raise LooptraceError(f"cannot write the runs to {folder}: {error.strerror}. Choose another folder.") from None
     return folder

@@ -54,18 +54,20 @@ def trials(sweep: Sweep, folder: Path, say: Callable[[str], None]) -> Iterator[T
     """The first is a warm-up, with the script's own settings."""
     for number, settings in enumerate([{}, *sweep.order]):
         label = words.settings(settings) or "warm-up"
-        trial = _run(sweep, settings, folder / f"{number:03}-{label.replace(', ', ',')}")
+        trial = run_once(sweep.job, sweep.run_options, settings, folder / f"{number:03}-{label.replace(', ', ',')}")
         rates = [words.number(rate) for loader in trial.loaders if (rate := loader["samples_per_second"])]
         say(f"[{number}/{len(sweep.order)}] {label}: {trial.error or ', '.join(rates[:4]) + ' samples/s'}")
         yield trial
 
 
-def _run(sweep: Sweep, settings: Settings, folder: Path) -> Trial:
+def run_once(job: list[str], options: list[str], settings: Settings, folder: Path, patience: float | None = None) -> Trial:
     overrides = [f"--set={name}={value}" for name, value in settings.items()]
-    command = [sys.executable, "-m", "looptrace", "run", "-o", str(folder), *sweep.run_options, *overrides, *sweep.job]
+    command = [sys.executable, "-m", "looptrace", "run", "-o", str(folder), *options, *overrides, *job]
     log_path = folder.with_name(folder.name + ".log")
     with log_path.open("wb") as log:
-        status = _wait(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
+        status = _wait(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log), patience)
+    if status is None:
+        return Trial(settings, folder, [], f"it hung, and was ended after {words.duration(patience or 0)}")
     try:
         loaders = json.loads((folder / SUMMARY_FILE).read_bytes())["loaders"]
     except (OSError, ValueError):
@@ -78,11 +80,15 @@ def _run(sweep: Sweep, settings: Settings, folder: Path) -> Trial:
     return Trial(settings, folder, loaders, None if has_batches else "no loader delivered a batch")
 
 
-def _wait(process: "subprocess.Popen[bytes]") -> int:
-    """However the sweep is ended, the run in progress ends first."""
+def _wait(process: "subprocess.Popen[bytes]", patience: float | None) -> int | None:
+    """However the sweep is ended, the run in progress ends first. None if it outlasted our patience."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return process.wait()
+        return process.wait(patience)
+    except subprocess.TimeoutExpired:
+        process.kill()  # which ends the job too
+        process.wait()
+        return None
     except KeyboardInterrupt:
         try:
             process.wait(2)  # Ctrl-C has reached it too

@@ -45,7 +45,7 @@ _LOADER = {
     "callers?": [(str, _or_null(_INTEGER))],
     "code?": [(str, _ID)],
     **{f"{name}?": _or_null(range(2**20)) for name in ("world_size", "keeps_one_in")},
-    **{f"{name}?": _TEXT for name in ("purpose", "sampler", "start_method")},
+    **{f"{name}?": _TEXT for name in ("purpose", "sampler", "start_method", "built_by")},
 }
 _LINK = {
     "name": str,
@@ -123,6 +123,7 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "watchable": {"names": [str]},
     "rebuilt": {"loader": str},
     "fed-by-hand": {"loader": str, "how": str, "file": str, **dict.fromkeys(("first_line", "from_line", "line"), _ID)},
+    "raised": {"type": str, "time": _TIME},
     "debugger": {"start": _TIME, "end": _TIME_IF_ANY},
     "rank": {"rank": _ID, "world_size": range(1, 2**20)},
     "device": {"tid": _AMOUNT, "index": _FEW, "uuid": _TEXT},

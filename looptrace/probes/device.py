@@ -108,6 +108,8 @@ class DeviceClock:
         start = min(start, monotonic_ns() - idle)  # the two clocks drift apart
         end = start + idle
         self._recorder.add(Kind.DEVICE_WAIT, *wait.address, (start, start, 0), (end, end, 0), step)
+        meter = self._recorder.shared["meters"][wait.address[0]]
+        meter.device_idle = (meter.device_idle or 0) + idle
         self._spare += [wait.began.event, last.event] if last else [wait.began.event]
         self._last = _Mark(wait.ended.event, end)
 

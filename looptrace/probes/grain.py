@@ -70,7 +70,7 @@ def _stages(dataset: Any, imposed: dict[str, Any], per_batch: int) -> Iterator[t
 
 def _chain_of(recorder: Recorder, dataset: Any) -> Chain:
     site = call_site()
-    found = list(_stages(dataset, wanted(recorder, "Grain", site[0]), per_batch=1))
+    found = list(_stages(dataset, wanted(recorder, "Grain", site), per_batch=1))
     links = [link for _, link in found]
     if not any(link["width"] for link in links):  # nothing works ahead, so the wait is the loading
         links = links[:1] or [{"name": "read", "width": 1, "buffer": 0, "per_batch": 1}]
@@ -169,7 +169,7 @@ WORKER_SETUPS[PROCESSES] = _set_up_worker
 
 @probe.around(DATASET, "IterDataset.mp_prefetch")
 def _impose_workers(recorder: Recorder, dataset: Any, options: Any = None, *_: object, **__: object) -> Hook:
-    imposed = wanted(recorder, "Grain", call_site()[0])
+    imposed = wanted(recorder, "Grain", call_site())
     for name in imposed.keys() & _PROCESS_OPTIONS.values() if options else ():
         setattr(options, name, imposed[name])
     yield None

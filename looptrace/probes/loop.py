@@ -16,6 +16,7 @@ from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind, Shared, loader_name
 from looptrace.probes import device
 from looptrace.probes.failures import note_failure
+from looptrace.probes.metrics import Meter
 from looptrace.probes.relay import Delivery, carry
 from looptrace.probes.tally import Totals
 
@@ -76,6 +77,8 @@ class Loader:
         file, line = site[0]
         self.facts = {"file": file, "line": line, "callers": site[1:], **description}
         self._totals: Totals | None = None
+        recorder.shared.setdefault("metered_since", time.monotonic_ns())
+        self.meter = recorder.shared.setdefault("meters", {})[self.subject] = Meter(description["title"], file, line)
         recorder.note("loader", key=self.key, rank=rank(), world_size=world_size(), cores=allowed_cores(), **self.facts)
 
     def tally(self, start: int, end: int, previous_end: int | None = None) -> Totals:
@@ -86,6 +89,7 @@ class Loader:
         return self._totals
 
     def count_relayed_wait(self, start: int, end: int) -> None:
+        self.meter.waited += end - start
         if self._totals:
             self._totals.add_time(end - start, 0)
 
@@ -120,6 +124,7 @@ class Loop:
             device.end_wait(self.recorder, self.loader.subject, self._step_epoch, UNKNOWN)
         returned = event.end(error)
         note_failure(self.recorder, error)
+        self.loader.meter.waited += 0 if self.loader.is_relayed else returned[0] - event.started[0]
         if self.recorder.flags[_SPENT_AT] and (error is None or isinstance(error, StopIteration)):
             self._tally(event, returned, None)
         self._returned = returned if self._returned and error is None else None
@@ -137,6 +142,10 @@ class Loop:
         self._step_epoch, self._step_batch, self._step_samples = epoch, batch, samples
         loader = self.loader
         loader.delivered += 1
+        meter = loader.meter
+        meter.batches += 1
+        meter.samples += self.expected_size(batch) if samples == UNKNOWN else samples
+        meter.waited += 0 if loader.is_relayed else returned[0] - event.started[0]
         if event.tid != self._main_tid:
             carry(self.recorder, Delivery(loader, epoch, batch))
         if loader.delivered == 1:
@@ -145,6 +154,10 @@ class Loop:
     def forget_step(self) -> None:
         """The loop left this epoch early, so the time since its last batch is not a step."""
         self._returned = None
+
+    def expected_size(self, batch: int) -> int:
+        """As far as that is known at once."""
+        return 1
 
     def size_of(self, epoch: int, batch: int) -> int:
         """Of a batch whose size was not known as it was delivered."""

@@ -23,7 +23,7 @@ probe = Probe("torchdata.nodes")
 def _begin_epoch(recorder: Recorder, iterator: Any, *_: object, **__: object) -> Hook:
     if (chain := recorder.attached.get(iterator)) is None:
         site = call_site()
-        found = list(_stages(iterator.root, wanted(recorder, "nodes", site[0]), per_batch=1))
+        found = list(_stages(iterator.root, wanted(recorder, "nodes", site), per_batch=1))
         links, version = [link for _, link in found], str(sys.modules["torchdata"].__version__)
         settings = {"batch_size": size if (size := round(links[0]["per_batch"]) if links else 1) > 1 else None}
         chain = chain_for(recorder, site, links, kind="nodes", title="nodes", settings=settings, version=version)

@@ -6,7 +6,7 @@ from typing import Any
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
 from looptrace.probes.dataloader.state import title_of
-from looptrace.probes.loop import call_site
+from looptrace.probes.loop import CallSite, call_site
 
 probe = Probe("--set")
 
@@ -14,8 +14,9 @@ _DATALOADER_SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", 
 _DEFAULT_PREFETCH = 2
 
 
-def wanted(recorder: Recorder, title: str, site: tuple[str, int]) -> dict[str, Any]:
-    name = f"{title} ({os.path.basename(site[0])}:{site[1]})".lower()
+def wanted(recorder: Recorder, title: str, site: CallSite) -> dict[str, Any]:
+    """A loader that a helper builds may be reported by any of the lines that led to it."""
+    name = "\n".join(f"{title} ({os.path.basename(file)}:{line})" for file, line in site).lower()
     overrides = recorder.control.options.get("overrides") or ()
     return {item["name"]: item["value"] for item in overrides if (item["loader"] or "").lower() in name}
 
@@ -27,7 +28,7 @@ def _dataloader(recorder: Recorder, loader: Any, *_: object, **__: object) -> Ho
     _result, error = yield None
     if error is not None:
         return
-    imposed = wanted(recorder, title_of(loader.dataset), call_site()[0])
+    imposed = wanted(recorder, title_of(loader.dataset), call_site())
     # Written directly, since a DataLoader refuses to have some of these assigned.
     settings = vars(loader)
     settings.update({name: imposed[name] for name in _DATALOADER_SETTINGS if name in imposed and name in settings})
@@ -40,7 +41,7 @@ def _dataloader(recorder: Recorder, loader: Any, *_: object, **__: object) -> Ho
 
 @probe.around("nvidia.dali", "Pipeline.__init__")
 def _pipeline(recorder: Recorder, pipeline: Any, *_: object, **__: object) -> Hook:
-    if imposed := wanted(recorder, "DALI pipeline", call_site()[0]):
+    if imposed := wanted(recorder, "DALI pipeline", call_site()):
         yield None
         recorder.shared.setdefault("source_depths", {})[id(pipeline)] = imposed.get("source_queue_depth")
         pipeline._num_threads = imposed.get("num_threads", pipeline._num_threads)

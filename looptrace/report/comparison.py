@@ -49,7 +49,12 @@ def _pair(pair: Json, has_ranks: bool) -> Iterator[RenderableType]:
         [text(cell, "" if a != b else "dim") for cell in (label, a, b)]
         for label, a, b in _rows(pair["before"], pair["after"])
     ]
-    yield from (grid([["", text("A", "bold"), text("B", "bold")], *rows]), "")
+    yield grid([["", text("A", "bold"), text("B", "bold")], *rows])
+    for fate, hotspots in pair["hotspots"].items():
+        for each in hotspots:
+            line = f"  {each['source'] or 'in ' + each['function']}: {each['summary']}"
+            yield grid([[text(fate.capitalize(), "bold"), text(each["place"], "cyan") + text(line)]])
+    yield ""
 
 
 def _rows(before: Json, after: Json) -> Iterator[Row]:

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
+from looptrace.analysis import summarize
 from looptrace.errors import LooptraceError
 from looptrace.model import Capture
 from looptrace.report import selection
 from looptrace.report.chrome import write_trace
+from looptrace.report.markdown import render_markdown
 from looptrace.report.outputs import replacing
 from looptrace.report.progress import progress
 from looptrace.report.run import Run
@@ -42,6 +44,15 @@ def export_speedscope(capture: Capture, window: Stretch, path: Path) -> None:
         raise LooptraceError(f"there are no stacks to export: {why or 'this run was recorded without them.'}")
     with progress(f"writing {path}"), replacing(path) as file:
         write_speedscope(capture, window, file)
+
+
+def verdict_in_markdown(capture: Capture) -> str:
+    return render_markdown(summarize(capture))
+
+
+def export_markdown(capture: Capture, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(verdict_in_markdown(capture).encode())
 
 
 def export_parquet(capture: Capture, window: Stretch, folder: Path) -> None:

@@ -79,7 +79,7 @@ def _cpu_per_sample(loader: LoaderTrace) -> float:
 
 def _what_uses(loader: LoaderTrace, cores: Cores) -> str:
     shares = loader.transform_shares.items()
-    where = words.listing([f"{words.percent(share)} in {name}" for name, share in shares if share >= 0.1], 3)
+    where = words.listing([words.share_in(share, name) for name, share in shares if share >= 0.1], 3)
     loading, loop, others = (
         words.number(round(max(amount, 0), 1))
         for amount in (cores.loading + cores.helpers, cores.own - cores.loading - cores.helpers, cores.others)

@@ -23,7 +23,7 @@ def _recurring_batches(loader: LoaderTrace) -> int:
 def consumer_bound(loader: LoaderTrace, replay: Replay | None) -> Finding:
     share, warm_up = wait_share(loader), loader.seconds - loader.recurring.seconds
     step = (1 - share) * loader.recurring.seconds / _recurring_batches(loader)
-    apart = words.when(warm_up > 0.05 * loader.seconds, f", apart from {words.duration(warm_up)} of warm-up")
+    apart = words.when(warm_up > 0.01 * loader.seconds, f", apart from {words.duration(warm_up)} of warm-up")
     rest, reason = f"The rest is its own step, {words.duration(step)} a batch.", "the loop's own step is the limit"
     advice = f"Leave the loader as it is, and {loader.phrases['profile the step']}."
     waited = f"The loop waited for this loader {words.percent(share)} of the time{apart}."
@@ -172,7 +172,7 @@ def operators(loader: LoaderTrace, replay: Replay | None) -> Finding:
     share = wait_share(loader, "operators")
     return Finding(
         loader.phrases["operators"],
-        f"The loop spent {words.percent(share)} of its time waiting for {loader.phrases['library']}'s operators, which "
+        f"Once running, the loop spent {words.percent(share)} of its time waiting for {loader.phrases['library']}'s operators, which "
         f"run on the {setting.name} pool and not in Python workers." + words.when(where, f" Their time: {where}."),
         advice,
         {"share_of_time": share, setting.name: threads, "operators": shares},

@@ -26,7 +26,7 @@ def too_few_workers(loader: LoaderTrace, replay: Replay | None) -> Finding:
     if loader.of_kind("prefetch").height and not count:
         state, reason = "One thread of the program does all the loading", "one thread does all the loading"
     elif count:
-        state = f"{f'The {count} workers are' if count > 1 else 'The one worker is'} {words.percent(busy)} busy"
+        state = f"Once running, {f'the {count} workers are' if count > 1 else 'the one worker is'} {words.percent(busy)} busy"
         reason = "the one worker is busy" if count == 1 else "the workers are all busy"
         reason += words.when(busy < 0.7, " whenever the loop waits")
     evidence = {"workers": count, "workers_busy": busy if count else None, "blocked_share": blocked}
@@ -231,7 +231,7 @@ def shallow_prefetch(loader: LoaderTrace, replay: Replay | None) -> Finding:
     name, depth, deeper = setting.spelled or setting.name, loader.settings[setting.name], search.best_of(setting, {})
     stage = loading_stage(loader.graph)
     message = f"With {name} at {depth}, too few batches are in flight for loading to work ahead."
-    message += words.when(loader.worker_count, f" The workers are only {words.percent(busy)} busy.")
+    message += words.when(loader.worker_count, f" Once running, the workers are only {words.percent(busy)} busy.")
     if stage and 0 < stage.buffer * stage.parts < stage.width:
         message += f" At most {stage.buffer * stage.parts} of {stage.width} can work at once."
     return Finding(

@@ -1,5 +1,6 @@
 """PyTorch's DataLoader: its stages and settings, and what a run says that each stage costs."""
 
+import re
 from functools import cached_property
 from typing import ClassVar
 
@@ -15,6 +16,13 @@ from looptrace.model.libraries.phrases import DATALOADER
 from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, Records, Topics, seconds_in, work_in
 
 _DEFAULT_PREFETCH = 2
+_LIBRARY_SAMPLER = re.compile(r"(Sequential|\w*Random|\w*Distributed|Batch|_InfiniteConstant|_Repeat)Sampler\w*")
+# By the package that builds a loader: where its user gives the settings, their prefix, and other spellings.
+_FRAMEWORK_ARGUMENTS: dict[str, tuple[str, str, dict[str, str]]] = {
+    "transformers": ("In the Trainer's TrainingArguments", "dataloader_", {}),
+    "timm": ("In create_loader (--workers, in timm's scripts)", "", {}),
+    "ultralytics": ("In the arguments of train()", "", {"num_workers": "workers"}),
+}
 _PARTS = pl.col("cpu"), pl.col("blocked")
 # For a run without workers: what a hand-off typically costs for a batch, for each tensor in it, and for each byte.
 _TYPICAL = {
@@ -113,6 +121,18 @@ class DataLoaderTrace(LoaderTrace):
 
     def explain(self) -> Topics:
         return explanation.of_dataloader(self)
+
+    def topics_for(self, cause: str) -> set[str]:
+        has_own_sampler = not _LIBRARY_SAMPLER.fullmatch(self.facts.get("sampler") or "BatchSampler")
+        has_own_start = self.of_kind("worker_init").height > 0 and not self.facts.get("built_by")
+        topics = {"Threads", "Functions"} | ({"Sampler", "Batches"} if has_own_sampler else set())
+        return topics | ({"Worker start", "The dataset"} if has_own_start or cause == "worker-startup" else set())
+
+    def as_the_user_writes(self, settings: Settings) -> tuple[Settings, str]:
+        if (builder := self.facts.get("built_by")) not in _FRAMEWORK_ARGUMENTS:
+            return super().as_the_user_writes(settings)
+        where, prefix, renamed = _FRAMEWORK_ARGUMENTS[builder]
+        return {renamed.get(name, prefix + name): value for name, value in settings.items()}, where
 
     def caveats(self, settings: Settings) -> list[str]:
         found = []

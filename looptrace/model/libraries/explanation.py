@@ -119,7 +119,7 @@ def _inner_threads(loader: LoaderTrace) -> Topics:
 
 
 def _inside_a_sample(loader: LoaderTrace) -> Topics:
-    if shares := [f"{name} {words.percent(share)}" for name, share in loader.transform_shares.items() if share >= 0.01]:
+    if shares := [words.share_in(share, name) for name, share in loader.transform_shares.items() if share >= 0.01]:
         yield "Transforms", f"Of a sample's time: {words.listing(shares, 8)}."
     calls = time_inside(loader.capture, loader.record, "call").head(5).select("name", "site", "share")
     if calls.height:

@@ -115,6 +115,10 @@ class PipelineTrace(LoaderTrace):
     def explain(self) -> Topics:
         return explanation.of_pipeline(self)
 
+    def topics_for(self, cause: str) -> set[str]:
+        by_cause = {"dali-operators": {"py_num_workers", "num_threads"}, "serial-source": {"py_num_workers", "Operators"}}
+        return {"Threads", "Functions"} | by_cause.get(cause, set())
+
     def details(self) -> dict[str, Any]:
         return {"dali_threads": thread_visibility(self)}
 

@@ -35,6 +35,8 @@ class Origin(NamedTuple):
     time: int
     purpose: str | None = None
     """"train", "val" and so on, where a framework's hook built the loader."""
+    built_by: str | None = None
+    """The package of that hook."""
     is_copy: bool = False
 
 
@@ -48,15 +50,15 @@ def origin_of(dataloader: Any) -> Origin:
 
 def _origin_of_caller() -> Origin:
     for frame in _callers():
-        name = frame.f_code.co_name
+        name, package = frame.f_code.co_name, str(frame.f_globals.get("__name__")).partition(".")[0]
         if name in _COPIERS and (original := _origins.get(frame.f_locals.get(_COPIERS[name]))):
-            return Origin(original.site, monotonic_ns(), original.purpose, is_copy=True)
+            return Origin(original.site, monotonic_ns(), original.purpose, original.built_by, is_copy=True)
         if hook := _HOOK.fullmatch(name):
             key = frame.f_locals.get("dataloader_key") if name == "get_eval_dataloader" else None
-            return Origin(call_site(), monotonic_ns(), key if type(key) is str else hook[1])
+            return Origin(call_site(), monotonic_ns(), key if type(key) is str else hook[1], package)
         if name in _BUILDERS and _BUILDERS[name] in frame.f_code.co_varnames:
             purpose = _PURPOSES.get(told) if type(told := frame.f_locals.get(_BUILDERS[name])) in (bool, str) else None
-            return Origin(call_site(), monotonic_ns(), purpose)
+            return Origin(call_site(), monotonic_ns(), purpose, package)
     return Origin(call_site(), monotonic_ns())
 
 

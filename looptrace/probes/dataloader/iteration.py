@@ -44,6 +44,7 @@ def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
     _, error = yield None
     end = event.end(error)[0]
     note_failure(recorder, error)
+    loader.meter.waited += 0 if loader.is_relayed else end - event.started[0]
     if recorder.budget.spent_at and error is None:
         loader.tally(event.started[0], end)
 

@@ -54,6 +54,9 @@ class Iteration(Loop):
         self.retention = Retention(self.epoch < 2 and bool(is_batched or loader.facts["settings"]["num_workers"]))
         self.sampled_sizes: dict[int, int] = {}  # by batch, modulo MOST_IN_FLIGHT
 
+    def expected_size(self, batch: int) -> int:
+        return max(1, self.sampled_sizes.get(batch % MOST_IN_FLIGHT, 1))
+
     def size_of(self, epoch: int, batch: int) -> int:
         sampled = self.sampled_sizes.get(batch % MOST_IN_FLIGHT, UNKNOWN)
         if sampled != UNKNOWN and not self.loader.facts["stream"]:
@@ -118,6 +121,7 @@ def _identify(recorder: Recorder, dataloader: Any) -> Loader:
             **description,
             sampler=type(getattr(dataloader.batch_sampler, "sampler", dataloader._index_sampler)).__name__,
             start_method=_start_method(dataloader),
+            built_by=origin.built_by,
             code=_methods_of(dataset, dataloader.sampler, dataloader.batch_sampler),
             no_grad=is_under_no_grad(),
             **framework_facts(dataset),

@@ -1,9 +1,12 @@
 """Gathers what report.html shows."""
 
+import shlex
+from dataclasses import asdict
 from typing import Any
 
 import looptrace
 from looptrace.model import Capture
+from looptrace.report.brief import brief_of, loader_brief
 from looptrace.report.html.bars import pack_bars
 from looptrace.report.html.document import document
 from looptrace.report.html.series import series
@@ -16,8 +19,12 @@ LARGEST_PAGE = 25_000_000  # bytes
 
 _SMALLEST_BUDGET = 10_000
 _STYLES = ("timeline/timeline.css", "flames/flames.css")
-_LANE_COLUMNS = ("process", "tid", "role", "name", "loader", "has_spans", "cpu", "queued")
+_LANE_COLUMNS = ("process", "tid", "role", "name", "loader", "worker_id", "has_spans", "cpu", "queued")
 _PROCESS_FIELDS = ("host", "pid", "label", "role", "rank", "loader", "epoch", "start", "end", "exit_status")
+
+
+def _advice(loader: dict[str, Any]) -> dict[str, Any]:
+    return asdict(loader_brief(loader, has_ranks=False))
 
 
 def render_page(capture: Capture, summary: dict[str, Any], budget: int = PAGE_BUDGET) -> bytes:
@@ -28,6 +35,8 @@ def render_page(capture: Capture, summary: dict[str, Any], budget: int = PAGE_BU
         "began": capture.unix_origin // 10**6,
         "end": capture.end,
         "summary": summary,
+        "brief": asdict(brief_of(summary)) | {"loaders": {x["id"]: _advice(x) for x in summary["loaders"]}},
+        "folder": shlex.quote(str(capture.folder.resolve())),
         "loaders": [loader.name for loader in capture.loaders],
         "processes": [{field: getattr(process, field) for field in _PROCESS_FIELDS} for process in capture.processes],
         "lanes": capture.lanes.select(_LANE_COLUMNS).to_dicts(),

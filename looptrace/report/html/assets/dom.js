@@ -71,14 +71,14 @@ export function abridged(items, limit, render) {
   return fill(holder, render(items.slice(0, limit)), items.length > limit && more);
 }
 
-/** Buttons of which one is pressed, at first the first. */
-export function tabs(items, label, onPick) {
+/** Buttons of which one is pressed. */
+export function tabs(items, label, onPick, pressed = 0) {
   const pick = (chosen) => {
     buttons.forEach((button, at) => button.setAttribute("aria-selected", at === chosen));
     onPick(items[chosen]);
   };
   const buttons = items.map((item, at) =>
-    h("button", { role: "tab", "aria-selected": at === 0, onclick: () => pick(at) }, label(item)),
+    h("button", { role: "tab", "aria-selected": at === pressed, onclick: () => pick(at) }, label(item)),
   );
   return h(".tabs", { role: "tablist" }, buttons);
 }

@@ -1,5 +1,6 @@
 // The report, from top to bottom.
 
+import { opened, remember } from "./address.js";
 import { data } from "./data.js";
 import { fill, h, section } from "./dom.js";
 import { detail } from "./sections/detail.js";
@@ -25,7 +26,13 @@ function show(loader) {
   stacks?.feature(loader);
 }
 
-if (loaders.length) show(loaders[0]);
+function pick(loader) {
+  remember({ loader: [loader.id] });
+  show(loader);
+}
+
+const first = loaders.find(({ id }) => id === opened.loader?.[0]) ?? loaders[0];
+if (first) show(first);
 else {
   fill(above, nothingToDiagnose());
   stacks?.feature(null);
@@ -33,9 +40,8 @@ else {
 
 const main = h(
   "main",
-  loaders.length > 0 && notices(),
-  loaders.length > 0 && wholeJob(timeline),
-  loaders.length > 1 && loaderPicker(loaders, show),
+  loaders.length > 0 && [wholeJob(timeline), notices()],
+  loaders.length > 1 && loaderPicker(loaders, first, pick),
   above,
   timeline && section("timeline", "Timeline", timeline.element),
   stacks?.element,
@@ -44,3 +50,4 @@ const main = h(
   footer(),
 );
 document.body.prepend(masthead(main), main);
+timeline?.restore(opened);

@@ -8,14 +8,25 @@ import { token } from "./theme.js";
 
 const known = (value, format) => (value == null ? null : format(value));
 
+function miss({ predicted, samples_per_second: measured }) {
+  if (!predicted || !measured) return null;
+  const percent = Math.round(100 * (predicted.samples_per_second / measured - 1));
+  return `${percent > 0 ? "+" : ""}${percent}%`;
+}
+
+/** Each run is in a folder beside this page. */
+const link = (run, at) => [h("a", { href: `./${encodeURIComponent(run.split("/").at(-1))}/report.html` }, at + 1), " "];
+
 const COLUMNS = [
   ["Setting", (row) => row.label, "text"],
   ["Samples/s", (row) => known(row.samples_per_second, estimate)],
   ["Predicted", (row) => known(row.predicted?.samples_per_second, estimate)],
+  ["Miss", miss],
   ["Steady", (row) => known(row.steady_samples_per_second, estimate)],
   ["Start-up", (row) => known(row.start_up_seconds, (seconds) => `${seconds.toFixed(2)} s`)],
   ["Read from disk", (row) => known(row.disk_bytes, bytes)],
-  ["Cause", (row) => row.error ?? row.cause, "text"],
+  ["Cause", (row) => row.cause ?? (row.runs.length ? "failed" : "not run"), "text"],
+  ["Runs", (row) => row.runs.map(link), "text"],
 ];
 
 function series(name, colour, rows, pick) {
@@ -45,7 +56,13 @@ function loaderSection({ name, rows, best, predicted_from: basis }, at) {
   return section(
     `loader-${at}`,
     name ?? "No loader took these settings",
-    card(best ? `Best: ${best}` : "No setting ran", caption, plot("Measured and predicted rates", 340, figure), table(COLUMNS, rows)),
+    card(
+      best ? `Best: ${best}, the cheapest within 5% of the fastest` : "No setting ran",
+      caption,
+      plot("Measured and predicted rates", 340, figure),
+      table(COLUMNS, rows),
+      rows.filter((row) => row.error && row.runs.length).map((row) => h("p.notice.alarm", `${row.label}: ${row.error}`)),
+    ),
   );
 }
 

@@ -5,6 +5,7 @@ import { bytes, number, percent, seconds } from "../format.js";
 
 const MOST_ITEMS = 8;
 const UNITS = [
+  [/(^|_)(pid|id|index|indices|batch|epoch|rank|held_up)$/, String],
   [/(^|_)(share|fraction)(_|$)|_busy$|^operators$/, percent],
   [/(^|_)seconds/, seconds],
   [/bytes/, bytes],

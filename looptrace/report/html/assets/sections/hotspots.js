@@ -1,22 +1,15 @@
 // The user's own lines that cost the time, with what each would gain if it were gone.
 
-import { h, prose } from "../dom.js";
+import { h } from "../dom.js";
 
-const MOST = 5;
-const WORTH_NAMING = 1.05;
-
-export function hotspots(found, title) {
-  if (!found?.length) return null;
-  return h(".card.hotspots", h("h3", title), found.slice(0, MOST).map(hotspot));
+/** The verdict's own `lines` come first. The rest of those `found` cost the job little, or are known only roughly. */
+export function hotspots(lines, found, title) {
+  const isNamed = ({ place, summary }) => lines.some((line) => line[0] === place && line[2] === summary);
+  const [named, rest] = [found.filter(isNamed), found.filter((each) => !isNamed(each))];
+  if (!found.length) return null;
+  const others = rest.length > 0 && h("details", h("summary", "Other lines"), rest.map(hotspot));
+  return h(".card.hotspots", h("h3", named.length ? title : "No line holds up the loop"), named.map(hotspot), others);
 }
 
-function hotspot({ file, place, function: name, source, summary, gain, advice }) {
-  const matters = (gain ?? WORTH_NAMING) >= WORTH_NAMING;
-  return h(
-    matters ? ".hotspot" : ".hotspot.hidden-by-the-step",
-    h("b", { title: file }, place),
-    h("code", source ?? `in ${name}`),
-    h("small", summary),
-    matters && advice && h("p.advice", prose(advice)),
-  );
-}
+const hotspot = ({ file, place, function: name, source, summary }) =>
+  h(".hotspot", h("b", { title: file }, place), h("code", source ?? `in ${name}`), h("small", summary));

@@ -11,7 +11,7 @@ export const loaderTitle = (name, rank) => (hasRanks ? `rank ${rank} · ${name}`
 const MOST_BUTTONS = 8;
 
 /** Past a few loaders, ranks that behave alike share a button, and a menu picks among them. */
-export function loaderPicker(loaders, onPick) {
+export function loaderPicker(loaders, shown, onPick) {
   const groups = new Map();
   for (const loader of loaders) {
     const key = loaders.length > MOST_BUTTONS ? `${loader.name} ${loader.alike_ranks}` : loader;
@@ -23,13 +23,15 @@ export function loaderPicker(loaders, onPick) {
     return [h("b", title), h("span", figures.filter(Boolean).join(" · ") || "no batches")];
   };
   const menu = h("p.caption");
-  const offerRanks = (group) => {
+  const offerRanks = (group, shown = group[0]) => {
     const onchange = ({ target }) => onPick(group[target.selectedIndex]);
-    const options = group.map(({ rank }) => h("option", `rank ${rank}`));
+    const options = group.map(({ rank }) => h("option", { selected: rank === shown.rank ? "" : null }, `rank ${rank}`));
     fill(menu, group.length > 1 && h("label", "Showing ", h("select", { onchange }, options)));
   };
   const pick = (group) => (offerRanks(group), onPick(group[0]));
   const choices = [...groups.values()];
-  offerRanks(choices[0]);
-  return h(".loaders", h("p.caption", `${loaders.length} loaders, the costliest first`), tabs(choices, label, pick), menu);
+  const pressed = choices.findIndex((group) => group.includes(shown));
+  offerRanks(choices[pressed], shown);
+  const caption = h("p.caption", `${loaders.length} loaders, the costliest first`);
+  return h(".loaders", caption, tabs(choices, label, pick, pressed), menu);
 }

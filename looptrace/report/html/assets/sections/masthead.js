@@ -55,8 +55,8 @@ export function masthead(main) {
 }
 
 export function notices() {
-  const failure = `The job ${summary.exit_status < 0 ? "was" : "ended with"} ${ending(summary.exit_status)}. This report covers it up to that moment.`;
-  return [hasFailed && h("p.notice.alarm", failure), summary.notes.map((note) => h("p.notice", prose(note)))];
+  const alarm = ([id, text, isFailure]) => h(isFailure ? "p.notice.alarm" : "p.notice.hazard", h("b", `${id}: `), prose(text));
+  return [data.brief.alarms.map(alarm), summary.notes.map((note) => h("p.notice", prose(note)))];
 }
 
 export function footer() {

@@ -2,7 +2,7 @@
 
 import { data } from "../data.js";
 import { h, prose } from "../dom.js";
-import { count, estimate, number, percent } from "../format.js";
+import { capitalised, count, estimate, number, percent } from "../format.js";
 import { scalingCurves } from "./curve.js";
 import { hotspots } from "./hotspots.js";
 import { loaderTitle } from "./loaders.js";
@@ -25,7 +25,7 @@ export function verdict(loader) {
     h("p.eyebrow", h("b", loaderTitle(name, rank)), cause && h("span.chip.cause", cause)),
     h("h1", prose(loader.verdict ?? name)),
     h(".answer", h(".column", h(".figures", figures), nextToTry(loader)), scalingCurves(loader)),
-    hotspots(loader.hotspots, "Lines that cost the time"),
+    hotspots(data.brief.loaders[loader.id].lines, loader.hotspots, "Lines that cost the time"),
     settings(loader),
   );
 }
@@ -36,38 +36,31 @@ export const nothingToDiagnose = () =>
     { id: "verdict" },
     h("h1", "No loader to diagnose"),
     data.summary.notes.map((note) => h("p", prose(note))),
-    hotspots(data.summary.hotspots, "Where its time went"),
+    hotspots(data.brief.lines, data.summary.hotspots, "Where its time went"),
   );
 
 const figure = (value, unit, aside) => value != null && h(".figure", h("b", value), h("span", unit), h("small", aside));
 
-function nextToTry({ suggestions = [], findings = [], self_check: check }) {
-  const advice = findings[0]?.advice;
-  if (!suggestions.length && !advice) return null;
-  const settingHelps = suggestions.some(
-    ({ gain, settings }) => gain > 1 + WORTH_SAYING && Object.keys(settings).length,
-  );
-  // Two suggestions that share a setting share its risk, which is said once.
-  const isNew = (risk, at) => suggestions.findIndex((each) => each.risk === risk) === at;
+function nextToTry({ id, suggestions = [] }) {
+  const { fixes, tries, warning } = data.brief.loaders[id];
+  const gainOf = (label) => suggestions.find((each) => each.label === label);
   return h(
     ".card.try",
     h("h3", "Try next"),
-    !settingHelps && advice && h("p.advice", prose(advice)),
-    check?.warning && h("p.risk", prose(check.warning)),
-    suggestions.map((each, at) => suggestion({ ...each, risk: isNew(each.risk, at) && each.risk })),
-    [...new Set(suggestions.flatMap((each) => each.assumptions))].map((text) => h("p.caption", `Assumes: ${text}`)),
+    fixes.map((fix) => h("p.advice", prose(fix))),
+    warning && h("p.risk", prose(warning)),
+    tries.map(([label, outcome, caveats]) => suggestion(gainOf(label), outcome, caveats)),
   );
 }
 
-function suggestion({ label, settings, samples_per_second: rate, low, high, gain, note, risk }) {
+function suggestion({ label, settings, low, high, gain }, outcome, caveats) {
   const isSame = Math.abs(gain - 1) <= WORTH_SAYING;
-  const range = low != null && ` (${estimate(low)} to ${estimate(high)})`;
   return h(
     ".suggestion",
     h(Object.keys(settings).length ? "code.label" : "span.label", label),
-    gain != null && !isSame && h(gain > 1 ? "b.gain" : "b", `×${gain.toFixed(gain < 1.1 ? 2 : 1)}`),
-    h("p", rate != null && [`About ${estimate(rate)} samples/s`, range, note && "; "], note && prose(note)),
-    risk && h("p.risk", prose(risk)),
+    !isSame && h(gain > 1 ? "b.gain" : "b", `×${gain.toFixed(1)}`),
+    h("p", prose(capitalised(outcome)), !isSame && `. Its range is ${estimate(low)} to ${estimate(high)}.`),
+    caveats.map((caveat) => h(caveat.startsWith("Risk") ? "p.risk" : "p.caption", prose(caveat))),
   );
 }
 

@@ -12,11 +12,12 @@ function pointIn(element, event) {
 /** `begin(point, event)` returns what to do on each move, at the end of a drag, and on a plain click. */
 export function onDrag(element, begin) {
   element.addEventListener("pointerdown", (down) => {
-    if (down.button !== 0) return;
+    if (down.button !== 0 || !down.isPrimary) return;
     const from = pointIn(element, down);
     const { move, end, click } = begin(from, down);
     const gesture = new AbortController();
     const listen = (name, listener) => element.addEventListener(name, listener, { signal: gesture.signal });
+    listen("pointerdown", () => gesture.abort()); // a second finger makes it a pinch
     let hasMoved = false;
     element.setPointerCapture(down.pointerId);
     listen("pointermove", (event) => {
@@ -26,6 +27,20 @@ export function onDrag(element, begin) {
     });
     listen("pointerup", () => (hasMoved ? end?.() : click?.(from)));
     listen("lostpointercapture", () => gesture.abort());
+  });
+}
+
+/** `zoom(factor, x)` is called as two fingers move apart or together. */
+function onPinch(element, zoom) {
+  const fingers = new Map();
+  const span = () => Math.max(1, Math.abs([...fingers.values()].reduce((a, b) => a - b)));
+  element.addEventListener("pointerdown", (event) => fingers.set(event.pointerId, pointIn(element, event).x));
+  for (const name of ["pointerup", "pointercancel"]) element.addEventListener(name, (event) => fingers.delete(event.pointerId));
+  element.addEventListener("pointermove", (event) => {
+    if (!fingers.has(event.pointerId)) return;
+    const before = span();
+    fingers.set(event.pointerId, pointIn(element, event).x);
+    if (fingers.size === 2) zoom(span() / before, [...fingers.values()].reduce((a, b) => a + b) / 2);
   });
 }
 
@@ -51,6 +66,7 @@ export function listen(timeline, { canvas, ruler, scroller }) {
     };
     return { move, click: (point) => timeline.clickAt(point) };
   };
+  onPinch(canvas, (factor, x) => view.zoom(factor, x));
   onDrag(ruler, selectRange);
   onDrag(canvas, (from, event) => (event.shiftKey ? selectRange(from) : grab(from)));
 
@@ -80,6 +96,9 @@ export function listen(timeline, { canvas, ruler, scroller }) {
     [["d", "arrowright"], () => view.pan(KEY_PAN * view.width)],
     [["0"], () => view.showAll()],
     [["f"], () => timeline.frameSelection()],
+    [["r"], () => timeline.selectRange({ start: view.start, end: view.end })],
+    [["["], () => timeline.setEdge("start")],
+    [["]"], () => timeline.setEdge("end")],
     [["/"], () => timeline.search.focus()],
     [["escape"], () => timeline.clear()],
   ];

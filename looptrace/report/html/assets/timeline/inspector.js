@@ -4,6 +4,7 @@ import { data } from "../data.js";
 import { abridged, facts, h, meter, prose, swatch, table } from "../dom.js";
 import { bytes, count, duration, moment, number, percent } from "../format.js";
 import { loaderTitle } from "../sections/loaders.js";
+import { culpritOf, longestOf } from "./journey.js";
 import { CATEGORIES, categoryOf } from "./kinds.js";
 import { thinnedStretches } from "./ruler.js";
 
@@ -43,6 +44,7 @@ export function describeBar(bars, id) {
 
 export function describeJourney(bars, journey, onPick) {
   const { start, end, stages, epoch, batch, sample } = journey;
+  const culprit = culpritOf(bars, journey);
   const along = (time) => `${(100 * time) / (end - start)}%`;
   const piece = (id, colour) =>
     h("i", {
@@ -69,7 +71,13 @@ export function describeJourney(bars, journey, onPick) {
   return h(
     ".journey",
     h("h4", `${sample == null ? "Batch" : `Sample ${sample}, in batch`} ${batch} of epoch ${epoch}`, h("small", outcomeOf(bars, journey))),
-    table(columns, stages, (stage) => onPick(stage.ids[0])),
+    culprit != null &&
+      h(
+        "button.more.culprit",
+        { onclick: () => onPick(culprit) },
+        `The slow one is ${bars.title(culprit)}: ${duration(lengthOf(bars, culprit))} in ${bars.lane(culprit).name}`,
+      ),
+    table(columns, stages, (stage) => onPick(longestOf(bars, stage.ids))),
     isThinned(journey) && h("p.caption", "The timeline is thinned here, so some stages may be missing."),
   );
 }
@@ -90,7 +98,7 @@ export function describeRange(bars, range) {
   // A total of what is left after thinning would be too small, so only whole kinds are counted there.
   const whole = isThinned(range) ? data.bars.thinning.whole_kinds : null;
   const totals = totalsIn(bars, range).filter(({ kind }) => !whole || whole.includes(kind));
-  const waits = totals.filter(({ kind }) => kind === "wait");
+  const waits = byLoader(totals.filter(({ kind }) => kind === "wait"));
   const hasLoaders = new Set(totals.map(({ row }) => row.loader)).size > 1;
   const owner = ({ row }) => loaderTitle(data.loaders[row.loader] ?? "none", row.rank);
   const rates = (wait) => [
@@ -120,7 +128,7 @@ export function describeRange(bars, range) {
         whole && "The timeline is thinned here: only what it kept whole is counted. ",
         "To export this range:",
       ),
-      h("code.copy", `looptrace export --from ${flag(start)} --to ${flag(end)}`),
+      h("code.copy", `looptrace export ${data.folder} --from ${flag(start)} --to ${flag(end)}`),
     ),
     h(
       ".totals",
@@ -129,6 +137,17 @@ export function describeRange(bars, range) {
         : h("p.caption", "No spans to count in this range."),
     ),
   ];
+}
+
+/** The request that finds an epoch at its end has a name of its own, and is part of the same loader's wait. */
+function byLoader(waits) {
+  const sums = new Map();
+  for (const wait of waits) {
+    const sum = sums.get(wait.row.loader) ?? { row: wait.row, time: 0, deliveries: 0, samples: 0 };
+    for (const name of ["time", "deliveries", "samples"]) sum[name] += wait[name];
+    sums.set(wait.row.loader, sum);
+  }
+  return [...sums.values()];
 }
 
 /** Per loader, section and name, longest first. A bar counts for as much of it as lies in the range. */

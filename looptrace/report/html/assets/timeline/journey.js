@@ -19,6 +19,18 @@ export function journeyOf(bars, id, sample = null) {
   return { ...address, sample, ids, start: bars.start[ids[0]], end, stages: stagesOf(bars, ids) };
 }
 
+export const longestOf = (bars, ids) =>
+  ids.reduce((best, id) => (bars.end[id] - bars.start[id] > bars.end[best] - bars.start[best] ? id : best));
+
+/** The sample that took most of its batch's loading, if one did. */
+export function culpritOf(bars, { ids }) {
+  const samples = ids.filter((id) => bars.label(id).kind === "sample");
+  if (samples.length < 2) return null;
+  const [slowest, length] = [longestOf(bars, samples), (id) => bars.end[id] - bars.start[id]];
+  const others = samples.reduce((total, id) => total + length(id), -length(slowest));
+  return length(slowest) > (3 * others) / (samples.length - 1) ? slowest : null;
+}
+
 /** Bars of one name together, in the order in which they began, but from the sampler to the loop's wait and step. */
 function stagesOf(bars, ids) {
   const stages = new Map();

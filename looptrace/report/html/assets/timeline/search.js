@@ -9,7 +9,7 @@ const TYPING_PAUSE_MS = 150;
 export class Search {
   #input = h("input", {
     type: "search",
-    placeholder: "Sample index or name",
+    placeholder: "Sample, batch, worker or name",
     "aria-label": "Search the timeline",
     spellcheck: false,
   });
@@ -32,7 +32,10 @@ export class Search {
       clearTimeout(pause);
       pause = setTimeout(() => this.#run(), TYPING_PAUSE_MS);
     });
-    this.#input.addEventListener("keydown", (event) => event.key === "Enter" && this.#step(event.shiftKey ? -1 : 1));
+    this.#input.addEventListener("keydown", (event) => {
+      if (event.key === "Enter") this.#step(event.shiftKey ? -1 : 1);
+      else if (event.key === "Escape") timeline.leaveSearch();
+    });
   }
 
   focus() {
@@ -72,13 +75,22 @@ export class Search {
   }
 }
 
-function matches(bars, query) {
-  const { index, dataset_index: datasetIndex, key, label } = bars.columns;
+function matches(bars, typed) {
+  const { index, dataset_index: datasetIndex, key, label, batch, lane } = bars.columns;
+  const query = typed.replace(/(?<=^(?:[a-z ]*#?)-?\d{1,3}(?:,\d{3})*),(?=\d{3}\b)/gi, "");
+  const [, what, id] = query.toLowerCase().match(/^(batch|worker|tid|thread id|pid)[\s#=:]*(\d+)$/) ?? [];
+  if (what === "batch") return bars.where((bar) => batch(bar) === Number(id));
+  const idOf = (each) => ({ worker: each.worker_id, pid: data.processes[each.process].pid })[what] ?? (what === "worker" ? null : each.tid);
+  const lanes = data.lanes.map((each) => idOf(each) === Number(id ?? query));
+  if (what) return bars.where((bar) => lanes[lane(bar)]);
   const digits = query.match(/^(?:sample |index |#)?(-?\d+)$/i)?.[1];
   const [wanted, text] = [digits ? Number(digits) : NaN, query.toLowerCase()];
   const alone = new RegExp(`(?<!\\d)0*${digits}(?!\\d)`);
   const fits = (name) => name != null && (digits ? alone.test(name) : name.toLowerCase().includes(text));
   const keys = bars.keys.map(fits);
   const labels = bars.labels.map(({ name, operator }) => fits(name) || fits(operator));
-  return bars.where((id) => labels[label(id)] || keys[key(id)] || index(id) === wanted || datasetIndex(id) === wanted);
+  const found = bars.where(
+    (bar) => labels[label(bar)] || keys[key(bar)] || index(bar) === wanted || datasetIndex(bar) === wanted,
+  );
+  return found.length ? found : bars.where((bar) => lanes[lane(bar)]); // a bare number may be a thread id
 }

@@ -1,12 +1,13 @@
 // The timeline: its parts, and what is selected in it.
 
+import { remember } from "../address.js";
 import { data } from "../data.js";
 import { fill, h, legend, prose } from "../dom.js";
 import { onThemeChange } from "../theme.js";
 import { loadBars } from "./bars.js";
 import { listen } from "./input.js";
 import { describeBar, describeJourney, describeRange } from "./inspector.js";
-import { arrowsOf, journeyOf } from "./journey.js";
+import { arrowsOf, culpritOf, journeyOf } from "./journey.js";
 import { CATEGORIES, categoryOf } from "./kinds.js";
 import { Outline, TRACK_PITCH } from "./outline.js";
 import { Overview } from "./overview.js";
@@ -21,6 +22,7 @@ const HINTS = [
   ["Drag", "to pan"],
   ["Ctrl + scroll", "or pinch to zoom"],
   ["Shift + drag", "for totals"],
+  ["R or [ ]", "a range by keys"],
   ["W A S D", "zoom and pan"],
   ["F", "frame the selection"],
 ];
@@ -69,9 +71,25 @@ export class Timeline {
 
   async feature(loader) {
     await this.#ready;
+    if (this.loader && this.loader !== loader) {
+      this.clear();
+      this.view.show(this.view.first, this.view.last);
+    }
     this.loader = loader;
     this.#scroller.scrollTop = this.outline.feature(loader.id);
     this.#restyle();
+  }
+
+  /** To what the page's address held. */
+  async restore({ view, range, bar }) {
+    await this.#ready;
+    if (view?.length === 2) this.view.show(...view);
+    if (range?.length === 2 && range[0] < range[1]) this.selectRange({ start: range[0], end: range[1] });
+    else if (this.bars.start[bar?.[0]] != null) {
+      this.select(bar[0]);
+      this.#scrollTo(bar[0]);
+    }
+    if (view || range || bar) this.#comeIntoSight();
   }
 
   async showStretch(start, end, caption) {
@@ -116,6 +134,19 @@ export class Timeline {
     this.#redraw();
   }
 
+  /** For the keyboard: moves one edge of the range to the middle of the view. */
+  setEdge(edge) {
+    const middle = this.view.time(this.view.width / 2);
+    const { start, end } = { ...(this.range ?? this.view), [edge]: middle };
+    const [from, to] = edge === "start" ? [start, end > start ? end : this.view.end] : [start < end ? start : this.view.start, end];
+    this.selectRange({ start: from, end: to });
+  }
+
+  leaveSearch() {
+    this.clear();
+    this.#scroller.focus({ preventScroll: true });
+  }
+
   selectRange(range) {
     this.search.reset();
     this.#choose({ range }, describeRange(this.bars, range));
@@ -140,6 +171,8 @@ export class Timeline {
     if (!journey || this.bars.label(id).kind !== "wait") return;
     const isInView = journey.start >= view.start && journey.end <= view.end;
     if (!isInView || journey.end - journey.start < 0.2 * view.length) this.frameSelection();
+    const culprit = culpritOf(this.bars, journey);
+    if (culprit != null) this.#scrollTo(culprit);
     this.hover(null);
   }
 
@@ -246,6 +279,12 @@ export class Timeline {
     });
     drawRuler(this.#ruler, { view, range, style, epochs: this.loader?.epochs ?? [] });
     this.overview.moveHandle();
+    const isWhole = view.length > 0.999 * (view.last - view.first);
+    remember({
+      view: !isWhole && [view.start, view.end],
+      range: range && [range.start, range.end],
+      bar: selected != null && [selected],
+    });
     Object.assign(this.element.dataset, { start: view.start, end: view.end });
     this.element.setAttribute("aria-busy", false);
   }

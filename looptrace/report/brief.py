@@ -1,0 +1,177 @@
+"""The verdict as one piece of content, which the terminal, the page and Markdown all render."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from looptrace import words
+
+Json = dict[str, Any]
+
+_MOST_IN_FULL, _MOST_IN_SHORT, _MOST_LINES, _MOST_TRIES = 3, 8, 3, 3
+_WORTH_NAMING = 1.05
+_CLEARLY = 1.5  # times its sampling error
+_MATTERS = 0.03  # of the job, lost to waiting
+_FAILURES = ("worker-died", "worker-stalled", "sample-raised", "shm-pressure", "descriptor-leak")
+_HAZARDS = (
+    *("duplicate-samples", "duplicate-rng", "stale-worker-state", "shared-file-offset", "repeated-order"),
+    *("cache-lost", "memory-growth", "batches-retained"),
+)
+_CAUSES_ELSEWHERE = ("consumer-bound", "waiting-for-peer")
+
+
+class Alarm(NamedTuple):
+    id: str
+    text: str
+    is_failure: bool
+
+
+class Line(NamedTuple):
+    place: str
+    code: str
+    summary: str
+
+
+class Try(NamedTuple):
+    label: str
+    outcome: str
+    caveats: list[str]
+
+
+@dataclass(frozen=True)
+class LoaderBrief:
+    title: str
+    figures: str
+    headline: str
+    is_fine: bool
+    stages: list[tuple[str, str, str]]
+    """A name, how busy it was, and the detail."""
+    lines: list[Line]
+    why: str | None
+    fixes: list[str]
+    tries: list[Try]
+    warning: str | None
+    also: list[tuple[str, str]]
+    """Other findings, and what bears on the verdict of how the loader works, each under a label."""
+
+
+@dataclass(frozen=True)
+class Brief:
+    title: str
+    verdict: str
+    parts: list[str]
+    alarms: list[Alarm]
+    """Failures and hazards, which come before any advice on speed."""
+    lines_heading: str
+    lines: list[Line]
+    loaders: list[LoaderBrief]
+    others: list[tuple[str, str]]
+    notes: list[str]
+
+
+def brief_of(summary: Json) -> Brief:
+    job, loaders = summary["job"], summary["loaders"]
+    ranks = len({loader["rank"] for loader in loaders})
+    groups = [*{(loader["name"], *loader["alike_ranks"]): loader for loader in reversed(loaders)}.values()]
+    groups.sort(key=loaders.index)
+    in_full = [loader for loader in groups if loader is groups[0] or _matters(loader, job)][:_MOST_IN_FULL]
+    rest = [loader for loader in groups if all(loader is not other for other in in_full)]
+    others = [(title(loader, ranks > 1), f"{figures(loader)}: {loader['cause']}") for loader in rest[:_MOST_IN_SHORT]]
+    scripts = (os.path.basename(word) for word in summary["command"] or () if word.endswith(".py"))
+    names = [next(scripts, "The job"), words.when(ranks > 1, f"{ranks} ranks"), words.duration(job["seconds"])]
+    starts_slowly = any(finding["id"] == "slow-start" for loader in loaders for finding in loader["findings"])
+    return Brief(
+        ", ".join(filter(None, names)),
+        job["verdict"],
+        [f"{name} {words.duration(seconds)}" for name, seconds in job["parts"].items() if loaders],
+        _alarms(summary, groups, ranks > 1),
+        "Outside its epochs, the main thread's time went to:" if loaders else "Its time went to:",
+        [*map(_line, summary["hotspots"][: _MOST_LINES * starts_slowly if loaders else 2 * _MOST_LINES])],
+        [loader_brief(loader, ranks > 1) for loader in in_full],
+        others + [(f"and {len(rest) - len(others)} more", "in the report")] * (len(rest) > len(others)),
+        summary["notes"],
+    )
+
+
+def _matters(loader: Json, job: Json) -> bool:
+    has_more_to_say = any(finding["id"] not in _FAILURES + _HAZARDS for finding in loader["findings"][1:])
+    is_costly = (loader["wait_fraction"] or 0) * loader["seconds"] > _MATTERS * job["seconds"]
+    return has_more_to_say or (is_costly and loader["cause"] not in _CAUSES_ELSEWHERE)
+
+
+def _alarms(summary: Json, loaders: list[Json], has_ranks: bool) -> list[Alarm]:
+    found = []
+    if (status := summary["exit_status"]) and not summary["stopped"] and loaders:
+        ending = f"was killed by {words.signal_name(status)}" if status < 0 else f"ended with exit status {status}"
+        found.append(Alarm("job-failed", f"The job {ending}. This report covers it up to that moment.", True))
+    for id in _FAILURES + _HAZARDS:
+        for loader, finding in ((x, finding) for x in loaders for finding in x["findings"] if finding["id"] == id):
+            whose = words.when(len(loaders) > 1, f"In {title(loader, has_ranks)}: ")
+            found.append(Alarm(id, f"{whose}{finding['message']} {finding['advice']}", id in _FAILURES))
+    return found
+
+
+def title(loader: Json, has_ranks: bool) -> str:
+    alike = loader.get("alike_ranks") or [loader["rank"]]
+    shown = words.when(len(alike) > 1, f" (shown: {loader['rank']})")
+    return str(loader["name"]) + words.when(has_ranks, f", {words.ranks(alike)}{shown}")
+
+
+def _unit(loader: Json) -> str:
+    """A dataset that makes its own batches gives them as single items."""
+    is_unbatched = loader["settings"].get("batch_size") is None and loader["samples"] == loader["batches"]
+    return "items/s" if is_unbatched else "samples/s"
+
+
+def figures(loader: Json) -> str:
+    if not (rate := loader["samples_per_second"]):
+        return "no batch was recorded"
+    idle, steady = loader["device_wait_fraction"], loader["steady_samples_per_second"]
+    running = words.when(steady and abs(steady / rate - 1) > 0.05, f" ({words.number(steady or 0)} once running)")
+    who, share = ("the loop waited", loader["wait_fraction"]) if idle is None else ("the GPU sat idle for data", idle)
+    return f"{words.number(rate)} {_unit(loader)}{running}, {who} {words.percent(share)} of the time"
+
+
+def loader_brief(loader: Json, has_ranks: bool) -> LoaderBrief:
+    cause, *others = loader["findings"]
+    is_fine, hotspots = loader["cause"] in _CAUSES_ELSEWHERE, _hotspots_that_matter(loader["hotspots"])
+    remedies = [f"{each['place']}: {each['advice']}" for each in hotspots if each["advice"] and each["gain"]]
+    # A line's own price says more than that of a stage made faster by means unknown.
+    suggestions = [each for each in loader["suggestions"] if not (each["faster"] and hotspots)][:_MOST_TRIES]
+    return LoaderBrief(
+        title(loader, has_ranks),
+        figures(loader),
+        loader["verdict"],
+        is_fine,
+        [(s["name"], "" if s["busy"] is None else f"{words.percent(s['busy'])} busy", s["detail"]) for s in loader["stages"]],
+        [*map(_line, hotspots)],
+        None if cause["message"] in loader["verdict"] else cause["message"],
+        [*remedies[:1], cause["advice"]],
+        tries(suggestions, _unit(loader)),
+        None if is_fine else (loader["self_check"] or {}).get("warning"),
+        [(each["id"], f"{each['message']} {each['advice']}") for each in others if each["id"] not in _FAILURES + _HAZARDS]
+        + [(part["topic"], part["text"]) for part in loader["how_it_works"] if part["bears_on_verdict"]],
+    )
+
+
+def _hotspots_that_matter(hotspots: list[Json]) -> list[Json]:
+    """Beside slow loading, the model's own lines are no advice."""
+    found = [each for each in hotspots if (each["gain"] or _WORTH_NAMING) >= _WORTH_NAMING]
+    found = [each for each in found if each["share"] > _CLEARLY * each["error"]]
+    return [each for each in found if each["stage"] != "step" or found[0]["stage"] == "step"][:_MOST_LINES]
+
+
+def _line(hotspot: Json) -> Line:
+    return Line(hotspot["place"], hotspot["source"] or f"in {hotspot['function']}", hotspot["summary"])
+
+
+def tries(suggestions: list[Json], unit: str = "samples/s") -> list[Try]:
+    """A caveat that several share is given once."""
+    found: list[Try] = []
+    for each in suggestions:
+        outcome = f"about {words.number(each['samples_per_second'])} {unit} (x{each['gain']:.1f})"
+        parts = [words.when(abs(each["gain"] - 1) >= 0.05, outcome), each["note"]]
+        caveats = [f"Risk: {each['risk']}"] * bool(each["risk"]) + [f"Assumes: {text}" for text in each["assumptions"]]
+        said = {caveat for earlier in found for caveat in earlier.caveats}
+        found.append(Try(each["label"], "; ".join(filter(None, parts)), [c for c in caveats if c not in said]))
+    return found
