@@ -51,9 +51,7 @@ def run_folder(path: Path) -> Path:
             if any(map(capture_files, launcher_folders(folder))):
                 return folder
             if (folder / CAPTURE_FOLDER / STAGING_POINTER).exists():
-                raise LooptraceError(
-                    f"{path} has only just begun, on another machine. Try again in a few seconds."
-                )
+                raise LooptraceError(f"{path} has only just begun, on another machine. Try again in a few seconds.")
             if (folder / CAPTURE_FOLDER).is_dir():
                 os.listdir(folder / CAPTURE_FOLDER)  # a search hides that it is forbidden
                 break

@@ -62,7 +62,11 @@ def _only_in(loader: Json | None, other: Json | None) -> list[Json]:
 
     def share_there(hotspot: Json) -> float:
         alike = (each for each in other["hotspots"] if each["stage"] == hotspot["stage"])
-        by = ("source",) if hotspot["source"] and any(x["source"] for x in other["hotspots"]) else ("function", "inside", "state")
+        by = (
+            ("source",)
+            if hotspot["source"] and any(x["source"] for x in other["hotspots"])
+            else ("function", "inside", "state")
+        )
         return float(sum(each["share"] for each in alike if all(each[name] == hotspot[name] for name in by)))
 
     costly = (hotspot for hotspot in loader["hotspots"] if (hotspot["gain"] or _COSTLY) >= _COSTLY)

@@ -56,7 +56,11 @@ def find_shared_resource(loader: LoaderTrace) -> SharedResource | None:
         return None
     # The cores are a queue too, and where that one is long its signs drown any other's.
     may_hide_one = not loader.main.sees_queueing and cores_of(loader).are_full
-    if may_hide_one or loader.gil_waited > _LEAST_BLOCKED_SHARE or fetches.select(pl.col("queued").sum() > BLOCKED.sum() / 4).item():
+    if (
+        may_hide_one
+        or loader.gil_waited > _LEAST_BLOCKED_SHARE
+        or fetches.select(pl.col("queued").sum() > BLOCKED.sum() / 4).item()
+    ):
         return None
     calls, samples_per_call = _calls(loader)
     if len(calls.start) < _FEWEST_SAMPLES or np.median(calls.rivals) < 1:

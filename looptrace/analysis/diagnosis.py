@@ -51,7 +51,7 @@ def diagnose(loader: LoaderTrace, replay: Replay | None, is_advised: bool) -> Js
     verdict += words.when(any(finding.id == "cache-lost" for finding in findings), _CACHE_LOST)
     return {
         "cause": cause.id,
-        "verdict": " ".join(filter(None, [verdict, cause.id != "consumer-bound" and why_untimed(loader)])),
+        "verdict": " ".join(filter(None, [verdict, None if cause.id == "consumer-bound" else why_untimed(loader)])),
         "findings": [_finding(finding) for finding in findings],
         "hotspots": hotspots_of(loader, trusted if is_advised else None),
         "phases": [

@@ -134,7 +134,9 @@ def sample_raised(loader: LoaderTrace) -> Finding | None:
         return None
     fetch = failed.row(0, named=True)
     process = loader.capture.processes[fetch["process"]]
-    errors = [note for note in process.notes if note["topic"] == "raised" and note["time"] + process.shift >= fetch["start"]]
+    errors = [
+        note for note in process.notes if note["topic"] == "raised" and note["time"] + process.shift >= fetch["start"]
+    ]
     if not errors or errors[0]["type"] in _NOT_THE_SAMPLES_FAULT:
         return None
     (doing, where), error = _was_loading(loader, fetch), errors[0]["type"]

@@ -78,7 +78,9 @@ def suggest(
     if any(s.role == "persistence" for s in raised) and find_cache(loader) and is_reshuffled(loader):
         notes.append("grows with more epochs, as each worker fills its own cache")
     risk = " ".join(s.risk for s in raised if s.risk and (s.role == "workers" or changes[s.name] in s.allowed))
-    speed_ups = [f"if the {part} code ran {'twice' if x == 2 else f'x{x:g}'} as fast" for part, x in (faster or {}).items()]
+    speed_ups = [
+        f"if the {part} code ran {'twice' if x == 2 else f'x{x:g}'} as fast" for part, x in (faster or {}).items()
+    ]
     label = ", ".join(filter(None, [rewrite[0], words.settings(changes), *speed_ups]))
     return Suggestion(
         label,

@@ -55,9 +55,13 @@ class Attempt:
         """Two standard errors of the main loader's rate, from its parts of the run."""
         loader = max(self.loaders.values(), key=lambda loader: loader.seconds)
         got = loader.delivered["wait_end"].to_numpy()
-        blocks = [block for block in np.array_split(np.diff(loader.steady.covering(0 * got, got)), _BLOCKS) if len(block)]
+        blocks = [
+            block for block in np.array_split(np.diff(loader.steady.covering(0 * got, got)), _BLOCKS) if len(block)
+        ]
         paces = np.array([block.mean() for block in blocks])
-        return float(2 * paces.std() / paces.mean() / math.sqrt(len(paces) - 1)) if len(paces) > 1 and paces.any() else 0.0
+        return (
+            float(2 * paces.std() / paces.mean() / math.sqrt(len(paces) - 1)) if len(paces) > 1 and paces.any() else 0.0
+        )
 
 
 class Tuner:
@@ -69,7 +73,9 @@ class Tuner:
         first = self.attempts[0]
         seconds = {name: loader.seconds for name, loader in first.loaders.items()}
         slowing = {name: (first.rate(name) or 1) / (attempt.rate(name) or first.rate(name) or 1) for name in seconds}
-        return sum(seconds.values()) / sum(seconds[name] * slowing[name] for name in seconds) if attempt.loaders else 0.0
+        return (
+            sum(seconds.values()) / sum(seconds[name] * slowing[name] for name in seconds) if attempt.loaders else 0.0
+        )
 
     def objection(self, attempt: Attempt) -> str | None:
         new = sorted(attempt.hazards - self.attempts[0].hazards)
@@ -88,17 +94,23 @@ class Tuner:
         """The untried change that the replays of the runs so far expect most of, if it would beat them all."""
         sound = [attempt for attempt in self.attempts if not self.objection(attempt)]
         top, tried = max(map(self.gain, sound)), [attempt.plan for attempt in self.attempts]
-        hopes = [(self.gain(each) * gain, self._merged(each.plan, plan)) for each in sound for gain, plan in _ideas(each)]
+        hopes = [
+            (self.gain(each) * gain, self._merged(each.plan, plan)) for each in sound for gain, plan in _ideas(each)
+        ]
         # A change that failed, or did less than it promised, says as much of any plan that contains it.
         failed = [attempt.plan for attempt in self.attempts if self.objection(attempt)]
-        hopes = [(hope, plan) for hope, plan in hopes if plan not in tried and not any(_has(plan, bad) for bad in failed)]
+        hopes = [
+            (hope, plan) for hope, plan in hopes if plan not in tried and not any(_has(plan, bad) for bad in failed)
+        ]
         hope, plan = max(hopes, key=lambda pair: pair[0], default=(0.0, {}))
         return plan if hope * TIE > top else None
 
     def _merged(self, plan: Plan, more: Plan) -> Plan:
         own = {name: loader.settings for name, loader in self.attempts[0].loaders.items()}
         merged = {name: {**plan.get(name, {}), **more.get(name, {})} for name in (plan | more) if name in own}
-        changed = {name: {k: v for k, v in settings.items() if own[name].get(k) != v} for name, settings in merged.items()}
+        changed = {
+            name: {k: v for k, v in settings.items() if own[name].get(k) != v} for name, settings in merged.items()
+        }
         return {name: settings for name, settings in changed.items() if settings}
 
     def conclusion(self) -> Json:

@@ -65,7 +65,11 @@ def of_workers(loader: LoaderTrace) -> list[Utilisation]:
         if loader.deals_batches:  # in a queue that workers share, a task is nobody's until it is taken
             pending = loader.delivered.filter(is_theirs).select(start="dispatch_end", end="fetch_start")
             layers.append(Intervals.of(pending.filter(LENGTH > 0), UNEXPLAINED))
-        found.append(Utilisation(f"worker {worker_id}", "worker", Intervals.of(alive) if alive.height else loader.in_epochs, layers))
+        found.append(
+            Utilisation(
+                f"worker {worker_id}", "worker", Intervals.of(alive) if alive.height else loader.in_epochs, layers
+            )
+        )
     return found
 
 

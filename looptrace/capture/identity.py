@@ -55,7 +55,9 @@ def number_in(variable: str) -> int | None:
 
 def _process_group() -> Any:
     distributed = sys.modules.get("torch.distributed")
-    return distributed if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized() else None
+    return (
+        distributed if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized() else None
+    )
 
 
 def thread_name(tid: int) -> str:

@@ -63,7 +63,9 @@ class _Finder:
             for finder in sys.meta_path:
                 spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
                 if spec is not None:
-                    if hasattr(spec.loader, "exec_module") and (name in _watched or _names.may_be_in(name, spec.origin)):
+                    if hasattr(spec.loader, "exec_module") and (
+                        name in _watched or _names.may_be_in(name, spec.origin)
+                    ):
                         spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
                     return spec
         finally:

@@ -28,9 +28,15 @@ from looptrace.cli.reading import read_and_warn
 def export(
     run: Path, form: str, start: float | None, end: float | None, torch_trace: Path | None, output: Path | None
 ) -> None:
-    """Write a run, or a window of it, in full, and print where; or print its verdict in Markdown. RUN defaults to the latest."""
-    from looptrace.report.export import export_chrome, export_markdown, export_parquet, export_speedscope
-    from looptrace.report.export import verdict_in_markdown, window_of
+    """Write a run or a window of it in full, or print its verdict in Markdown. RUN defaults to the latest."""
+    from looptrace.report.export import (
+        export_chrome,
+        export_markdown,
+        export_parquet,
+        export_speedscope,
+        verdict_in_markdown,
+        window_of,
+    )
     from looptrace.report.outputs import output_folder
 
     if torch_trace and form != "chrome":
@@ -51,7 +57,9 @@ def export(
     else:
         if output is None or os.path.isdir(output):
             stem = "speedscope" if form == "speedscope" else "merged" if torch_trace else "export"
-            output = (output or output_folder(capture)) / ("verdict.md" if form == "markdown" else f"{stem}{extent}.json")
+            output = (output or output_folder(capture)) / (
+                "verdict.md" if form == "markdown" else f"{stem}{extent}.json"
+            )
         elif os.path.islink(output) or (os.path.exists(output) and not os.path.isfile(output)):
             raise click.UsageError(f"--output would replace {output}, which is a link, a pipe or a device.")
         if form == "markdown":

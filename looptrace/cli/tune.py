@@ -68,4 +68,6 @@ def tune(
 def _overrides(plan: "Plan") -> str:
     """As it is built, a loader is known by its title and line alone."""
     known_as = {name: re.sub(r"(:\d+)(, \w+)?\)( #\d+)?$", r"\1)", name) for name in plan}
-    return json.dumps([{"name": k, "value": v, "loader": known_as[name]} for name in plan for k, v in plan[name].items()])
+    return json.dumps(
+        [{"name": k, "value": v, "loader": known_as[name]} for name in plan for k, v in plan[name].items()]
+    )

@@ -9,6 +9,11 @@ _ROOT, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 class Cgroups:
     """Each limit is the tightest above this process. Other ranks may be under it too, so its use is its own figure."""
 
+    cpu_quota: float | None
+    memory_limit: int | None
+    _cpu: Path | None
+    _memory: Path | None
+
     def __init__(self, root: Path = _ROOT, membership: Path = _MEMBERSHIP) -> None:
         self._root, self._membership = root, membership
         quotas = [(quota, folder) for folder in self._folders("cpu") if (quota := _quota(folder))]

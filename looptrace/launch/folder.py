@@ -37,7 +37,11 @@ class InUse(LooptraceError):
 
 
 def claim(
-    path: str | os.PathLike[str] | None, label: str, options: dict[str, Any], part: str | None, say: Callable[[str], None]
+    path: str | os.PathLike[str] | None,
+    label: str,
+    options: dict[str, Any],
+    part: str | None,
+    say: Callable[[str], None],
 ) -> "RunFolder":
     """The folder that was asked for, or else another: a job may have queued for hours to get here.
 

@@ -57,7 +57,8 @@ class _Copy:
         self._segments = [s for s in self._segments if s is newest[s.stream] or s.settled < s.filled]
 
     def _find_segments(self, source: BinaryIO) -> list[tuple[int, bytes]]:
-        headers, size = [], fmt.SEGMENT_HEADER.size
+        headers: list[tuple[int, bytes]] = []
+        size = fmt.SEGMENT_HEADER.size
         while True:
             start = self._length or fmt.FILE_HEADER.size
             magic, stream, length = fmt.SEGMENT_HEADER.unpack(os.pread(source.fileno(), size, start).ljust(size, b"\0"))

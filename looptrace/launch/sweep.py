@@ -60,7 +60,9 @@ def trials(sweep: Sweep, folder: Path, say: Callable[[str], None]) -> Iterator[T
         yield trial
 
 
-def run_once(job: list[str], options: list[str], settings: Settings, folder: Path, patience: float | None = None) -> Trial:
+def run_once(
+    job: list[str], options: list[str], settings: Settings, folder: Path, patience: float | None = None
+) -> Trial:
     overrides = [f"--set={name}={value}" for name, value in settings.items()]
     command = [sys.executable, "-m", "looptrace", "run", "-o", str(folder), *options, *overrides, *job]
     log_path = folder.with_name(folder.name + ".log")

@@ -10,7 +10,9 @@ CHAIN_KINDS = ("grain", "nodes", "watched")
 _kind, _is_done = pl.col("kind"), pl.col("outcome") != "exhausted"
 
 
-def place_elements(spans: pl.DataFrame, samples: pl.DataFrame, loaders: list[Loader]) -> tuple[pl.DataFrame, pl.DataFrame]:
+def place_elements(
+    spans: pl.DataFrame, samples: pl.DataFrame, loaders: list[Loader]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     links = [
         (loader.id, number, link["per_batch"], link["buffer"], link["runs_on"], _dealt_among(loader, number))
         for loader in loaders
@@ -41,7 +43,9 @@ def _dealt_among(loader: Loader, number: int) -> int:
 def _with_workers(elements: pl.DataFrame) -> pl.DataFrame:
     """A pool's threads are numbered in each epoch, in the order in which they were started."""
     number = pl.col("tid").rank("dense").over("loader", "source", "epoch") - 1
-    return elements.with_columns(worker_id=pl.coalesce("worker_id", pl.when(pl.col("runs_on") == "threads").then(number)))
+    return elements.with_columns(
+        worker_id=pl.coalesce("worker_id", pl.when(pl.col("runs_on") == "threads").then(number))
+    )
 
 
 def _with_batches(elements: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:

@@ -45,7 +45,9 @@ def _share_out_joint_waits(spans: pl.DataFrame, pipelines: list[Loader]) -> pl.D
         check_sortedness=False,
     )
     inner = inner.filter(pl.col("end") <= pl.col("wait_end"))
-    outputs = inner.filter(kind == "output").group_by(span="wait").agg(ready=pl.col("end").max(), own=pl.col("cpu").sum())
+    outputs = (
+        inner.filter(kind == "output").group_by(span="wait").agg(ready=pl.col("end").max(), own=pl.col("cpu").sum())
+    )
     ready = pl.coalesce("ready", "start").cum_max().over("call")
     waits = waits.join(outputs, on="span", how="left", maintain_order="left").with_columns(
         start=pl.coalesce(ready.shift().over("call"), "start"), end=ready, cpu=pl.col("own").fill_null(0), queued=0
@@ -130,7 +132,7 @@ def _number_operator_runs(spans: pl.DataFrame, pipeline: Loader) -> pl.DataFrame
 
 
 def _between_unskipped_runs(runs: pl.DataFrame) -> pl.DataFrame:
-    """A branch that no sample takes is skipped. Its operators get the batch of the runs on either side, if those agree."""
+    """A branch that no sample takes is skipped. Its operators get the batch of the runs around, if those agree."""
     runs = runs.with_columns(count=pl.len().over("instance"))
     runs = runs.with_columns(sure=pl.when(pl.col("count") == pl.col("count").max().over("lane")).then("run"))
     before, after = pl.col("sure").forward_fill().over("lane"), pl.col("sure").backward_fill().over("lane")

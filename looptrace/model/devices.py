@@ -19,7 +19,9 @@ def place_on_devices(spans: pl.DataFrame) -> pl.DataFrame:
     waits = spans.filter(is_wait, ~prefetches).with_columns(pl.col("tid") + DEVICE_TIDS).sort("span")
     following = {name: pl.col(name).shift(-1).over("process", "tid") for name in ("start", "value")}
     steps = (
-        waits.with_columns(kind=pl.lit("device_step", KIND), start="end", end=following["start"], value=following["value"])
+        waits.with_columns(
+            kind=pl.lit("device_step", KIND), start="end", end=following["start"], value=following["value"]
+        )
         .filter(pl.col("batch").is_not_null(), pl.col("value").is_not_null(), pl.col("end") >= pl.col("start"))
         .with_columns(span=pl.int_range(pl.len(), dtype=pl.UInt32) + spans["span"].max() + 1)
     )

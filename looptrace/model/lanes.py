@@ -25,7 +25,18 @@ _SCHEMA = {
     "has_spans": pl.Boolean,
 }
 # Listed in the order in which lanes are shown.
-ROLES = ("loop", "device", "pin-memory", "dali-executor", "dali-pool", "dali-reader", "worker", "loading", "feeder", "thread")
+ROLES = (
+    "loop",
+    "device",
+    "pin-memory",
+    "dali-executor",
+    "dali-pool",
+    "dali-reader",
+    "worker",
+    "loading",
+    "feeder",
+    "thread",
+)
 
 Thread = tuple[int, int]
 

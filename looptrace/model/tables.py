@@ -118,8 +118,8 @@ class Capture:
     spans: pl.DataFrame
     """One row an event, by start: span, kind, name, lane, process, pid, tid, loader, worker_id, source, epoch,
     batch, task, start, end, cpu, queued, count, value, outcome, stage, site; for fetches collate_start, process_cpu
-    and detailed (slowed by --detail); for spans inside a sample, fetch (its span); for an operator's work on one sample,
-    index_in_batch and index."""
+    and detailed (slowed by --detail); for spans inside a sample, fetch (its span); for an operator's work on one
+    sample, index_in_batch and index."""
 
     samples: pl.DataFrame
     """fetch (its span), start, end, index, dataset_index, key, unfinished. Times are null in a batched fetch."""

@@ -27,7 +27,9 @@ def with_sample_indices(spans: pl.DataFrame, samples: pl.DataFrame) -> pl.DataFr
     if not spans.select((is_item | (_kind == "decode")).any()).item():
         return spans.with_columns(index_in_batch=pl.lit(None, pl.Int64), index=pl.lit(None, pl.Int64))
     sizes = spans.filter(_kind == "wait", pl.col("outcome") == "done").select(*ADDRESS, size="count").unique(ADDRESS)
-    items = spans.filter(is_item, pl.col("name").str.extract(r"^(\w+)").is_in(ONE_ITEM_A_SAMPLE)).join(sizes, on=ADDRESS)
+    items = spans.filter(is_item, pl.col("name").str.extract(r"^(\w+)").is_in(ONE_ITEM_A_SAMPLE)).join(
+        sizes, on=ADDRESS
+    )
     is_one_each = (pl.len() == pl.col("size")) & (pl.col("task").drop_nulls().n_unique() == pl.col("size"))
     places = pl.concat(
         [

@@ -63,7 +63,9 @@ def _stages(dataset: Any, imposed: dict[str, Any], per_batch: int) -> Iterator[t
         yield dataset, link | {"settings": _READ_OPTIONS}
     else:
         for parent in fields.get("_parents", ()):
-            yield from _stages(parent, imposed, per_batch * (fields["_batch_size"] if kind == "BatchIterDataset" else 1))
+            yield from _stages(
+                parent, imposed, per_batch * (fields["_batch_size"] if kind == "BatchIterDataset" else 1)
+            )
         if kind == "ThreadPrefetchIterDataset" and dataset._prefetch_buffer_size:
             yield dataset, link | {"name": "prefetch", "runs_on": "prefetcher", "buffer": dataset._prefetch_buffer_size}
 
@@ -78,8 +80,13 @@ def _chain_of(recorder: Recorder, dataset: Any) -> Chain:
     about = {"kind": "grain", "title": "Grain", "version": str(getattr(sys.modules["grain"], "__version__", ""))}
     chain = chain_for(recorder, site, links, settings={"batch_size": None}, start_method="spawn", **about)
     for number, (node, link) in enumerate(found):
-        pool = next((n for n, each in enumerate(links[:number]) if each["runs_on"] == "threads" and each["width"]), None)
-        owners = {"threads": node._parents[:1], "processes": [shard._parents[0] for shard in getattr(node, "_datasets", ())]}
+        pool = next(
+            (n for n, each in enumerate(links[:number]) if each["runs_on"] == "threads" and each["width"]), None
+        )
+        owners = {
+            "threads": node._parents[:1],
+            "processes": [shard._parents[0] for shard in getattr(node, "_datasets", ())],
+        }
         for owner in owners.get(link["runs_on"], [node]):
             recorder.attached.set(owner, (chain, number, pool))
     return chain
@@ -142,7 +149,9 @@ def _prefetch(recorder: Recorder, dataset: Any) -> Hook:
         iterator, _ = yield None
         is_first = not any(link["width"] for link in chain.loader.facts["sources"][:number])
         if (parent := getattr(iterator, "_maybe_nonnative_parent", None)) is not None:
-            _follow(recorder, parent, _Pull(chain.stages[number], chain.epoch, Kind.FETCH if is_first else Kind.COLLECT))
+            _follow(
+                recorder, parent, _Pull(chain.stages[number], chain.epoch, Kind.FETCH if is_first else Kind.COLLECT)
+            )
 
 
 @probe.around(PROCESSES, "ProcessPrefetchDatasetIterator.start_prefetch")

@@ -55,7 +55,8 @@ def users_frame() -> FrameType | None:
 
 
 def is_under_no_grad() -> bool:
-    return hasattr(torch := sys.modules.get("torch"), "is_grad_enabled") and not torch.is_grad_enabled()
+    torch: Any = sys.modules.get("torch")
+    return hasattr(torch, "is_grad_enabled") and not torch.is_grad_enabled()
 
 
 def allowed_cores() -> list[int] | None:

@@ -53,7 +53,9 @@ def _stages(node: Any, imposed: dict[str, Any], per_batch: float) -> Iterator[tu
     if "_ParallelMapperImpl" in kinds:
         vars(node).update({name: imposed[name] for name in ("num_workers", "in_order") if name in imposed})
         runs_on = "processes" if node.method == "process" else "threads"
-        function = getattr(node.map_fn, "map_fn", node.map_fn) if type(node.map_fn).__name__ == "MapOverBatch" else node.map_fn
+        function = (
+            getattr(node.map_fn, "map_fn", node.map_fn) if type(node.map_fn).__name__ == "MapOverBatch" else node.map_fn
+        )
         link |= {"name": name_of(function), "runs_on": runs_on, "width": node.num_workers}
         link |= {"buffer": node.max_concurrent or 0, "ordered": bool(node.in_order)}
         yield node, link | {"settings": {"width": "num_workers", "ordered": "in_order"}}

@@ -22,7 +22,8 @@ probe = Probe("watch")
 
 _ALREADY_TRACED = {("torch", "DataLoader"), ("torchdata", "Loader"), ("grain", "IterDataset"), ("grain", "DataLoader")}
 _ALREADY_TRACED |= {("grain", "MapDataset"), ("nvidia", "_DaliBaseIterator")}
-_FORWARDED = "len getitem setitem delitem contains reversed call bool enter exit length_hint repr str".split()
+_FORWARDED = {"__len__", "__getitem__", "__setitem__", "__delitem__", "__contains__", "__reversed__", "__call__"}
+_FORWARDED |= {"__bool__", "__enter__", "__exit__", "__length_hint__", "__repr__", "__str__"}
 
 _titles = Attachments()
 
@@ -122,7 +123,7 @@ class _Proxy:
 
     def __iter__(self) -> Iterator[Any]:
         iterator = _iterate(self._looptrace_source, _titles.get(self))
-        return self if getattr(iterator, "_looptrace_source", iterator) is self._looptrace_source else iterator  # type: ignore[return-value]
+        return self if getattr(iterator, "_looptrace_source", iterator) is self._looptrace_source else iterator
 
 
 def _forward(name: str) -> Callable[..., Any]:
@@ -140,14 +141,17 @@ def _forward(name: str) -> Callable[..., Any]:
 @functools.cache
 def _proxy_class(kind: type) -> type:
     """Python looks special methods up on the class, so each kind of object needs one with only its own."""
-    methods: dict[str, Any] = {f"__{name}__": _forward(f"__{name}__") for name in _FORWARDED if hasattr(kind, f"__{name}__")}
+    methods: dict[str, Any] = {name: _forward(name) for name in _FORWARDED if name in dir(kind)}
     if hasattr(kind, "__next__"):
-        methods["__next__"] = probe.wrap(_forward("__next__"), lambda recorder, it: _next(recorder, it, _titles.get(it)))
+        methods["__next__"] = probe.wrap(
+            _forward("__next__"), lambda recorder, it: _next(recorder, it, _titles.get(it))
+        )
     return type(kind.__name__, (_Proxy,), {"__slots__": (), **methods})
 
 
 def proxy(source: Any, title: str) -> Any:
-    stand_in: Any = object.__new__(_proxy_class(type(source)))
+    kind: Any = type(source)
+    stand_in: Any = object.__new__(_proxy_class(kind))
     object.__setattr__(stand_in, "_looptrace_source", source)
     _titles.set(stand_in, title)
     return stand_in
@@ -156,7 +160,9 @@ def proxy(source: Any, title: str) -> Any:
 def watch_name(module: str, path: str) -> bool:
     """For --watch: a function, a class or a method that is already defined. False if there is none."""
     *parents, name = path.split(".")
-    owner: Any = functools.reduce(lambda found, part: getattr(found, part, None), parents, sys.modules[module])
+    owner: Any = sys.modules[module]
+    for part in parents:
+        owner = getattr(owner, part, None)
     found = vars(owner).get(name) if hasattr(owner, "__dict__") else None
     if isinstance(found, staticmethod | classmethod):
         setattr(owner, name, type(found)(watch_function(found.__func__)))

@@ -143,13 +143,20 @@ def loader_brief(loader: Json, has_ranks: bool) -> LoaderBrief:
         figures(loader),
         loader["verdict"],
         is_fine,
-        [(s["name"], "" if s["busy"] is None else f"{words.percent(s['busy'])} busy", s["detail"]) for s in loader["stages"]],
+        [
+            (s["name"], "" if s["busy"] is None else f"{words.percent(s['busy'])} busy", s["detail"])
+            for s in loader["stages"]
+        ],
         [*map(_line, hotspots)],
         None if cause["message"] in loader["verdict"] else cause["message"],
         [*remedies[:1], cause["advice"]],
         tries(suggestions, _unit(loader)),
         None if is_fine else (loader["self_check"] or {}).get("warning"),
-        [(each["id"], f"{each['message']} {each['advice']}") for each in others if each["id"] not in _FAILURES + _HAZARDS]
+        [
+            (each["id"], f"{each['message']} {each['advice']}")
+            for each in others
+            if each["id"] not in _FAILURES + _HAZARDS
+        ]
         + [(part["topic"], part["text"]) for part in loader["how_it_works"] if part["bears_on_verdict"]],
     )
 

@@ -43,6 +43,9 @@ def _loader(loader: LoaderBrief) -> Iterator[str]:
     labelled = [*[("Why", loader.why or "")] * bool(loader.why), *(("Fix", fix) for fix in loader.fixes)]
     items = [f"- **{label}:** {_prose(text)}" for label, text in labelled]
     for each in loader.tries:
-        items += [f"- **Try:** {_code(each.label)}: {_prose(each.outcome)}", *(f"  - {_prose(c)}" for c in each.caveats)]
+        items += [
+            f"- **Try:** {_code(each.label)}: {_prose(each.outcome)}",
+            *(f"  - {_prose(c)}" for c in each.caveats),
+        ]
     also = [*[("Warning", loader.warning or "")] * bool(loader.warning), *loader.also]
     yield "\n".join([*items, *(f"- **{_prose(label)}:** {_prose(text)}" for label, text in also)])

@@ -42,7 +42,9 @@ class Run:
     @cached_property
     def spans(self) -> pl.DataFrame:
         columns = ("kind", "name", "site", "loader", "epoch", "batch", "worker_id", "pid", "tid", "lane")
-        spans = self._capture.spans.select(*columns, "start", "end", "cpu", "queued", "outcome", "index", "index_in_batch")
+        spans = self._capture.spans.select(
+            *columns, "start", "end", "cpu", "queued", "outcome", "index", "index_in_batch"
+        )
         return self._named(self._ranked(spans.cast({"kind": pl.String, "outcome": pl.String})))
 
     @cached_property
@@ -50,7 +52,9 @@ class Run:
         batch, place = ["loader", "rank", "epoch", "batch"], ["worker_id", "pid", "tid", "lane", "start", "end"]
         read = self.samples.select("index", *batch, *place, kind=pl.lit("sample"), name=pl.lit(None, pl.String))
         spans = self.spans.select("index", *batch, *place, "kind", "name")
-        waits = spans.filter(pl.col("kind") == "wait").drop("index").join(read.select("index", *batch).unique(), on=batch)
+        waits = (
+            spans.filter(pl.col("kind") == "wait").drop("index").join(read.select("index", *batch).unique(), on=batch)
+        )
         parts = [read, spans, waits.select(read.columns)]
         return pl.concat(parts, how="vertical_relaxed").drop_nulls("index").sort("end")
 

@@ -72,7 +72,10 @@ def test_ranks_under_one_memory_limit_are_offered_what_fits_them_all(tmp_path):
         run.launcher.reading(file.born, file.pid, Gauge.PRIVATE, 2e9)
     for loader in run.loaders():
         assert [suggestion["settings"] for suggestion in loader["suggestions"]] == [{"num_workers": 4}]
-        assert "for the 4 ranks" in loader["findings"][0]["advice"] and "Ask the scheduler" in loader["findings"][0]["advice"]
+        assert (
+            "for the 4 ranks" in loader["findings"][0]["advice"]
+            and "Ask the scheduler" in loader["findings"][0]["advice"]
+        )
 
 
 def test_a_worker_too_large_to_walk_is_sized_by_its_page_faults(tmp_path):
@@ -84,7 +87,9 @@ def test_a_worker_too_large_to_walk_is_sized_by_its_page_faults(tmp_path):
     assert run.predicted(num_workers=3)["extra_memory_bytes"] == pytest.approx(1e9, rel=0.05)
 
 
-@pytest.mark.parametrize(("costs", "workers"), [({"blocked": steady(10)}, 4), ({"cpu": 5, "workers": 6, "cores": 2}, 1)])
+@pytest.mark.parametrize(
+    ("costs", "workers"), [({"blocked": steady(10)}, 4), ({"cpu": 5, "workers": 6, "cores": 2}, 1)]
+)
 def test_a_sandbox_that_shows_only_cpu_time_gets_predictions(tmp_path, costs, workers):
     run = run_of(tmp_path / "traced", **costs, batches=200)
     for file in run.jobs[0].files.values():
@@ -98,7 +103,9 @@ def test_a_sandbox_that_shows_only_cpu_time_gets_predictions(tmp_path, costs, wo
 
 def test_workers_that_would_be_spawned_are_priced_with_their_imports(tmp_path):
     costs = {"workers": 0, "blocked": steady(5), "epochs": 3}
-    forked, spawned = (run_of(tmp_path / m, **costs, start_method=m).predicted(num_workers=4) for m in ("fork", "spawn"))
+    forked, spawned = (
+        run_of(tmp_path / m, **costs, start_method=m).predicted(num_workers=4) for m in ("fork", "spawn")
+    )
     assert forked["gain"] > 3 and spawned["gain"] < 1 and "start by spawn" in " ".join(spawned["assumptions"])
 
 

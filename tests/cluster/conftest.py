@@ -66,7 +66,12 @@ def slurm(hosts):
         (folder / "munge.key").write_bytes(os.urandom(64))
         on_node = [*hosts[0], "env", f"SLURM_CONF={folder}/slurm.conf"]
         files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
-        munged = ["munged", "--foreground", "--force", *(f"--{flag}={folder}/munge.{end}" for flag, end in files.items())]
+        munged = [
+            "munged",
+            "--foreground",
+            "--force",
+            *(f"--{flag}={folder}/munge.{end}" for flag, end in files.items()),
+        ]
         daemons = [subprocess.Popen([*on_node, *munged])]
         try:
             eventually((folder / "munge.socket").exists)

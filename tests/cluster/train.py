@@ -55,7 +55,9 @@ def with_ray():
     from ray.train.torch import TorchTrainer
 
     ray.init(num_cpus=3, include_dashboard=False, object_store_memory=100_000_000, _node_ip_address="127.0.0.1")
-    TorchTrainer(train, scaling_config=ScalingConfig(num_workers=2), run_config=RunConfig(storage_path=os.getcwd())).fit()
+    TorchTrainer(
+        train, scaling_config=ScalingConfig(num_workers=2), run_config=RunConfig(storage_path=os.getcwd())
+    ).fit()
     ray.shutdown()
 
 

@@ -167,7 +167,9 @@ def capture(gpu):
         if number == 5:
             gpu.capture_around(lambda: next(batches))
         elif number == 8 and isinstance(gpu, StandInGpu):  # from another thread, where the current stream shows nothing
-            gpu.capture_around(lambda: (thread := threading.Thread(target=next, args=(batches,))).start() or thread.join())
+            gpu.capture_around(
+                lambda: (thread := threading.Thread(target=next, args=(batches,))).start() or thread.join()
+            )
         gpu.step(next(batches), 0.005, reads_loss=False)
     gpu.finish()
 

@@ -6,7 +6,10 @@ import pytest
 from running import looptrace, traced, untraced
 
 NAMES = ("threads", "gil", "inline", "processes")
-LIBRARIES = [pytest.param("grain", marks=pytest.mark.needs("grain")), pytest.param("nodes", marks=pytest.mark.needs("torchdata"))]
+LIBRARIES = [
+    pytest.param("grain", marks=pytest.mark.needs("grain")),
+    pytest.param("nodes", marks=pytest.mark.needs("torchdata")),
+]
 
 
 @pytest.fixture(scope="module", params=LIBRARIES)
@@ -44,7 +47,9 @@ def test_elements_in_processes_have_their_workers(run):
     assert samples.height == 96 and samples["pid"].n_unique() == 2 and set(samples["worker_id"]) == {0, 1}
 
 
-@pytest.mark.parametrize(("name", "cause"), [("threads", "too-few-workers"), ("inline", "too-few-workers"), ("gil", "gil-bound")])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("threads", "too-few-workers"), ("inline", "too-few-workers"), ("gil", "gil-bound")]
+)
 def test_the_cause_is_named(run, name, cause):
     assert entry(run, name)["cause"] == cause
 

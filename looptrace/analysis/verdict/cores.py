@@ -69,7 +69,10 @@ def _restricted(loader: LoaderTrace, cores: Cores) -> Finding | None:
         {**evidence, "narrowed_by_job": by_the_job},
         reason=f"the workers are held to {words.number(cores.allowed)} of the machine's {cores.machine} cores",
         slow_part=None if is_narrowed else "sample",
-        rewrite=(f"{words.when(is_narrowed or lifted == cores.machine, 'all ')}{lifted:g} cores", Change.of({"cores": lifted})),
+        rewrite=(
+            f"{words.when(is_narrowed or lifted == cores.machine, 'all ')}{lifted:g} cores",
+            Change.of({"cores": lifted}),
+        ),
     )
 
 

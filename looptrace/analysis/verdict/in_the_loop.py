@@ -172,8 +172,9 @@ def operators(loader: LoaderTrace, replay: Replay | None) -> Finding:
     share = wait_share(loader, "operators")
     return Finding(
         loader.phrases["operators"],
-        f"Once running, the loop spent {words.percent(share)} of its time waiting for {loader.phrases['library']}'s operators, which "
-        f"run on the {setting.name} pool and not in Python workers." + words.when(where, f" Their time: {where}."),
+        f"Once running, the loop spent {words.percent(share)} of its time waiting for {loader.phrases['library']}'s "
+        f"operators, which run on the {setting.name} pool and not in Python workers."
+        + words.when(where, f" Their time: {where}."),
         advice,
         {"share_of_time": share, setting.name: threads, "operators": shares},
         reason=f"the operators are the limit{words.when(top, f', {top} most of all')}",

@@ -26,7 +26,8 @@ def too_few_workers(loader: LoaderTrace, replay: Replay | None) -> Finding:
     if loader.of_kind("prefetch").height and not count:
         state, reason = "One thread of the program does all the loading", "one thread does all the loading"
     elif count:
-        state = f"Once running, {f'the {count} workers are' if count > 1 else 'the one worker is'} {words.percent(busy)} busy"
+        workers_are = f"the {count} workers are" if count > 1 else "the one worker is"
+        state = f"Once running, {workers_are} {words.percent(busy)} busy"
         reason = "the one worker is busy" if count == 1 else "the workers are all busy"
         reason += words.when(busy < 0.7, " whenever the loop waits")
     evidence = {"workers": count, "workers_busy": busy if count else None, "blocked_share": blocked}
@@ -55,7 +56,9 @@ def gil_bound(loader: LoaderTrace, replay: Replay | None) -> Finding:
     waiting, lifted = loader.gil_waited * share_of(loader.worker_fetches, BLOCKED), Change(reliefs=("gil",))
     advice = "Do that work in a library that releases the GIL, such as NumPy."
     if replay and replay.gain(loader, {loader.name: lifted}, steady=True) >= WORTHWHILE:
-        advice = f"{loader.phrases['use processes']}: they would help, as cores are free. Or {advice[0].lower()}{advice[1:]}"
+        advice = (
+            f"{loader.phrases['use processes']}: they would help, as cores are free. Or {advice[0].lower()}{advice[1:]}"
+        )
     return Finding(
         "gil-bound",
         f"The {words.count(loader.worker_count, 'thread')} that load spend {words.percent(waiting)} of their time "
@@ -152,7 +155,9 @@ def shared_resource(loader: LoaderTrace, _: Replay | None) -> Finding:
 
 def _blocked_on(loader: LoaderTrace) -> str:
     """What the kernel said that workers were waiting in, where that is plain."""
-    names = pl.concat(loader.readings("blocked_in", worker.id) for worker in loader.workers or [loader.main])["name"].drop_nulls()
+    names = pl.concat(loader.readings("blocked_in", worker.id) for worker in loader.workers or [loader.main])[
+        "name"
+    ].drop_nulls()
     kinds = {"a lock": "futex|flock|locks_", "the disk": "io_schedule|folio|page|blk_", "NFS": "rpc_|nfs"}
     seen = {kind: names.str.contains(pattern).sum() for kind, pattern in kinds.items()}
     kind = max(seen, key=lambda kind: seen[kind])

@@ -47,7 +47,10 @@ class ChainTrace(LoaderTrace):
     def _links(self, settings: Settings) -> Iterator[tuple[int, Link]]:
         for number, link in enumerate(self.links):
             names = link.get("settings", {}).items()
-            yield number, link | {field: settings[name] for field, name in names if settings[name] != self.settings[name]}
+            yield (
+                number,
+                link | {field: settings[name] for field, name in names if settings[name] != self.settings[name]},
+            )
 
     def own_stages(self, settings: Settings, spread: bool) -> list[Stage]:
         stages = [stage for number, link in self._links(settings) for stage in self._stages_of(number, link)]
@@ -158,7 +161,8 @@ class NodesTrace(ChainTrace):
     @property
     def phrases(self) -> dict[str, str]:  # type: ignore[override]
         link = self.links[self.busiest]
-        raising = f"Raise num_workers from {{count}} in the ParallelMapper of {link['name'].replace('{', '').replace('}', '')}."
+        name = link["name"].replace("{", "").replace("}", "")
+        raising = f"Raise num_workers from {{count}} in the ParallelMapper of {name}."
         return NODES | {"worker": f"{link['name']} worker", "raise": raising}
 
 
@@ -205,7 +209,9 @@ class GrainTrace(ChainTrace):
 
     @cached_property
     def worker_fetches(self) -> pl.DataFrame:
-        return self._work_of(self.busiest if self._pool_in_workers is None else self._pool_in_workers).drop_nulls("worker_id")
+        return self._work_of(self.busiest if self._pool_in_workers is None else self._pool_in_workers).drop_nulls(
+            "worker_id"
+        )
 
     def other_loading(self) -> Iterator[tuple[str, int, pl.DataFrame]]:
         return (part for part in super().other_loading() if self._pool_in_workers is None)

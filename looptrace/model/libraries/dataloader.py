@@ -140,7 +140,9 @@ class DataLoaderTrace(LoaderTrace):
             found.append("The stream divides its reading evenly among workers, and none reads what it then skips.")
         if settings["num_workers"] and not self.worker_count:
             method = self.facts.get("start_method") or "fork"
-            found.append(f"Workers start by {method}, and hand-off costs what is typical: this run had none to measure.")
+            found.append(
+                f"Workers start by {method}, and hand-off costs what is typical: this run had none to measure."
+            )
         if self.is_rebuilt and settings["persistent_workers"] and not self.settings["persistent_workers"]:
             found.append("The DataLoader is still built anew for each epoch, so persistent_workers keeps no worker.")
         return found

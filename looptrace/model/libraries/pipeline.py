@@ -116,7 +116,10 @@ class PipelineTrace(LoaderTrace):
         return explanation.of_pipeline(self)
 
     def topics_for(self, cause: str) -> set[str]:
-        by_cause = {"dali-operators": {"py_num_workers", "num_threads"}, "serial-source": {"py_num_workers", "Operators"}}
+        by_cause = {
+            "dali-operators": {"py_num_workers", "num_threads"},
+            "serial-source": {"py_num_workers", "Operators"},
+        }
         return {"Threads", "Functions"} | by_cause.get(cause, set())
 
     def details(self) -> dict[str, Any]:
@@ -205,7 +208,11 @@ class PipelineTrace(LoaderTrace):
         """The mixed decoder has a second pool of num_threads threads, and its operator sleeps while they work."""
         mixed = self.spans.filter(pl.col("stage") == "mixed")
         runs, tasks = (mixed.filter(pl.col("kind").is_in(kinds)) for kinds in (_RUNS, ["operator_task"]))
-        tasks = tasks if tasks.height else mixed.filter(pl.col("kind") == "decode", ~pl.col("lane").is_in(runs["lane"].implode()))
+        tasks = (
+            tasks
+            if tasks.height
+            else mixed.filter(pl.col("kind") == "decode", ~pl.col("lane").is_in(runs["lane"].implode()))
+        )
         pooled: pl.DataFrame | Work = work_in(tasks, blocked=_NOTHING)
         helped = pl.lit(Intervals.of(tasks).inside(runs))
         if runs.height and tasks.is_empty():  # all that is known is the CPU time that no work item accounts for

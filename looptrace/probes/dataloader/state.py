@@ -167,8 +167,14 @@ def title_of(dataset: Any) -> str:
     name = type(dataset).__name__
     if name == "Subset" and "dataset" in vars(dataset):
         return f"Subset of {title_of(dataset.dataset)}"
-    if name in ("ConcatDataset", "StackDataset") and type(parts := vars(dataset).get("datasets")) in (list, tuple, dict):
-        titles = list(dict.fromkeys(map(title_of, itertools.islice(parts.values() if type(parts) is dict else parts, 8))))
+    if name in ("ConcatDataset", "StackDataset") and type(parts := vars(dataset).get("datasets")) in (
+        list,
+        tuple,
+        dict,
+    ):
+        titles = list(
+            dict.fromkeys(map(title_of, itertools.islice(parts.values() if type(parts) is dict else parts, 8)))
+        )
         return f"{name} of {' and '.join(titles[:2])}{' and more' * (len(titles) > 2)}"
     if name == "IterableDatasetShard" and "dataset" in vars(dataset):  # Accelerate's wrapper
         return title_of(dataset.dataset)

@@ -10,7 +10,9 @@ LARGE = (2, 11, 12, 23)
 
 
 def jpeg(side):
-    Image.fromarray(np.random.default_rng(0).integers(0, 255, (side, side, 3), np.uint8)).save(file := io.BytesIO(), "JPEG")
+    Image.fromarray(np.random.default_rng(0).integers(0, 255, (side, side, 3), np.uint8)).save(
+        file := io.BytesIO(), "JPEG"
+    )
     return np.frombuffer(file.getvalue(), np.uint8)
 
 

@@ -9,8 +9,8 @@ from monai.data import ThreadDataLoader
 from nvidia.dali import fn, pipeline_def
 from nvidia.dali.experimental import dynamic
 from nvidia.dali.plugin.pytorch.experimental import proxy
-from PIL import Image
 from pictures import write_jpegs
+from PIL import Image
 from telling import tell
 from timm.data import create_loader
 from torch.utils.data import ConcatDataset, DataLoader, StackDataset
