@@ -3,12 +3,14 @@
     python benchmarks/generated 1000-1039
 
 Each program is traced once. Every change in a grid is then measured, and the program's own settings, the best change
-and the first advice three times each. Run it on two otherwise idle cores.
+and the first advice three times each. Run it on two otherwise idle cores. With --tune, it is
+`looptrace tune` that is judged against the same grid.
 """
 
 import argparse
 import json
 import math
+import shutil
 import statistics
 import subprocess
 import sys
@@ -117,6 +119,37 @@ def judge(seed: int, folder: Path, is_verbose: bool) -> Score:
     return Score(1 - least / advised, own / advised, errors, held, len(changes) - len(errors), reruns.noise())
 
 
+class Tuning(NamedTuple):
+    shortfall: float
+    runs: int
+    sweep_runs: int
+    """Of a sweep that tries each change of the grid once, after its warm-up."""
+
+
+def judge_tuning(seed: int, folder: Path) -> Tuning:
+    recipe, reruns, runs = draw(seed), Reruns(seed, folder / f"{seed}.json"), folder / f"tune-{seed}"
+    shutil.rmtree(runs, ignore_errors=True)
+    result = json.loads(python("-m", "looptrace", "tune", "--json", "-o", runs, TRAIN, seed))
+    chosen = {title(name): changes for name, changes in result["settings"].items()}
+    trials = [{}, *(dict.fromkeys(recipe.loaders, change) for change in changes_to_try(recipe))]
+    reruns.measure(trials, 1)
+    best = min(trials, key=reruns.median)
+    reruns.measure([{}, best, chosen], REPEATS)
+    own, tuned, least = map(reruns.median, ({}, chosen, best))
+    said = f"said x{result['gain']:.2f} in {len(result['runs'])} runs"
+    print(f"{seed:5} tuned x{own / tuned:.2f} ({said}), best x{own / least:.2f}; {chosen}; best {best}", flush=True)
+    return Tuning(1 - least / tuned, len(result["runs"]), len(trials) + 1)
+
+
+def report_tuning(results: list[Tuning]) -> None:
+    shortfalls, runs, sweep_runs = zip(*results, strict=True)
+    near = sum(shortfall <= 0.05 for shortfall in shortfalls)
+    print(f"Within 5% of the best for {near} of {len(results)} programs; at worst {max(shortfalls):.0%} short.")
+    print(
+        f"Runs: {statistics.mean(runs):.1f} on average, at most {max(runs)}; a sweep: {statistics.mean(sweep_runs):.1f}."
+    )
+
+
 def report(scores: list[Score]) -> None:
     errors = sorted(error for score in scores for error in score.errors) or [math.nan]
     near, harmed = sum(score.shortfall <= 0.1 for score in scores), sum(score.gain < 0.95 for score in scores)
@@ -140,10 +173,15 @@ def main() -> None:
     parser.add_argument("seeds", nargs="+", type=seeds, help="a seed, or FIRST-LAST")
     parser.add_argument("--keep", type=Path, help="a folder for the runs and measurements, which are used again")
     parser.add_argument("--verbose", action="store_true", help="print every prediction")
+    parser.add_argument("--tune", action="store_true", help="judge `looptrace tune`")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.keep or Path(scratch)).mkdir(exist_ok=True)
-        report([judge(seed, folder, arguments.verbose) for some in arguments.seeds for seed in some])
+        chosen = [seed for some in arguments.seeds for seed in some]
+        if arguments.tune:
+            report_tuning([judge_tuning(seed, folder) for seed in chosen])
+        else:
+            report([judge(seed, folder, arguments.verbose) for seed in chosen])
 
 
 if __name__ == "__main__":

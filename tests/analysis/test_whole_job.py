@@ -18,7 +18,7 @@ def ids(loader):
 def test_a_first_step_that_compiles_does_not_hide_a_slow_loader(tmp_path):
     [loader] = run_of(tmp_path, blocked=steady(16), step=lambda batch: 5 if batch else 20_000).loaders()
     assert loader["cause"] == "too-few-workers" and "will help" in loader["verdict"]
-    assert loader["stages"][-1]["detail"] == "5.0 ms a batch"
+    assert loader["stages"][-1]["detail"] == "5.0 ms a batch, after 20.0 s of warming up"
     assert loader["suggestions"][0]["steady_gain"] > 3 > 1.2 > loader["suggestions"][0]["gain"] > 1
 
 

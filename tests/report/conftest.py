@@ -48,14 +48,14 @@ def visit(browser):
     """Opens a report. The test fails if the page logs an error or asks for anything but itself."""
     complaints, pages = [], []
 
-    def open_report(path, **options):
+    def open_report(path, state="", **options):
         address = (path / "report.html" if path.is_dir() else path).as_uri()
         page = browser.new_page(**{"viewport": {"width": 1280, "height": 900}, "reduced_motion": "reduce", **options})
         pages.append(page)
         page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error.stack))
-        page.on("request", lambda request: request.url != address and complaints.append(request.url))
-        page.goto(address)
+        page.on("request", lambda request: request.url.partition("#")[0] != address and complaints.append(request.url))
+        page.goto(address + state)
         page.frames[-1].wait_for_function(
             "document.querySelector('main') && !document.querySelector('[aria-busy=true]')"
         )

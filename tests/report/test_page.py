@@ -1,11 +1,10 @@
 """report.html, used in Chromium as a reader would."""
 
-import json
 import re
 
-import polars as pl
 import pytest
 from playwright.sync_api import expect
+from reading import length, point, search, summary_of, training, view
 
 import looptrace
 from looptrace.model import read_run
@@ -14,39 +13,6 @@ from looptrace.report.html.page import render_page
 pytestmark = pytest.mark.needs("torch", "chromium")
 
 MARKUP = "<img src=x onerror=console.error(1)></script><!--%{y}"
-
-
-def summary_of(run):
-    return json.loads((run / "summary.json").read_bytes())
-
-
-def view(page):
-    """The stretch on show, once what was asked for has been drawn."""
-    page.evaluate("new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
-    return tuple(float(page.locator(".timeline").get_attribute(f"data-{edge}")) for edge in ("start", "end"))
-
-
-def length(page):
-    start, end = view(page)
-    return end - start
-
-
-def point(page, row, time, depth=0):
-    """Where on the screen a time is, in the first row with this name."""
-    page.locator("#timeline").evaluate("section => section.scrollIntoView()")
-    start, end = view(page)
-    canvas = page.locator("canvas.bars").bounding_box()
-    top = page.locator(".row", has_text=row).first.bounding_box()["y"]
-    return canvas["x"] + canvas["width"] * (time - start) / (end - start), top + 11 + 17 * depth
-
-
-def search(page, text):
-    page.get_by_role("searchbox").fill(text)
-    page.get_by_role("searchbox").press("Enter")
-
-
-def training(frame):
-    return frame.filter(pl.col("loader").str.starts_with("Slow"))
 
 
 def test_the_verdict_leads_and_other_loaders_are_a_click_away(visit, recorded):
@@ -167,7 +133,9 @@ def test_a_range_gives_its_totals(visit, recorded):
         press()
     # From the wait for batch 9 of one epoch to the same wait in the next.
     expect(page.locator(".inspector .facts dd")).to_contain_text(["12 batches", "48"])
-    expect(page.locator(".inspector .copy")).to_have_text(re.compile(r"looptrace export --from [\d.]+s --to [\d.]+s"))
+    expect(page.locator(".inspector .copy")).to_have_text(
+        re.compile(r"looptrace export \S+/run --from [\d.]+s --to [\d.]+s")
+    )
 
 
 def test_the_slowest_sample_leads_to_the_timeline(visit, recorded):
@@ -242,7 +210,7 @@ def test_a_killed_run_says_so_and_marks_its_last_sample(visit, recorded):
 
 def test_an_empty_run_explains_itself(visit, recorded):
     page = visit(recorded("no_loader"))
-    expect(page.locator(".empty")).to_contain_text("No DataLoader or DALI pipeline")
+    expect(page.locator(".empty")).to_contain_text("No loader to diagnose")
     expect(page.locator("#timeline")).to_have_count(0)
 
 

@@ -98,7 +98,7 @@ function threads({ threads }) {
   });
   const height = 26 + threads.length * (threads.length > 8 ? 17 : 26);
   return cardWith(
-    "What each worker did",
+    "What each worker did, from its start to its end",
     legend(states.map((state) => [state, colourOf(state)])),
     plot("Each worker's time by state", height, figure),
   );

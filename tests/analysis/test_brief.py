@@ -1,0 +1,83 @@
+"""The one-screen verdict, in the terminal and in Markdown."""
+
+import io
+import re
+
+import pytest
+from commands import flat, looptrace
+from constructed import Job, Run, in_step, run_of, steady
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from looptrace.analysis import summarize
+from looptrace.model import read_run
+from looptrace.report.brief import brief_of
+from looptrace.report.markdown import render_markdown
+from looptrace.report.terminal import print_summary
+
+GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return run_of(tmp_path_factory.mktemp("run"), blocked=steady(10), step=steady(7), batches=100).save()
+
+
+@pytest.fixture(scope="module")
+def summary(folder):
+    return summarize(read_run(folder))
+
+
+@pytest.fixture(autouse=True)
+def _narrow(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+
+def shown(summary):
+    print_summary(summary, "report.html", terminal := io.StringIO())
+    return terminal.getvalue()
+
+
+def tokens(markdown):
+    return [part for block in GITHUB.parse(markdown) for part in (block, *(block.children or ()))]
+
+
+def as_read(markdown):
+    return "".join(token.content for token in tokens(markdown) if token.type in ("text", "code_inline"))
+
+
+def test_it_fits_one_screen(summary):
+    assert len(shown(summary).splitlines()) <= 24
+
+
+def test_the_terminal_and_markdown_say_the_same(folder, summary):
+    brief, markdown = brief_of(summary), looptrace("export", folder, "--format", "markdown").stdout
+    [loader] = brief.loaders
+    for sentence in brief.verdict, loader.figures, loader.headline, loader.why, *loader.fixes, *loader.tries[0][:2]:
+        assert sentence in flat(shown(summary)) and sentence in as_read(markdown)
+
+
+def test_a_failure_in_any_loader_comes_before_advice_on_speed(summary):
+    [first] = summary["loaders"]
+    hazard = {"id": "duplicate-samples", "message": "Seen twice.", "advice": "Shard it."}
+    failure = {"id": "worker-died", "message": "It died.", "advice": "Look."}
+    second = {**first, "name": "Other", "wait_fraction": 0, "findings": [*first["findings"], hazard, failure]}
+    troubled = {**summary, "loaders": [first, second], "exit_status": 1}
+    for text in flat(shown(troubled)), render_markdown(troubled):
+        places = [text.index(words) for words in ("exit status 1", "It died.", "Seen twice.", "will help")]
+        assert places == sorted(places)
+
+
+def test_ranks_that_behave_alike_are_said_once(tmp_path):
+    jobs = in_step(*(Job(rank=rank, blocked=steady(10)) for rank in range(4)))
+    assert shown(summarize(read_run(Run(tmp_path, *jobs).save()))).count("will help") == 1
+
+
+@given(st.text("a_*`[]()<>|~&$!#@:/\\ b;", min_size=1, max_size=20).map("x{}x".format))
+def test_a_name_stays_text_in_markdown(summary, name):
+    [loader] = summary["loaders"]
+    markdown = render_markdown({**summary, "loaders": [{**loader, "name": name}]})
+    assert name in as_read(markdown).replace("\N{ZERO WIDTH SPACE}", "")
+    assert [token.type for token in tokens(markdown)] == [token.type for token in tokens(render_markdown(summary))]
+    assert not re.search(r"@\w", as_read(markdown))

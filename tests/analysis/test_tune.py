@@ -1,0 +1,103 @@
+"""`looptrace tune`: its choices on constructed runs, and the command on real ones."""
+
+import json
+import signal
+import subprocess
+
+import psutil
+import pytest
+from commands import SCRIPTS, flat, looptrace
+from constructed import run_of, steady
+from running import LOOPTRACE, eventually
+
+from looptrace.analysis import summarize
+from looptrace.analysis.trials import Trial
+from looptrace.analysis.tuning import Attempt, Tuner
+from looptrace.launch.sweep import run_once
+from looptrace.model import read_run
+
+NAME, SCRIPT = "Items (train.py:7)", SCRIPTS / "to_tune.py"
+
+
+def trial(folder, workers, **costs):
+    costs = {"blocked": steady(10), "step": steady(7), "batches": 200, **costs}
+    saved = run_of(folder / f"with-{workers}", workers=workers, **costs).save()
+    return Trial({}, saved, summarize(read_run(saved))["loaders"], None)
+
+
+def tuned(folder, own, **costs):
+    tuner = Tuner(trial(folder, own, **costs))
+    while plan := tuner.next_plan():
+        tuner.attempts.append(Attempt(plan, trial(folder, plan[NAME]["num_workers"], **costs)))
+    return tuner
+
+
+def test_it_reaches_the_top_in_two_runs_and_says_what_to_edit(tmp_path):
+    result = tuned(tmp_path, 1).conclusion()
+    assert len(result["runs"]) == 2 and result["gain"] == pytest.approx(40 / 7, rel=0.1)
+    [edit] = result["edits"]
+    assert (edit["file"], edit["line"], edit["arguments"]) == ("train.py", 7, {"num_workers": 6})
+    assert result["memory_bytes"]["after"] > result["memory_bytes"]["before"]
+
+
+def test_a_limit_that_the_first_run_hid_is_measured_and_not_promised(tmp_path):
+    tuner = tuned(tmp_path, 1, served_at_once=2)
+    assert len(tuner.attempts) <= 4 and tuner.conclusion()["gain"] == pytest.approx(2, rel=0.05)
+
+
+def test_of_settings_that_tie_it_takes_the_cheapest(tmp_path):
+    tuner = Tuner(trial(tmp_path, 1))
+    tuner.attempts += [Attempt({NAME: {"num_workers": n}}, trial(tmp_path, n)) for n in (12, 6, 8)]
+    assert tuner.best.plan == {NAME: {"num_workers": 6}}
+
+
+def test_a_faster_run_that_changed_the_data_is_not_offered(tmp_path):
+    tuner, faster = Tuner(trial(tmp_path, 1)), trial(tmp_path, 6)
+    faster.loaders[0]["findings"].append({"id": "stale-worker-state"})
+    tuner.attempts.append(Attempt({NAME: {"num_workers": 6}}, faster))
+    result = tuner.conclusion()
+    assert result["edits"] == [] and "changes the data" in result["runs"][1]["error"]
+
+
+@pytest.mark.needs("torch")
+def test_a_real_job_is_tuned_and_not_edited(tmp_path):
+    before = SCRIPT.read_bytes()
+    done = looptrace("tune", "--max-runs", "2", SCRIPT, "slow", cwd=tmp_path)
+    assert done.returncode == 0 and "will happen each time" in done.stderr and "[2/2] num_workers=" in done.stderr
+    assert f"Edit {SCRIPT}:" in done.stdout and "as fast, measured in 2 runs" in flat(done.stdout)
+    assert SCRIPT.read_bytes() == before
+
+
+@pytest.mark.needs("torch")
+def test_when_no_setting_helps_it_says_so_after_one_run(tmp_path):
+    done = looptrace("tune", SCRIPT, "keeps-up", cwd=tmp_path)
+    assert "No setting helps" in done.stdout and len((tmp_path / "runs.txt").read_text().split()) == 1
+
+
+@pytest.mark.needs("torch")
+def test_a_trial_that_crashes_is_a_result(tmp_path):
+    done = looptrace("tune", "--json", "--max-runs", "2", SCRIPT, "crashes", cwd=tmp_path)
+    result = json.loads(done.stdout)
+    assert done.returncode == 0 and result["settings"] == {} and "one was enough" in result["runs"][1]["error"]
+
+
+@pytest.mark.needs("torch")
+def test_ctrl_c_gives_the_best_so_far_and_ends_the_trial(tmp_path):
+    command = [*LOOPTRACE, "tune", "--json", SCRIPT, "hangs"]
+    tuning = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE)
+    eventually((tmp_path / "hanging").exists)
+    job = psutil.Process(tuning.pid).children(recursive=True)
+    tuning.send_signal(signal.SIGINT)
+    assert json.loads(tuning.communicate()[0])["gain"] == 1 and tuning.returncode == 130
+    eventually(lambda: not any(each.is_running() and each.status() != "zombie" for each in job))
+
+
+def test_a_trial_that_hangs_is_ended(tmp_path):
+    (script := tmp_path / "hang.py").write_text("import time; time.sleep(600)")
+    assert "it hung" in run_once([str(script)], [], {}, tmp_path / "1", patience=1).error
+
+
+@pytest.mark.needs("torch")
+def test_a_job_that_fails_as_it_is_cannot_be_tuned(tmp_path):
+    done = looptrace("tune", SCRIPT, "broken", cwd=tmp_path)
+    assert done.returncode == 2 and "exit status 3" in done.stderr

@@ -1,0 +1,131 @@
+"""Keys, links, switching loaders and a phone, in Chromium."""
+
+import re
+import shlex
+
+import pytest
+from playwright.sync_api import expect
+from reading import length, point, search, summary_of, training, view
+
+import looptrace
+from looptrace.model import read_run
+from looptrace.report.html.page import render_page
+
+pytestmark = pytest.mark.needs("torch", "chromium")
+
+PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True}
+
+
+@pytest.fixture
+def run(recorded):
+    return recorded("two_loaders")
+
+
+def the_long_wait(run):
+    batch = training(looptrace.load(run).batches).filter(epoch=0, batch=9).row(0, named=True)
+    return (batch["wait_start"] + batch["wait_end"]) / 2
+
+
+def test_a_range_can_be_chosen_by_keys_alone(visit, run):
+    page = visit(run)
+    page.locator(".scroller").focus()
+    for key in "ww[":
+        page.keyboard.press(key)
+    start = sum(view(page)) / 2
+    for key in "dd]":
+        page.keyboard.press(key)
+    end = sum(view(page)) / 2
+    flags = re.findall(r"--\w+ ([\d.]+)s", page.locator(".inspector .copy").inner_text())
+    assert [1e9 * float(flag) for flag in flags] == pytest.approx([start, end], abs=0.01 * length(page))
+
+
+def test_escape_leaves_the_search_box(visit, run):
+    page = visit(run)
+    page.locator(".scroller").focus()
+    before = length(page)
+    for key in ("/", "w", "Escape", "w"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("searchbox")).to_have_value("")
+    assert length(page) == pytest.approx(before / 1.5)
+
+
+def test_a_range_over_an_epochs_end_has_one_block_a_loader_and_exports_this_run(visit, run, looptrace, tmp_path):
+    page = visit(run)
+    page.locator(".scroller").focus()
+    page.keyboard.press("r")
+    expect(page.locator(".inspector dt", has_text="delivered")).to_have_count(3)
+    expect(page.locator(".inspector dd", has_text=re.compile("^0 batches"))).to_have_count(0)
+    _, *words = shlex.split(page.locator(".inspector .copy").inner_text())
+    done = looptrace(*words, "-o", tmp_path / "range.json", cwd=tmp_path)
+    assert done.returncode == 0 and "sample" in (tmp_path / "range.json").read_text(), done.stderr
+
+
+def test_switching_loader_leaves_the_old_ones_finding_behind(visit, run):
+    page = visit(run)
+    whole = view(page)
+    page.get_by_role("button", name="Show on the timeline").first.click()
+    expect(page.locator(".inspector .message")).to_be_visible()
+    page.locator(".loaders button").nth(1).click()
+    expect(page.locator(".inspector .message")).to_have_count(0)
+    assert view(page) == pytest.approx(whole)
+    search(page, "21")
+    page.locator(".loaders button").nth(0).click()
+    expect(page.get_by_role("searchbox")).to_have_value("")
+
+
+def test_a_link_holds_the_loader_the_zoom_and_the_range(visit, run):
+    page = visit(run)
+    page.locator(".loaders button").nth(1).click()
+    page.locator(".scroller").focus()
+    for key in "wwdrs":
+        page.keyboard.press(key)
+    start, end = view(page)
+    page.wait_for_url(re.compile(f"view={int(start) // 1000}"))
+    colleagues = visit(run, "#" + page.url.partition("#")[2])
+    expect(colleagues.locator("#verdict .eyebrow b")).to_have_text(summary_of(run)["loaders"][1]["name"])
+    expect(colleagues.locator(".inspector .copy")).to_have_text(page.locator(".inspector .copy").inner_text())
+    assert view(colleagues) == pytest.approx((start, end))
+
+
+@pytest.mark.parametrize("state", ["#loader=99&bar=99999999", "#view=5&range=9_1", "#view=x_y&%%%"])
+def test_a_damaged_link_opens_the_whole_run(visit, run, state):
+    assert view(visit(run, state)) == view(visit(run))
+
+
+def test_a_long_wait_names_the_sample_behind_it(visit, run):
+    page = visit(run)
+    page.mouse.click(*point(page, "loop", the_long_wait(run)))
+    expect(page.locator(".culprit")).to_contain_text(re.compile("sample 37: .* in worker 1"))
+    page.locator(".journey tr", has_text="sample").filter(has_not_text="sampler").click()
+    expect(page.locator(".inspector .about h4")).to_contain_text("sample 37")
+
+
+def test_search_finds_batches_workers_and_thread_ids(visit, run):
+    page = visit(run)
+    tid = looptrace.load(run).lanes.filter(role="worker", worker_id=1)["tid"][0]
+    ids = f"tid {tid}"
+    for typed, fact in ("batch 5", "5 of epoch 0"), ("Worker 1", "worker 1"), (ids, ids), (f"tid {tid:,}", ids):
+        search(page, typed)
+        expect(page.locator(".inspector .about")).to_contain_text(fact)
+
+
+def test_a_replay_that_missed_is_said_beside_the_advice(visit, run, tmp_path):
+    summary = summary_of(run)
+    summary["loaders"][0]["self_check"] = {"warning": "The replay is 40% off."}
+    (tmp_path / "report.html").write_bytes(render_page(read_run(run), summary))
+    expect(visit(tmp_path).locator(".card.try")).to_contain_text("The replay is 40% off.")
+
+
+def test_a_phone_is_not_overflowed_and_a_pinch_zooms(visit, run, tmp_path):
+    summary = summary_of(run)
+    summary["loaders"][0] |= {"samples": 1_234_567_890, "samples_per_second": 12_345_678}
+    (tmp_path / "report.html").write_bytes(render_page(read_run(run), summary))
+    page = visit(tmp_path, **PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    before, (x, y) = length(page), point(page, "loop", sum(view(page)) / 2)
+    screen = page.context.new_cdp_session(page)
+    for kind, reach in ("touchStart", 20), ("touchMove", 40), ("touchMove", 60):
+        fingers = [{"x": x + side * reach, "y": y, "id": number} for number, side in enumerate((-1, 1))]
+        screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    assert length(page) == pytest.approx(before / 3, rel=0.1)
