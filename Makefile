@@ -7,7 +7,7 @@ LIBRARY_WORDS := torch|dali|nvidia|dataloader|datapipe|accelerate|lightning|num_
 LIBRARY_WORDS := $(LIBRARY_WORDS)|queue_depth|persistent_workers|\bin_order|worker_init_fn|collate_fn|external_source|grain|torchdata|monai
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test test-install test-matrix test-sanitizers test-gpu test-cluster bench lint format clean
+.PHONY: help install demo screenshot test test-install test-matrix test-sanitizers test-odd test-gpu test-cluster bench lint format clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,6 +35,9 @@ test-matrix: install ## Run the tests on other versions of Python, torch, DALI a
 
 test-sanitizers: install ## Run the C++ under the address and thread sanitizers, alone and inside DALI
 	$(BIN)/pytest -m 'slow or not slow' tests/native
+
+test-odd: install ## Run 500 generated programs traced and untraced, and compare them
+	$(BIN)/python tests/odd/compare.py 1000 1500
 
 test-gpu: ## Train on a real GPU, with the torch and any DALI that PYTHON has; the captures go to looptrace-runs/test-gpu
 	$(PYTHON) -m pip install -q --upgrade --target .venv-gpu . pytest pytest-timeout hypothesis

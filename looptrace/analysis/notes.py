@@ -15,6 +15,11 @@ _FROM_PROC = {
     "machine_busy": "how busy the cores were",
 }
 
+_UNREACHED = (
+    " If the job has one, check that it keeps the PYTHONPATH that it is given, as `PYTHONPATH=$PYTHONPATH:src` does, "
+    "and that its Python is 3.10 or later and runs without -I, -E or -S."
+)
+
 
 def run_notes(capture: Capture, loaders: list[LoaderTrace]) -> list[str]:
     losses = list(filter(None, (_write_failure(capture), _probe_failures(capture))))
@@ -122,7 +127,7 @@ def _why_empty(capture: Capture) -> str:
     elif suggestion := what_to_watch(capture):
         message += f" {suggestion}"
     elif capture.job.get("way_in") == "run":
-        message += " If the job has one, check that its Python is 3.10 or later and runs without -I, -E or -S."
+        message += _UNREACHED
     return message
 
 

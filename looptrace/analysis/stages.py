@@ -65,10 +65,13 @@ def _busy(loader: LoaderTrace, spans: pl.DataFrame) -> float:
 def _per_batch(loader: LoaderTrace, name: str, spans: pl.DataFrame, least_busy: float) -> Stage | None:
     if spans.is_empty() or not loader.samples or (busy := _busy(loader, spans)) < least_busy:
         return None
-    seconds = busy * loader.passes.seconds
-    batches = max(1, loader.passes.holds(loader.delivered["wait_end"].to_numpy()).sum())
-    per_sample = seconds / batches * loader.delivered.height / loader.samples
-    return _stage(name, 1, busy, per_sample, f"{words.duration(seconds / batches)} a batch")
+    working, time = Intervals.of(spans), loader.passes - loader.warm_up
+    time = time if (working & time).seconds else loader.passes
+    each = (working & time).seconds / max(1, time.holds(loader.delivered["wait_end"].to_numpy()).sum())
+    at_first = (working & (loader.passes - time)).seconds
+    warming = words.when(at_first > 0.2 * busy * loader.seconds, f", after {words.duration(at_first)} of warming up")
+    per_sample = each * loader.delivered.height / loader.samples
+    return _stage(name, 1, busy, per_sample, f"{words.duration(each)} a batch{warming}")
 
 
 def _workers(loader: LoaderTrace) -> Stage | None:

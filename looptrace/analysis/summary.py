@@ -28,6 +28,7 @@ def summarize(capture: Capture) -> Json:
     loaders = sorted(loader_traces(capture), key=lambda loader: -loader.waiting.seconds)
     notes, replays, budget = run_notes(capture, loaders), replays_of(loaders), capture.budget
     advised = list(dict.fromkeys(loader.name for loader in loaders))[:_MOST_ADVISED]
+    advised += [other.name for loader in loaders if loader.name in advised for other in loader.beside[:2]]
     entries = []
     for loader in loaders:
         try:

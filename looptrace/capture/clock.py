@@ -1,14 +1,15 @@
 """Wall time, CPU time and time spent waiting for a core, for the calling thread."""
 
+import contextlib
 import os
-from _thread import get_native_id
+from _thread import allocate_lock, get_native_id
 from time import monotonic_ns, process_time_ns, thread_time_ns
-from typing import Any
 
 from looptrace.capture.interruptions import pass_on_if_the_programs
 
 # The kernel's counters cost microseconds to read, so shorter gaps than this are taken as spent running.
 _RESOLUTION_NS = 30_000
+_PATIENCE_S = 0.02
 
 Moment = tuple[int, int, int]
 
@@ -20,13 +21,11 @@ def family_cpu() -> int:
 
 
 class ThreadClock:
-    __slots__ = ("_last_read", "_off_core", "_opened", "_queued", "_schedstat", "tid")
+    __slots__ = ("_last_read", "_off_core", "_queued", "tid")
 
     def __init__(self) -> None:
         self.tid = get_native_id()
         self._last_read = self._off_core = self._queued = 0
-        self._schedstat = -1
-        self._opened: os.stat_result | None = None
 
     def read(self) -> Moment:
         """Return (wall, off a core, queued for one) in ns. Without /proc, `queued` stays zero."""
@@ -41,19 +40,40 @@ class ThreadClock:
         return wall, self._off_core, self._queued
 
     def _read_queued(self) -> None:
+        """Other threads run during each call here, so they take turns, or each could have the file open at once."""
+        if not _schedstat.lock.acquire(timeout=_PATIENCE_S):  # this thread may hold it, and be in a signal handler
+            return
         try:
-            if self._schedstat < 0:
-                self._schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-                self._opened = os.fstat(self._schedstat)
-            _, self._queued, _ = map(int, os.pread(self._schedstat, 96, 0).split(b" "))
+            self._queued = _schedstat.queued(self.tid)
         except (OSError, ValueError) as error:
             pass_on_if_the_programs(error)
-            self._schedstat = -1  # the program may have closed it; the number is no longer ours
+        finally:
+            _schedstat.lock.release()
 
-    def __del__(self, system: Any = (os.fstat, os.close)) -> None:  # modules may be gone at exit
-        fstat, close = system
-        try:
-            if self._opened and self._schedstat >= 0 and fstat(self._schedstat)[1:3] == self._opened[1:3]:
-                close(self._schedstat)  # its inode and device say that it is still ours
-        except OSError:
-            pass
+
+class _Schedstat:
+    """Keeps the file of the last thread to ask open. A descriptor for each thread could run the job out of them."""
+
+    def __init__(self) -> None:
+        self.lock = allocate_lock()
+        self._tid, self._descriptor, self._file = 0, -1, (0, 0)
+
+    def queued(self, tid: int) -> int:
+        if tid != self._tid:
+            self._close()
+            self._descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+            self._file = os.fstat(self._descriptor)[1:3]
+        self._tid = 0  # if the read fails, the program has closed the descriptor
+        _, queued, _ = map(int, os.pread(self._descriptor, 96, 0).split(b" "))
+        self._tid = tid
+        return queued
+
+    def _close(self) -> None:
+        self._tid, descriptor, self._descriptor = 0, self._descriptor, -1
+        with contextlib.suppress(OSError):
+            if os.fstat(descriptor)[1:3] == self._file:  # its inode and device say that it is still ours
+                os.close(descriptor)
+
+
+_schedstat = _Schedstat()
+os.register_at_fork(after_in_child=lambda: setattr(_schedstat, "lock", allocate_lock()))

@@ -19,6 +19,7 @@ _MOST_NAMES = 300
 class Names:
     def __init__(self, names: list[str]) -> None:
         self._wanted = names
+        self._is_searching = False  # a search imports modules, whose own imports end inside it
         self._last_line = 0
         self._defined: list[str] = []
         if sys.gettrace() is None:
@@ -30,6 +31,9 @@ class Names:
         return is_named or bool(self._wanted and not is_library and not module.startswith("looptrace"))
 
     def search(self, module: str) -> None:
+        if self._is_searching:
+            return
+        self._is_searching = True
         try:
             if recorder := session.recorder():
                 watch_name = __import__("looptrace.probes.watched", fromlist=["watch_name"]).watch_name
@@ -40,6 +44,8 @@ class Names:
                 recorder.note("watchable", names=[*defined, *self._defined][:_MOST_NAMES])
         except Exception as error:
             session.note_probe_failure("--watch", error)
+        finally:
+            self._is_searching = False
 
     def _find_the_script(self, frame: FrameType, *_: object) -> Any:
         code, module = frame.f_code, frame.f_globals.get("__name__")

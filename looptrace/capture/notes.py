@@ -1,5 +1,6 @@
 """A process's notes, among them those that say what the numbers in its events stand for."""
 
+import itertools
 import os
 import sys
 import threading
@@ -15,7 +16,7 @@ class Notes:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._subjects: dict[tuple[tuple[str, object], ...], int] = {}
-        self._subject_ids = iter(range(1, 2**32))
+        self._subject_ids = itertools.count(1)
         self._named_threads: set[int] = set()
         self._introduced = False
 

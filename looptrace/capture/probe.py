@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 
 from looptrace.capture import session
 from looptrace.capture.interruptions import pass_on_if_the_programs
-from looptrace.capture.tracebacks import drop_this_frame
+from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
 
 Hook = Generator[tuple[Any, ...] | None, tuple[Any, BaseException | None], None]
 HookFunction = TypeVar("HookFunction", bound=Callable[..., Hook])
@@ -84,7 +84,7 @@ class Probe:
                 wrapper, signature = make_wrapper(original := getattr(owner, name)), sys.modules["inspect"].signature
                 if len(signature(wrapper).parameters) != len(signature(original).parameters):
                     raise TypeError(f"{path} takes other arguments than it did")
-                return replace(owner, name, functools.wraps(original)(wrapper))
+                return replace(owner, name, functools.wraps(original)(unseen_by_warnings(wrapper)))
 
             self._patch_on_import(module_name, path, substitute)
             return make_wrapper
@@ -141,6 +141,7 @@ class Probe:
         current_recorder, is_finalizing = session.recorder, sys.is_finalizing
 
         @functools.wraps(original)
+        @unseen_by_warnings
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             watching = None
             if not (self.has_failed or is_finalizing()) and (recorder := current_recorder()):

@@ -17,6 +17,7 @@ _CLOSED = 1  # format.Shared.CLOSED
 
 folder: "str | None" = None
 _recorder: "Recorder | None" = None
+_first_made: "dict[str, Recorder]" = {}
 
 
 def recorder() -> "Recorder | None":
@@ -34,7 +35,7 @@ def recorder() -> "Recorder | None":
             pass_on_if_the_programs(error)
             folder = None
             return None
-        _recorder = _recorder or made  # another thread may have been quicker
+        _recorder = _first_made.setdefault(folder, made)  # another thread may have been quicker
     return None if _recorder.flags[_CLOSED] else _recorder
 
 
@@ -60,12 +61,15 @@ def start(capture_folder: str) -> None:
 def stop() -> None:
     global folder, _recorder
     folder = _recorder = None
+    _first_made.clear()
     imports.unwatch()
 
 
 def _forget_parents_recorder() -> None:
     global _recorder
     _recorder = None
+    _first_made.clear()
 
 
-os.register_at_fork(after_in_child=_forget_parents_recorder)
+if hasattr(os, "register_at_fork"):  # a script with spans in it must run on Windows too
+    os.register_at_fork(after_in_child=_forget_parents_recorder)

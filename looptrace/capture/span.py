@@ -4,12 +4,15 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from looptrace.capture import session
-from looptrace.capture.pen import Event
-from looptrace.capture.recorder import Recorder
+from looptrace.capture.compiling import compile_check
 from looptrace.format import Kind
+
+if TYPE_CHECKING:
+    from looptrace.capture.pen import Event
+    from looptrace.capture.recorder import Recorder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,7 +20,8 @@ _LONGEST_NAME = 200
 
 
 class span:
-    """Time a block or a function under `name`, in any process or thread. Does nothing when not tracing."""
+    """Time a block or a function under `name`, in any process or thread. Does nothing when not tracing, or
+    inside code that `torch.compile` compiles."""
 
     __slots__ = ("_name", "_open")
 
@@ -34,13 +38,15 @@ class span:
         return span, (self._name,)
 
     def __enter__(self) -> None:
-        if recorder := session.recorder():
+        if not compile_check()() and (recorder := session.recorder()):
             event = recorder.begin(Kind.SPAN, recorder.subject(name=str(self._name)[:_LONGEST_NAME]))
             self._open.setdefault(recorder.tid(), []).append((recorder, event))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if compile_check()():
+            return
         if self._open and (current := session.recorder()) and (stack := self._open.get(current.tid())):
             recorder, event = stack.pop()
             if recorder is current:

@@ -1,9 +1,22 @@
-"""Keeps looptrace's wrappers out of the program's tracebacks."""
+"""Keeps looptrace's wrappers out of the program's tracebacks and warnings."""
 
 import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 if sys.version_info < (3, 11):
     import ctypes
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A warning's `stacklevel` passes over any frame whose file name has these two words in it.
+_PASSED_OVER = " (skipped by warnings, like importlib._bootstrap)"
+
+
+def unseen_by_warnings(wrapper: Function) -> Function:
+    """A warning that names its caller then names the same line as it does untraced, and the same filters match it."""
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=wrapper.__code__.co_filename + _PASSED_OVER)
+    return wrapper
 
 
 def drop_this_frame(error: BaseException) -> None:

@@ -5,6 +5,7 @@ import errno
 import json
 import mmap
 import os
+import sys
 import time
 from _thread import RLock
 
@@ -15,6 +16,7 @@ from looptrace.capture.mapping import map_file
 from looptrace.format import Stream
 
 _SCRATCH_FILE, _SCRATCH_SEGMENT = 1 << 20, 1 << 16
+_IS_FREE_THREADED = "t" in sys.abiflags
 
 
 def host_label() -> str:
@@ -84,8 +86,12 @@ class Writer:
     def reserve(self, stream: Stream, size: int) -> tuple[Segment, int]:
         """Return a segment, and the offset of `size` fresh bytes in its buffer."""
         segment = self.segments[stream]
-        # No lock: CPython runs no other thread or signal handler inside a statement without calls.
-        segment.cursor = end = segment.cursor + size
+        # CPython runs no signal handler inside a statement without calls, and under the GIL no other thread.
+        if _IS_FREE_THREADED:
+            with self._lock:
+                segment.cursor = end = segment.cursor + size
+        else:
+            segment.cursor = end = segment.cursor + size
         if end <= segment.limit:
             return segment, end - size
         self.make_room(stream, size)

@@ -9,6 +9,8 @@ import click
 
 from looptrace.errors import LooptraceError
 
+_LONGEST_SHEBANG = 256
+
 
 class JobCommand(click.Command):
     """Stops reading options at the job's first word. The callback gets the rest, untouched, as `words`."""
@@ -42,4 +44,17 @@ def job_command(words: list[str]) -> tuple[list[str], str]:
     if not os.path.exists(first):
         hint = f" To run a command, put `--` before it: looptrace run -- {first} ..." if shutil.which(first) else ""
         raise LooptraceError(f"cannot find the script {first}: no such file.{hint}")
-    return [sys.executable, *words], Path(first).stem
+    if first.endswith(".ipynb"):
+        raise LooptraceError(f"{first} is a notebook. In its cell, put the loop under `with looptrace.trace():`.")
+    return [*_interpreter(Path(first)), *words], Path(first).stem
+
+
+def _interpreter(script: Path) -> list[str]:
+    """Our own Python, unless the script's first line or its name says that it is something else."""
+    if script.suffix == ".py" or not script.is_file() or not os.access(script, os.R_OK):
+        return [sys.executable]
+    with script.open(errors="replace") as file:
+        first_line = file.readline(_LONGEST_SHEBANG).strip()
+    if first_line.startswith("#!") and "python" not in first_line:
+        return first_line[2:].split(maxsplit=1)
+    return ["bash" if script.suffix in (".sh", ".bash", ".sbatch", ".slurm") else sys.executable]

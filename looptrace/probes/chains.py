@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from looptrace.capture import session
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
-from looptrace.capture.tracebacks import drop_this_frame
+from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.dataloader.frameworks import samples_in
 from looptrace.probes.failures import note_failure
@@ -109,6 +109,7 @@ def timed_elements(probe: Probe, load: Callable[..., Any], place_of: Callable[..
     It is written out, since a hook costs more than many an element does.
     """
 
+    @unseen_by_warnings
     def timed(*arguments: Any) -> Any:
         event = None
         try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from looptrace.capture.probe import Hook, Probe
-from looptrace.capture.recorder import Recorder
+from looptrace.capture.recorder import Attachments, Recorder
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.chains import Chain, Link, Place, chain_for, note_ready, timed_elements
 from looptrace.probes.loop import call_site
@@ -101,10 +101,22 @@ def _begin_epoch(recorder: Recorder, output: Any) -> Hook:
             note_ready(recorder)
             _follow(recorder, iterator, worker.pull)
     elif not _is_grains_own_call():
-        chain = _chain_of(recorder, output._parent)
-        if (iterator := (yield from chain.begin_epoch())) is not None:
-            chain.serve(iterator)
-            _follow(recorder, iterator, chain)
+        yield from _iterate(recorder, dataset := output._parent)
+        # Grain puts its output stage after a dataset only the first time that it is iterated.
+        recorder.shared.setdefault("grain_outputs", Attachments()).set(dataset, True)
+        _patch_once(recorder, type(dataset), "__iter__", _begin_later_epoch)
+
+
+def _begin_later_epoch(recorder: Recorder, dataset: Any) -> Hook:
+    if (outputs := recorder.shared.get("grain_outputs")) and outputs.get(dataset) and not _is_grains_own_call():
+        yield from _iterate(recorder, dataset)
+
+
+def _iterate(recorder: Recorder, dataset: Any) -> Hook:
+    chain = _chain_of(recorder, dataset)
+    if (iterator := (yield from chain.begin_epoch())) is not None:
+        chain.serve(iterator)
+        _follow(recorder, iterator, chain)
 
 
 def _is_grains_own_call() -> bool:
@@ -118,11 +130,15 @@ def _is_grains_own_call() -> bool:
 
 
 def _follow(recorder: Recorder, iterator: Any, timing: Chain | _Pull) -> None:
-    """Any class may end a chain, so its method is patched when one is first seen to."""
     recorder.attached.set(iterator, timing)
-    if type(iterator) not in (patched := recorder.shared.setdefault("grain_classes", set())):
-        patched.add(type(iterator))
-        probe.keep(probe.patch(type(iterator), "__next__", _next))
+    _patch_once(recorder, type(iterator), "__next__", _next)
+
+
+def _patch_once(recorder: Recorder, kind: type, method: str, hook: Callable[..., Hook]) -> None:
+    """Any class may end a chain, so its method is patched when one is first seen to."""
+    if (kind, method) not in (patched := recorder.shared.setdefault("grain_methods", set())):
+        patched.add((kind, method))
+        probe.keep(probe.patch(kind, method, hook))
 
 
 def _next(recorder: Recorder, iterator: Any) -> Hook:

@@ -1,10 +1,12 @@
 """What every loader has, whatever its library: an identity, and a loop that waits and steps."""
 
+import itertools
 import os
 import sys
 import sysconfig
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -64,14 +66,15 @@ def allowed_cores() -> list[int] | None:
 
 
 class Loader:
-    """One DataLoader or DALI pipeline in this process, over all its epochs."""
+    """One loader in this process, over all its epochs."""
 
     def __init__(self, recorder: Recorder, site: CallSite, **description: Any) -> None:
-        recorder.shared["loaders"] = serial = recorder.shared.get("loaders", 0) + 1
+        serial = next(recorder.shared.setdefault("loader_serials", itertools.count(1)))
         self._recorder = recorder
         self.key = f"{recorder.writer.stem}/{serial}"
         self.subject = recorder.subject(loader=self.key)
         self.epochs_begun = 0
+        self.iterator: Callable[[], object] = lambda: None  # the newest, while it lives
         self.delivered = 0
         self.is_relayed = False  # by a thread that prefetches, whose waits are not the loop's
         self.batch_limit = recorder.control.options.get("batch_limit")

@@ -8,9 +8,10 @@ from types import FrameType
 from typing import Any, TypeVar, cast
 
 from looptrace.capture import session
+from looptrace.capture.compiling import compile_check
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Attachments, Recorder
-from looptrace.capture.tracebacks import drop_this_frame
+from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
 from looptrace.probes.chains import Chain, Link, chain_for
 from looptrace.probes.inside.transforms import name_of
 from looptrace.probes.loop import call_site, users_frame
@@ -60,15 +61,23 @@ def watch_function(function: Callable[..., Any]) -> Callable[..., Any]:
         chains, key = recorder.shared.setdefault("watched", {}), (title, caller and caller.f_code)
         return cast(Chain, chains.get(key) or chains.setdefault(key, _chain(recorder, title))).wait()
 
-    if not inspect.isgeneratorfunction(function):
-        return probe.wrap(function, call)
+    timed = probe.wrap(function, call)
+
+    @functools.wraps(function)
+    @unseen_by_warnings
+    def load(*arguments: Any, **options: Any) -> Any:
+        try:
+            return (function if compile_check()() else timed)(*arguments, **options)
+        except BaseException as error:
+            drop_this_frame(error)
+            raise
 
     @functools.wraps(function)
     def generate(*arguments: Any, **options: Any) -> Any:
         batches = function(*arguments, **options)
         return proxy(batches, title) if session.recorder() else batches
 
-    return generate
+    return generate if inspect.isgeneratorfunction(function) else load
 
 
 def watch_class(kind: type) -> None:
@@ -127,6 +136,7 @@ class _Proxy:
 
 
 def _forward(name: str) -> Callable[..., Any]:
+    @unseen_by_warnings
     def method(self: _Proxy, *arguments: Any, **options: Any) -> Any:
         try:
             result = getattr(self._looptrace_source, name)(*arguments, **options)

@@ -47,7 +47,7 @@ def test_subsets_are_seen_per_sample_with_both_indices(run):
 
 
 def test_a_concatenation_is_seen_per_sample(run):
-    assert run.samples("ConcatDataset of list").drop_nulls("end")["index"].to_list() == [0, 1, 2, 3, 4]
+    assert run.samples("ConcatDataset of Numbers").drop_nulls("end")["index"].to_list() == [0, 1, 2, 3, 4]
 
 
 def test_a_batched_dataset_has_indices_but_only_a_batchs_time(run):

@@ -34,13 +34,14 @@ def cache_lost(loader: LoaderTrace) -> Finding | None:
         advice += "real fix is one cache that they share: a memory-mapped file, or data loaded before workers start."
     else:
         advice += "If you ever shuffle, each worker fills its own copy, and one shared cache is the better fix."
+    fills = loader.epochs.height
     second = loader.epochs.row(min(1, loader.epochs.height - 1), named=True)
     return Finding(
         "cache-lost",
         f"The cache in {cache.name} gained {words.count(round(cache.entries), 'entry', 'entries')} in each worker and "
-        f"died with it. Workers are new processes in every epoch, so it was filled {cache.refills + 1} times.",
+        f"died with it. Workers are new processes in every epoch, so each epoch fills it again.",
         advice,
-        {"cache": cache.name, "entries_per_worker": cache.entries, "fills": cache.refills + 1, "limit": cache.limit},
+        {"cache": cache.name, "entries_per_worker": cache.entries, "fills": fills, "limit": cache.limit},
         window=(second["start"], second["end"]),
     )
 

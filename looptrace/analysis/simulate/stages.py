@@ -129,7 +129,7 @@ class _Prefetcher(_Inline):
 
     def next(self) -> Row:
         row = yield from self._ready.take()
-        self._room.put(None)
+        (self._ready if row is None else self._room).put(None)  # the end is there for whoever asks again
         return row
 
     def end(self, epoch: Epoch) -> Activity:

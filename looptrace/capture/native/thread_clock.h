@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 
 #include "records.h"
@@ -49,11 +50,15 @@ class ThreadClock {
 
  private:
   static constexpr int64_t kResolutionNs = 30'000;
+  // A descriptor for each thread could run the job out of them, so further threads open the file for each reading.
+  static constexpr int kMostKept = 4;
+  static inline std::atomic<int> kept_{0};
 
   // The program may close the descriptor, whose number is then no longer ours to read or to close.
   void ReadQueued() {
     if (schedstat_ < 0 && (schedstat_ = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC)) >= 0) {
       fstat(schedstat_, &opened_);
+      ++kept_;
     }
     char text[96] = "", *rest = text;
     bool is_read = schedstat_ >= 0 && pread(schedstat_, text, sizeof text - 1, 0) > 0;
@@ -62,17 +67,15 @@ class ThreadClock {
       fields[i] = std::strtoll(rest, &rest, 10);
       is_read = *rest++ == "  \n"[i];
     }
-    if (is_read) {
-      last_.queued = fields[1];
-    } else {
-      Close();
-    }
+    if (is_read) last_.queued = fields[1];
+    if (!is_read || kept_ > kMostKept) Close();
   }
 
   void Close() {
     struct stat now;
     const bool is_open = schedstat_ >= 0 && fstat(schedstat_, &now) == 0;
     if (is_open && now.st_dev == opened_.st_dev && now.st_ino == opened_.st_ino) close(schedstat_);
+    kept_ -= schedstat_ >= 0;
     schedstat_ = -1;
   }
 

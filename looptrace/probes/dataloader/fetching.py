@@ -6,20 +6,19 @@ reads the clock each time it is asked for the next one.
 
 import copy
 import os
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from looptrace.capture import session
 from looptrace.capture.clock import family_cpu
-from looptrace.capture.interruptions import pass_on_if_the_programs
 from looptrace.capture.pen import Event
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sheet import SampleSheet
-from looptrace.capture.tracebacks import drop_this_frame
+from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
 from looptrace.format import UNKNOWN, Kind, Shared, Sheet
 from looptrace.probes.dataloader.frameworks import PLAIN_SEQUENCES, is_array
 from looptrace.probes.dataloader.state import MODULE, Producer, probe
+from looptrace.probes.dataloader.subsets import is_torchs, through_subsets
 from looptrace.probes.failures import note_failure
 from looptrace.probes.inside.fetch_sampling import FetchSampler, sampler_for
 from looptrace.probes.tally import publish_size
@@ -31,7 +30,8 @@ _WORTH_A_READING_NS = 500_000
 class _Watch:
     """Times one fetcher's fetches. It stands in for its collate_fn, to see where loading ends and how much came."""
 
-    def __init__(self, fetcher: Any) -> None:
+    def __init__(self, fetcher: Any, can_time_samples: bool) -> None:
+        self._can_time_samples = can_time_samples
         self._collate = fetcher.collate_fn
         self._is_batch = fetcher.auto_collation
         self._is_indexed = self._is_batch and not hasattr(fetcher, "dataset_iter")
@@ -44,6 +44,7 @@ class _Watch:
     ) -> tuple[Any, Any, Event, FetchSampler]:
         """The fetcher and the keys that it returns will make torch fill in the sheet."""
         is_timed = not recorder.flags[_THINNED_AT] or recorder.budget.times_next_fetch(producer.subject)
+        is_timed &= self._can_time_samples
         if is_timed and self._is_indexed and type(keys) is list and not hasattr(fetcher.dataset, "__getitems__"):
             self._size = self._asked_for = size = len(keys)  # the usual case, decided quickly
             sheet = recorder.sheet(size, keys)
@@ -63,6 +64,7 @@ class _Watch:
             sheet.stamp()
         return fetcher, keys, event, fetch_sampler
 
+    @unseen_by_warnings
     def __call__(self, data: Any) -> Any:
         if (sheet := self._sheet) is not None:
             if not self._is_batch:
@@ -93,12 +95,14 @@ class _Watch:
 @probe.instead_of(MODULE, "_utils.fetch._MapDatasetFetcher.fetch")
 @probe.instead_of(MODULE, "_utils.fetch._IterableDatasetFetcher.fetch")
 def _time_fetches(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    is_unpatched = is_torchs(original)  # the program's own replacement could tell a sheet from a list
+
     def fetch(fetcher: Any, possibly_batched_index: Any) -> Any:
         keys, event = possibly_batched_index, None
         try:
             if not probe.has_failed and (recorder := session.recorder()) and (producer := recorder.local.producer):
                 if type(watch := fetcher.collate_fn) is not _Watch:
-                    watch = fetcher.collate_fn = _Watch(fetcher)
+                    watch = fetcher.collate_fn = _Watch(fetcher, is_unpatched)
                 fetcher, keys, event, fetch_sampler = watch.begin(recorder, producer, fetcher, keys)
         except Exception as failure:
             probe.fail(failure)
@@ -121,45 +125,19 @@ def _time_fetches(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], A
 
 def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleSheet, Any, Any]:
     """Return the fetch's sheet, and the fetcher and keys that will make torch fill it in."""
-    is_stream, dataset = hasattr(fetcher, "dataset_iter"), fetcher.dataset
-    if not fetcher.auto_collation:
-        sheet = recorder.sheet(1) if is_stream else recorder.sheet(1, [keys], _through_subsets(dataset, [keys])[1])
-        return sheet, fetcher, keys
-    if is_stream:
-        sheet = recorder.sheet(len(keys))
-        sheet.items = keys
-        return sheet, fetcher, sheet
-    if type(keys) not in PLAIN_SEQUENCES and not is_array(keys):
+    if hasattr(fetcher, "dataset_iter"):
+        sheet = recorder.sheet(len(keys) if fetcher.auto_collation else 1)
+        sheet.items = keys if fetcher.auto_collation else None
+        return sheet, fetcher, sheet if fetcher.auto_collation else keys
+    if fetcher.auto_collation and type(keys) not in PLAIN_SEQUENCES and not is_array(keys):
         return recorder.sheet(0), fetcher, keys  # it may be lazy, and drawing it early could reorder random numbers
-    listed = list(keys)
-    dataset, dataset_keys = _through_subsets(dataset, listed)
-    sheet = recorder.sheet(len(listed), listed, dataset_keys)
-    if getattr(dataset, "__getitems__", None):  # truly batched: there is only the batch's time
+    listed = list(keys) if fetcher.auto_collation else [keys]
+    *subsets, (dataset, dataset_keys) = through_subsets(fetcher.dataset, listed)
+    sheet = recorder.sheet(len(listed), listed, dataset_keys if subsets else None)
+    if not fetcher.auto_collation or getattr(dataset, "__getitems__", None):  # one call loads it all
         return sheet, fetcher, keys
-    if dataset_keys is not None:
+    sheet.items = listed
+    if len(subsets) > 1:  # only the innermost has the loop that loads samples
         fetcher = copy.copy(fetcher)
-        fetcher.dataset = dataset
-    sheet.items = listed if dataset_keys is None else dataset_keys
+        fetcher.dataset, sheet.items = subsets[-1]
     return sheet, fetcher, sheet
-
-
-def _through_subsets(dataset: Any, keys: Sequence[Any]) -> tuple[Any, list[Any] | None]:
-    """The dataset beneath any plain Subsets, and the keys that they would pass it; None if there are none."""
-    subset = sys.modules["torch.utils.data.dataset"].Subset
-    inner, mapped = dataset, None
-    while _acts_as(inner, subset) and (type(inner.indices) in PLAIN_SEQUENCES or is_array(inner.indices)):
-        indices = inner.indices
-        try:
-            mapped = [indices[key] for key in (keys if mapped is None else mapped)]
-        except (IndexError, TypeError, ValueError) as error:  # a bad key: let torch raise it in its own way
-            pass_on_if_the_programs(error)
-            return dataset, None
-        inner = inner.dataset
-    return inner, mapped
-
-
-def _acts_as(dataset: Any, subset: Any) -> bool:
-    kind = type(dataset)
-    return issubclass(kind, subset) and all(
-        getattr(kind, name, None) is getattr(subset, name, None) for name in ("__getitem__", "__getitems__")
-    )

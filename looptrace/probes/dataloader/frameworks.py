@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from time import monotonic_ns
 from types import FrameType
@@ -11,9 +12,11 @@ from looptrace.capture.identity import world_size
 from looptrace.capture.recorder import Attachments
 from looptrace.format import UNKNOWN
 from looptrace.probes.loop import CallSite, call_site
+from looptrace.probes.peek import lineage
 
 PLAIN_SEQUENCES = (list, tuple, range)
 _MOST_COLUMNS = 3
+_ARRAYS = {("numpy", "ndarray"), ("jaxlib", "ArrayImpl")}
 
 # Functions that copy a loader with other settings, each with the parameter that holds the original.
 _COPIERS = {
@@ -28,6 +31,7 @@ _ACCELERATE = "accelerate.data_loader"
 _HOOK = re.compile(r"(?:get_)?(train|val|eval|test|predict)_dataloader")  # Lightning's, and Hugging Face Trainer's
 
 _origins = Attachments()  # unlike a recorder's state, this holds across forks and runs
+built_at: Counter[CallSite] = Counter()
 
 
 class Origin(NamedTuple):
@@ -41,7 +45,8 @@ class Origin(NamedTuple):
 
 
 def remember_origin(dataloader: Any) -> None:
-    _origins.set(dataloader, _origin_of_caller())
+    _origins.set(dataloader, origin := _origin_of_caller())
+    built_at[origin.site] += not origin.is_copy
 
 
 def origin_of(dataloader: Any) -> Origin:
@@ -103,8 +108,12 @@ def rows_in(batch: Any) -> int:
     """The length of the first column of a batch that its dataset collated."""
     if type(batch) in (dict, list, tuple) and batch:
         batch = next(iter(batch.values() if type(batch) is dict else batch))
-    is_jaxs = type(batch).__module__.startswith("jaxlib") and batch.ndim
-    return len(batch) if type(batch) in (list, tuple) or is_array(batch) or is_jaxs else UNKNOWN
+    if type(batch) in (list, tuple) or is_array(batch):
+        return len(batch)
+    kinds = lineage(batch)
+    if ("nvidia", "Batch") in kinds:
+        return int(batch.batch_size)
+    return len(batch) if kinds & _ARRAYS and batch.ndim else UNKNOWN
 
 
 def samples_in(batch: Any, batch_size: int | None) -> int:

@@ -1,6 +1,7 @@
 """The loop's side of a DataLoader: epochs, dispatch and shutting down."""
 
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -54,6 +55,7 @@ def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
 def _new_iterator(recorder: Recorder, iterator: Any, loader: Any, *_: object, **__: object) -> Hook:
     owner = loader_for(recorder, loader)
     owner.epochs_begun += 1
+    owner.iterator = weakref.ref(iterator)
     iteration = Iteration(recorder, owner, loader._auto_collation, loader._index_sampler)
     iteration.gets_whole_batches = loader.batch_sampler is None and yields_batches(loader.dataset)
     recorder.attached.set(iterator, iteration)

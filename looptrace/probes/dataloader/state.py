@@ -12,7 +12,7 @@ from typing import Any
 from looptrace.capture.probe import Probe
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN
-from looptrace.probes.dataloader.frameworks import Origin, framework_facts, origin_of
+from looptrace.probes.dataloader.frameworks import Origin, built_at, framework_facts, origin_of
 from looptrace.probes.dataloader.retention import Retention
 from looptrace.probes.loop import Loader, Loop, call_site, is_under_no_grad
 from looptrace.probes.peek import attributes
@@ -24,7 +24,9 @@ STATEFUL = "torchdata.stateful_dataloader.stateful_dataloader"  # the same desig
 probe = Probe("PyTorch's DataLoader")
 
 _DATA_METHODS, _MOST_PARTS = ("__init__", "__getitem__", "__getitems__", "__iter__", "__len__"), 12
-_SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", "in_order", "pin_memory", "drop_last")
+_FLAGS = ("persistent_workers", "in_order", "pin_memory", "drop_last")
+_SETTINGS = ("num_workers", "prefetch_factor", *_FLAGS)
+_MOST_TOLD_APART = 8  # loaders from one line, such as one for each split. More are one for each client, file or fold
 
 
 class Producer:
@@ -95,6 +97,8 @@ class _Lineage:
         self._since = monotonic_ns()
 
     def is_continued_by(self, dataloader: Any, origin: Origin) -> bool:
+        if built_at[origin.site] > _MOST_TOLD_APART and self.loader.epochs_begun and self.loader.iterator() is None:
+            return True
         has_same_data = self._dataset() is dataloader.dataset
         if self._dataloader() is None and (has_same_data or self._dataset() is None):
             return True
@@ -135,7 +139,7 @@ def _description(dataset: Any, settings: dict[str, Any]) -> dict[str, Any]:
         "kind": "torch",
         "title": title_of(dataset),
         "stream": isinstance(dataset, sys.modules[MODULE].IterableDataset),
-        "settings": {name: _plain(value) for name, value in settings.items()},
+        "settings": {name: _plain(name, value) for name, value in settings.items()},
         "version": str(sys.modules["torch"].__version__),
     }
 
@@ -152,9 +156,11 @@ def _methods_of(*parts: Any) -> list[tuple[str, int]]:
     return sorted(place for place in found if os.path.basename(place[0]) != "typing.py")
 
 
-def _plain(value: Any) -> int | None:
-    """Settings are often NumPy integers or other things that JSON cannot hold."""
-    return value if value is None or isinstance(value, bool) else int(value)
+def _plain(name: str, value: Any) -> int | None:
+    """torch takes a NumPy integer for a number, and anything at all for a flag."""
+    if value is None:
+        return None
+    return bool(value) if name in _FLAGS else int(value) if hasattr(type(value), "__int__") else None
 
 
 def _batch_size(batch_sampler: Any) -> int | None:

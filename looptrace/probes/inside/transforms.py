@@ -11,8 +11,9 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from looptrace.capture.compiling import compile_check
 from looptrace.capture.probe import Probe, replace
-from looptrace.capture.tracebacks import drop_this_frame
+from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
 from looptrace.probes.inside.fetch_sampling import current
 
 probe = Probe("transforms")
@@ -33,9 +34,9 @@ def _timed(function: Any, bind: Any = None, stand_in: Callable[[Any], Any] | Non
 
     With `stand_in`, the call is not timed, and is made on what that returns for the transform.
     """
-    before_torch_2_3 = getattr(sys.modules.get("torch._utils"), "is_compiling", bool)
-    is_compiling = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", before_torch_2_3)
+    is_compiling = compile_check()
 
+    @unseen_by_warnings
     def timed(transform: Any, /, *args: Any, **kwargs: Any) -> Any:
         event = None
         if not is_compiling() and (fetch_sampler := current.fetch_sampler) and fetch_sampler.is_open:

@@ -1,0 +1,106 @@
+"""Legal programs that a tracer could easily change, chosen by the first argument."""
+
+import functools
+import resource
+import sys
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Subset
+
+import looptrace
+
+
+def batches(dataset, **settings):
+    print(list(DataLoader(dataset, 2, collate_fn=list, **settings)))
+
+
+def subsets():
+    own = Subset(range(8), range(4))
+    own.__getitems__ = lambda keys: [type(keys).__name__, *(100 + own[key] for key in keys)]
+    batches(own)
+    batches(Subset(own, [3, 1]))
+
+    class Rotating(Subset):
+        turns = 0
+
+        @property
+        def indices(self):
+            self.turns += 1
+            return [(self.turns + place) % 8 for place in range(4)]
+
+        @indices.setter
+        def indices(self, _):
+            pass
+
+    batches(Rotating(range(8), None))
+    Subset.__getitems__ = functools.wraps(Subset.__getitem__)(lambda self, keys: [(key, self[key]) for key in keys])
+    batches(Subset(Subset(range(8), [5, 6, 7]), [2, 0]))
+
+
+def settings():
+    warnings.simplefilter("ignore")
+    batches(range(4), pin_memory="True")
+    batches(range(6), num_workers=np.int64(1), persistent_workers=(True,), multiprocessing_context="fork")
+
+
+def threads():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    pool = ThreadPoolExecutor(180)
+
+    def read(index):
+        time.sleep(0.001)
+        with open(__file__, "rb") as file:
+            time.sleep(0.2)
+            return len(file.read(1))
+
+    class Remote:
+        def __len__(self):
+            return 540
+
+        def __getitems__(self, keys):
+            return list(pool.map(read, keys))
+
+    print(sum(int(batch.sum()) for batch in DataLoader(Remote(), 180)))
+
+
+def compiled():
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph.code)
+        return graph.forward
+
+    @looptrace.span("inner")
+    def double(x):
+        return x * 2
+
+    @looptrace.watch
+    def noise():
+        return torch.ones(4)
+
+    def step(x):
+        with looptrace.span("forward"):
+            return (double(x) + noise()).sum()
+
+    def epoch():
+        total = 0
+        for x in loader:
+            total = total + x.sum()
+        return total
+
+    loader = DataLoader(torch.ones(16), 4)
+    print(torch.compile(step, backend=backend, fullgraph=True)(torch.ones(4)), torch.compile(epoch, backend=backend)())
+    print(graphs)
+
+
+def clients():
+    loaders = [DataLoader(list(range(40)), 4, collate_fn=list) for _ in range(200)]
+    together = [DataLoader(range(8), 4) for _ in range(10)]
+    print(sum(1 for loader in loaders for _ in loader), len(list(zip(*together, strict=True))))
+
+
+globals()[sys.argv[1]]()
