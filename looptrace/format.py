@@ -20,6 +20,9 @@ SCRATCH_FOLDER = "scratch"  # inside the capture folder, for what only a running
 SIZES_SUFFIX = ".sizes"
 SUMMARY_FILE, TRACE_FILE, REPORT_FILE = OUTPUTS = "summary.json", "trace.json", "report.html"
 
+# Ends the file name of each wrapper's code. A warning's `stacklevel` passes over any frame whose name has these words.
+WRAPPER_MARK = " (skipped by warnings, like importlib._bootstrap)"
+
 # magic, version, pid, monotonic ns, Unix ns at the same moment, host
 FILE_HEADER = Struct("<8sIIqq96s")
 # magic, stream, size in bytes with this header

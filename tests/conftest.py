@@ -1,5 +1,7 @@
 """`@pytest.mark.needs("torch", "chromium")` names modules or programs. A missing one skips, but fails in CI."""
 
+import contextlib
+import fcntl
 import importlib.util
 import os
 import shutil
@@ -44,3 +46,31 @@ def _no_ignored_signals():
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+# Tests in parallel lock these: the first stands for the cores, and the second keeps a waiting test's place.
+_CORES, _TURNSTILE = (os.open(path, os.O_RDONLY) for path in (__file__, os.path.dirname(__file__)))
+
+
+@contextlib.contextmanager
+def _holding_the_cores(how):
+    fcntl.flock(_CORES, fcntl.LOCK_UN)
+    fcntl.flock(_TURNSTILE, fcntl.LOCK_EX)
+    fcntl.flock(_CORES, how)
+    fcntl.flock(_TURNSTILE, fcntl.LOCK_UN)
+    try:
+        yield
+    finally:
+        fcntl.flock(_CORES, fcntl.LOCK_UN)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol():
+    with _holding_the_cores(fcntl.LOCK_SH):
+        return (yield)
+
+
+@pytest.fixture(scope="session")
+def alone():
+    """`with alone():` waits for other tests to pause. A job's cause depends on what else uses its cores."""
+    return lambda: _holding_the_cores(fcntl.LOCK_EX)

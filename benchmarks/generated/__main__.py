@@ -146,7 +146,7 @@ def report_tuning(results: list[Tuning]) -> None:
     near = sum(shortfall <= 0.05 for shortfall in shortfalls)
     print(f"Within 5% of the best for {near} of {len(results)} programs; at worst {max(shortfalls):.0%} short.")
     print(
-        f"Runs: {statistics.mean(runs):.1f} on average, at most {max(runs)}; a sweep: {statistics.mean(sweep_runs):.1f}."
+        f"Runs: {statistics.mean(runs):.1f} on average, {max(runs)} at most; sweep: {statistics.mean(sweep_runs):.1f}."
     )
 
 

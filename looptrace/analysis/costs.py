@@ -111,7 +111,7 @@ def changed_costs(loader: LoaderTrace, settings: Settings, change: Change, outlo
             part[name] = cut(part[name] * (outlook.guessed_costs if is_assumed else 1), {role, name}, cuts)
     for stage in (stage for stage in stages if stage.gil and "gil" not in change.reliefs):
         # The GIL is one more thing that serves a worker at a time.
-        held = np.outer(costs.batches[stage.name][:, CPU] * stage.gil, Work(cpu=-1, shared=1))
+        held = np.outer(costs.batches[stage.name][:, CPU], Work(cpu=-min(1.0, stage.gil), shared=stage.gil))
         costs.batches[stage.name] = costs.batches[stage.name] + held
     return costs
 

@@ -18,7 +18,7 @@ def describe_stages(loader: LoaderTrace) -> list[Stage]:
     if not loader.passes.seconds:
         return []
     stages = [
-        _per_batch(loader, "sampler", loader.of_kind("sampler"), _WORTH_A_LINE),
+        None if loader.facts.get("stream") else _per_batch(loader, "sampler", loader.of_kind("sampler"), _WORTH_A_LINE),
         _workers(loader),
         *(_other(loader, *part) for part in loader.other_loading()),
         _operators(loader),

@@ -4,18 +4,17 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from looptrace.format import WRAPPER_MARK
+
 if sys.version_info < (3, 11):
     import ctypes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# A warning's `stacklevel` passes over any frame whose file name has these two words in it.
-_PASSED_OVER = " (skipped by warnings, like importlib._bootstrap)"
-
 
 def unseen_by_warnings(wrapper: Function) -> Function:
     """A warning that names its caller then names the same line as it does untraced, and the same filters match it."""
-    wrapper.__code__ = wrapper.__code__.replace(co_filename=wrapper.__code__.co_filename + _PASSED_OVER)
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=wrapper.__code__.co_filename + WRAPPER_MARK)
     return wrapper
 
 

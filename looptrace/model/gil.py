@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 import polars as pl
 
+from looptrace.model.intervals import Intervals
 from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, seconds_in
 
 _FEWEST_STACKS = 30
+_ALWAYS, _SLOWEST_HAND_OVER = 0.85, 2.0
 
 
 class Gil(NamedTuple):
     waited: float
     """The share of their time off the CPU that was spent waiting for it."""
     held: float
-    """The share of their CPU time for which they held it. All, where one thread ran alone and so could not show it."""
+    """The share of their CPU time for which they held it: all, where one thread ran alone and so could not show it,
+    and more than all where handing it over took time too."""
 
 
 def gil_use(loader: LoaderTrace, fetches: pl.DataFrame, threads: int) -> Gil:
@@ -32,4 +35,7 @@ def gil_use(loader: LoaderTrace, fetches: pl.DataFrame, threads: int) -> Gil:
         waited = float(0.85 < cores < 1.1)
     # A thread that wants the lock queues behind those that hold or want it: wait = held * others * (held + wait).
     wait, others = waited * blocked / cpu, cores * (threads - 1) / threads
-    return Gil(waited, min(1.0, (math.sqrt(wait**2 + 4 * wait / others) - wait) / 2))
+    held = min(1.0, (math.sqrt(wait**2 + 4 * wait / others) - wait) / 2)
+    if min(waited, held) > _ALWAYS and not loader.workers:  # so whenever none of them ran, it was changing hands
+        held = min(_SLOWEST_HAND_OVER, max(held, Intervals.of(fetches).seconds / cpu))
+    return Gil(waited, held)

@@ -49,7 +49,7 @@ class Stage:
     added_cpu: float = 0.0
     """Seconds a batch that these settings add to what was recorded."""
     gil: float = 0.0
-    """The share of its CPU time for which each of its threads keeps the others out."""
+    """The share of its CPU time for which each of its threads keeps the others out. See `Gil.held`."""
     is_tuned: bool = False
     """Of several stages that load, it is the one that the number of workers is about."""
 

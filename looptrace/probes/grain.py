@@ -55,6 +55,8 @@ def _stages(dataset: Any, imposed: dict[str, Any], per_batch: int) -> Iterator[t
         yield dataset, link | {"settings": _PROCESS_OPTIONS}
     elif kind == "PrefetchIterDataset":
         if changes := {name: imposed[name] for name in _READ_OPTIONS.values() if name in imposed}:
+            if not dataset._read_options.prefetch_buffer_size:  # which keeps Grain from starting any thread
+                changes.setdefault("prefetch_buffer_size", 2 * changes.get("num_threads", 0))
             dataset._read_options = copy.copy(dataset._read_options)
             for name, value in changes.items():
                 setattr(dataset._read_options, name, value)

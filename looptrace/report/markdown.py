@@ -12,7 +12,7 @@ _MARKS = re.compile(r"[\\`*\[\]<>|~&$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|
 
 def _prose(text: str) -> str:
     escaped = _MARKS.sub(r"\\\g<0>", printable(text))
-    return re.sub(r"\\[@#](?=\w)", "\\g<0>\N{ZERO WIDTH SPACE}", escaped)
+    return re.sub(r"\\[@#](?=\\?\w)", "\\g<0>\N{ZERO WIDTH SPACE}", escaped)
 
 
 def _code(text: str) -> str:

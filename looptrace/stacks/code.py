@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from looptrace.format import WRAPPER_MARK
 from looptrace.stacks.layouts import Layout
 from looptrace.stacks.lines import LineTable, line_table
 from looptrace.stacks.symbols import Symbols
@@ -57,7 +58,7 @@ class CodeReader:
             pointers = [_WORD.unpack_from(header, at)[0] for at in (layout.file, layout.name, layout.line_table)]
             if code := self._cached.get(key := (address, namespace, first_line, *pointers)):
                 return code
-            function = Function(self._text(pointers[0]), self._text(pointers[1]), first_line)
+            function = Function(self._text(pointers[0]).removesuffix(WRAPPER_MARK), self._text(pointers[1]), first_line)
             lines = line_table(self._bytes(pointers[2]), first_line, layout.minor)
         except (struct.error, ValueError, KeyError):
             return None

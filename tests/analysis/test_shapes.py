@@ -8,13 +8,14 @@ from commands import SCRIPTS, looptrace, trace
 
 pytestmark = pytest.mark.needs("torch")
 
-SHAPES = ("prefetching", "validation_inside", "zipped", "buffers", "new_iterators", "once_an_epoch", "small_things")
+SHAPES = ("prefetching", "validation_inside", "buffers", "new_iterators", "once_an_epoch", "small_things")
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(tmp_path_factory, alone):
     folder = tmp_path_factory.mktemp("shapes")
-    done, loaders = trace(folder, "shapes.py", *SHAPES, "helper_threads")
+    with alone():
+        done, loaders = trace(folder, "shapes.py", *SHAPES, "helper_threads")
     assert done.returncode == 0, done.stderr
     return folder / "run", done.stdout, loaders
 
@@ -59,11 +60,12 @@ def test_validation_inside_an_epoch_is_no_part_of_its_steps(run, loaders):
     assert sum(job["parts"].values()) == pytest.approx(job["seconds"])
 
 
-def test_zipped_loaders_are_raised_together(run, loaders):
+def test_zipped_loaders_are_raised_together(tmp_path):
+    _, loaders = trace(tmp_path, "shapes.py", "zipped")
     assert loaders["Left"]["cause"] == loaders["Right"]["cause"] == "too-few-workers"
     assert "together" in loaders["Left"]["verdict"]
     assert list(loaders["Left"]["suggestions"][0]["together"]) == [loaders["Right"]["name"]]
-    assert predicted(run[0], "Left", "num_workers=4")["gain"] < 1.2
+    assert predicted(tmp_path / "run", "Left", "num_workers=4")["gain"] < 1.2
 
 
 def test_a_buffer_that_fills_is_told_from_a_slow_opening(loaders):

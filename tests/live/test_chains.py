@@ -18,8 +18,9 @@ def library(request):
 
 
 @pytest.fixture(scope="module")
-def run(library, tmp_path_factory):
-    return traced("chains.py", library, cwd=tmp_path_factory.mktemp(library))
+def run(library, tmp_path_factory, alone):
+    with alone():
+        return traced("chains.py", library, cwd=tmp_path_factory.mktemp(library))
 
 
 def entry(run, name):

@@ -1,5 +1,7 @@
 """Each of scripts/odd.py's programs does the same traced and untraced."""
 
+import re
+
 import pytest
 from running import looptrace, traced, untraced
 
@@ -9,7 +11,8 @@ pytestmark = pytest.mark.needs("torch")
 def alike(case, cwd, flags=()):
     plain, run = untraced("odd.py", case, cwd=cwd), traced("odd.py", case, cwd=cwd, flags=flags)
     assert run.stdout == plain.stdout
-    assert run.stderr.startswith(plain.stderr + "\nodd.py"), "the job's own warnings, and then the verdict"
+    said = re.sub(r"^looptrace: .*\.\.\.\n", "", run.stderr, flags=re.MULTILINE)  # progress, on a slow machine
+    assert said.startswith(plain.stderr + "\nodd.py"), "the job's own warnings, and then the verdict"
     return run
 
 

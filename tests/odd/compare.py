@@ -10,7 +10,8 @@ from pathlib import Path
 
 PROGRAMS = Path(__file__).with_name("odd_programs.py")
 AT_A_TIME = 50
-_VARIES = re.compile(r"0x[0-9a-f]+|(?<=pid=)\d+|^[IWE]\d{4} [\d:.]+ \d+", re.MULTILINE)
+# Addresses, pids, a log's time, and which of two lines torch returns from, by whether a batch came out of turn.
+_VARIES = re.compile(r"0x[0-9a-f]+|(?<=pid=)\d+|^[IWE]\d{4} [\d:.]+ \d+|\d+(?=, in _next_data$)", re.MULTILINE)
 
 
 def differences(first, end, folder):

@@ -175,6 +175,8 @@ class Performance:
             part = replayed / max(replayed, len(sharing))
             usable = proven + (seen.worth(total, proven) - proven) * self._outlook.new_cores
             usable = max(min(usable, 1.0), usable * self._outlook.efficiency)
+            if seen.has_quota:  # all under it is the job's own, so nothing is gained by crowding the rest out
+                usable, rivals = max(usable - strangers, ours), 0.0
             self._cores[place] = self._engine.pool(max(usable * part, 1e-3), rivals * part)
         return self._cores[place]
 

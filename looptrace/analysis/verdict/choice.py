@@ -122,7 +122,7 @@ def lesser_causes(loader: LoaderTrace, replay: Replay | None, cause: Finding) ->
     roles = [
         role for role in ("startup", "setup", "sampler", "source") if wait_share(loader, role) >= 1.5 * HARDLY_WAITS
     ]
-    found = [_told(BY_ROLE[role], loader, replay, recurring_waits(loader)[role]) for role in roles]
+    found = (_told(BY_ROLE[role], loader, replay, recurring_waits(loader)[role]) for role in roles)
     return [] if cause.id in ("unknown", "consumer-bound") else [each for each in found if each.id != cause.id]
 
 

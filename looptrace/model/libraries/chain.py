@@ -174,7 +174,10 @@ class GrainTrace(ChainTrace):
 
     @property
     def phrases(self) -> dict[str, str]:  # type: ignore[override]
-        return GRAIN | ({"worker": "worker"} if self.links[self.busiest]["runs_on"] == "processes" else {})
+        link = self.links[self.busiest]
+        if "buffer" in link.get("settings", ()) and not link["buffer"]:
+            return GRAIN | {"raise": "Raise num_threads, and prefetch_buffer_size too: at 0 it turns the threads off."}
+        return GRAIN | ({"worker": "worker"} if link["runs_on"] == "processes" else {})
 
     def _claim_to_be_the_limit(self, number: int) -> float:
         return math.inf if self.links[number]["runs_on"] == "processes" else super()._claim_to_be_the_limit(number)

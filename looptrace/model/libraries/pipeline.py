@@ -176,9 +176,10 @@ class PipelineTrace(LoaderTrace):
         runs, is_mixed = of_kind("operator", "operator_setup"), pl.col("stage").eq_missing("mixed")
         tasks, decodes = (of_kind(kind).filter(~is_mixed) for kind in ("operator_task", "decode"))
         # Where there are no spans, every batch gets an even share of the threads' sampled CPU time.
+        for_the_mixed = seconds_in(of_kind("operator_task").filter(is_mixed), pl.col("cpu"))
         executors = lanes.filter(pl.col("role") == "dali-executor")
         serial: pl.DataFrame | Work = Work(float(executors["cpu"].sum()) / 1e9 / fed)
-        pooled: pl.DataFrame | Work = Work(float(pool["cpu"].sum()) / 1e9 / fed)
+        pooled: pl.DataFrame | Work = Work(max(0.0, float(pool["cpu"].sum()) / 1e9 - for_the_mixed) / fed)
         # The executor's thread joins in the decoder's work, and that part spreads over more threads like the rest.
         lent = work_in(decodes.filter(~pl.col("lane").is_in(pool["lane"].to_list())), blocked=_NOTHING)
         if tasks.height:
