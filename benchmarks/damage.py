@@ -10,7 +10,7 @@ from random import Random
 from typing import Any
 
 from looptrace import format as fmt
-from looptrace.format import Kind, Sheet, Stream
+from looptrace.format import Block, Kind, Stream
 
 ABSURD = (-(2**63), -(2**40), -2, -1, 0, 1, 2**15, 2**20, 2**31 - 1, 2**31, 2**32, 2**45, 2**55, 2**62, 2**63 - 1)
 ODD = (None, True, "", "x", "\udc80\0</script>", 0.5, 1e308, float("nan"), 10**30, [], [None], [[1]], {}, {"x": 1})
@@ -133,10 +133,10 @@ def events_by_offset(data: bytes) -> dict[int, dict[str, int]]:
     return {at: dict(zip(fmt.EVENT_FIELDS, fmt.EVENT.unpack_from(data, at), strict=True)) for at in offsets}
 
 
-def absurd_sheet(path: Path, random: Random) -> Harm:
+def absurd_block(path: Path, random: Random) -> Harm:
     events = events_by_offset(path.read_bytes()).values()
-    sheets = [event["value"] for event in events if event["kind"] == Kind.FETCH and event["value"] > 0]
-    return _absurd_field(path, random, sheets, "q" * (Sheet.STAMPS + 12))
+    blocks = [event["value"] for event in events if event["kind"] == Kind.FETCH and event["value"] > 0]
+    return _absurd_field(path, random, blocks, "q" * (Block.STAMPS + 12))
 
 
 def mistake_an_event(path: Path, random: Random) -> Harm:
@@ -215,7 +215,7 @@ WEIGHTS: dict[Callable[[Path, Random], Harm], int] = {
     **dict.fromkeys((misshape_a_note,), 12),
     **dict.fromkeys((flip_bits, absurd_event, mistake_an_event), 6),
     **dict.fromkeys((truncate, zero_a_block, scramble_a_block, lose_or_repeat_a_note), 4),
-    **dict.fromkeys((absurd_header, absurd_segment, absurd_note_length, absurd_reading, absurd_sheet), 2),
+    **dict.fromkeys((absurd_header, absurd_segment, absurd_note_length, absurd_reading, absurd_block), 2),
     **dict.fromkeys((nest_a_note, replace_the_file, remove_the_file, copy_the_file), 1),
     **dict.fromkeys((add_a_terabyte, damage_the_control_files), 1),
 }

@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from looptrace.capture.span import span
     from looptrace.errors import LooptraceError
     from looptrace.launch.context import trace
-    from looptrace.loading import load
+    from looptrace.open_run import load
     from looptrace.probes.metrics import metrics
     from looptrace.probes.watched import watch
 
 _HOMES = {
     "LooptraceError": "looptrace.errors",
-    "load": "looptrace.loading",
+    "load": "looptrace.open_run",
     "metrics": "looptrace.probes.metrics",
     "span": "looptrace.capture.span",
     "trace": "looptrace.launch.context",

@@ -155,8 +155,8 @@ class State(IntEnum):
     GC = 5
 
 
-class Sheet(IntEnum):
-    """Word positions in a sheet: the samples of one fetch, in 64-bit words."""
+class Block(IntEnum):
+    """Word positions in a block: the samples of one fetch, in 64-bit words."""
 
     SIZE = 0
     LAYOUT = 1
@@ -166,7 +166,7 @@ class Sheet(IntEnum):
 
 
 class Layout(IntFlag):
-    """What follows a sheet's stamps, in this order."""
+    """What follows a block's stamps, in this order."""
 
     INDICES = 1
     DATASET_INDICES = 2

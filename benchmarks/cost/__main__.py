@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
+import scipy.stats
 from jobs import write_jpegs
 from turns import TWIN, UNTRACED, Added, Player, one_round, playing, whole_command
 
@@ -20,7 +21,7 @@ from looptrace.model import Capture
 
 OURS, PEERS = ("looptrace",), ("viztracer", "py-spy")
 EVERYONE = (*OURS, *PEERS)
-COLUMNS = (*EVERYONE, TWIN)
+PAIRED, COLUMNS = (*OURS, TWIN), (*EVERYONE, TWIN)
 MILLION = 10**6
 SAMPLED_FOR_S = 30
 
@@ -50,32 +51,51 @@ def count(capture: Capture, kind: str) -> int:
 
 
 def samples(rounds: int) -> Iterator[Row]:
-    added = rounds_of(rounds, EVERYONE, ["trivial"], 3, lambda capture: capture.samples.height == 4 * MILLION)
-    yield "A million trivial samples, added per sample", "400 ns", seconds(added, 1e9), "{:,.0f} ns"
+    added = rounds_of(rounds, COLUMNS, ["trivial"], 2, lambda capture: capture.samples.height == 3 * MILLION)
+    yield "A trivial sample", "200 ns", seconds(added, 1e9), "{:,.0f} ns"
 
 
 def command(rounds: int) -> Iterator[Row]:
-    runs = [{tool: whole_command(tool, ["trivial"]) for tool in (UNTRACED, *EVERYONE)} for _ in range(min(rounds, 3))]
-    added = {tool: [run[tool].seconds - run[UNTRACED].seconds for run in runs] for tool in EVERYONE}
-    yield "The same, added to the whole command", "4 s", added, "{:.1f} s"
-    sizes = {tool: [run[tool].recorded_bytes / MILLION for run in runs] for tool in EVERYONE[:2]}
+    def added_to(job: str, tools: Sequence[str]) -> tuple[Figures, Figures]:
+        runs = [{tool: whole_command(tool, [job]) for tool in (UNTRACED, *tools)} for _ in range(min(rounds, 3))]
+        return (
+            {tool: [run[tool].seconds - run[UNTRACED].seconds for run in runs] for tool in tools},
+            {tool: [run[tool].recorded_bytes / MILLION for run in runs] for tool in tools[:2]},
+        )
+
+    added, sizes = added_to("trivial", EVERYONE)
+    yield "A million trivial samples, the whole command's wall time", "4 s", added, "{:.1f} s"
     yield "The same, capture size per sample", "32 bytes", sizes, "{:.0f} bytes"
+    yield "1,000 short loaders, the whole command's wall time", "4 s", added_to("clients", OURS)[0], "{:.1f} s"
 
 
 def jpegs(rounds: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         write_jpegs(Path(folder))
-        paired = (*OURS, TWIN)
-        tools = (*paired, *PEERS)
-        added = rounds_of(rounds, tools, ["images", folder], 14, lambda c: count(c, "transform") == 5 * 15 * 256)
-        yield "ImageFolder JPEGs, transforms timed", "1%", percent(added), "{:.1f}%"
-        added = rounds_of(rounds, paired, ["pipeline", folder], 40, lambda c: count(c, "operator_task") >= 41 * 128)
+        added = rounds_of(rounds, COLUMNS, ["images", folder], 10, lambda c: count(c, "transform") >= 5 * 8 * 256)
+        yield "ImageFolder JPEGs, both cores full", "1%", percent(added), "{:.1f}%"
+        added = rounds_of(rounds, PAIRED, ["pipeline", folder], 20, lambda c: count(c, "operator_task") >= 21 * 128)
         yield "DALI decode and resize, every work item timed", "2%", percent(added), "{:.1f}%"
 
 
 def batches(rounds: int) -> Iterator[Row]:
-    added = rounds_of(rounds, EVERYONE, ["single"], 5, lambda capture: capture.samples.height == 60_000)
-    yield "Added per batch, at batch size 1 with no workers", "15 us", seconds(added, 1e6), "{:.1f} us"
+    added = rounds_of(rounds, COLUMNS, ["single"], 5, lambda capture: capture.samples.height == 60_000)
+    yield "A batch, with no workers", "8 us", seconds(added, 1e6), "{:.1f} us"
+    added = rounds_of(rounds, PAIRED, ["handed_over"], 5, lambda capture: capture.samples.height == 12_000)
+    yield "A batch from a worker", "25 us", seconds(added, 1e6), "{:.0f} us"
+
+
+def elements(rounds: int) -> Iterator[Row]:
+    added = rounds_of(rounds, PAIRED, ["elements"], 5, lambda capture: count(capture, "fetch") >= 6 * 50_000)
+    yield "An element in a stage of torchdata.nodes", "2 us", seconds(added, 1e6), "{:.1f} us"
+    added = rounds_of(rounds, OURS, ["metrics"], 2, lambda capture: capture.samples.height == 10_000)
+    yield "A call to `looptrace.metrics()`", "1 ms", seconds(added, 1e6), "{:.0f} us"
+
+
+def epochs(rounds: int) -> Iterator[Row]:
+    added = rounds_of(rounds, PAIRED, ["brief", "10"], 4, lambda capture: capture.epochs.height == 50)
+    longer = {tool: [100 * cost.wall_share for cost in costs] for tool, costs in added.items()}
+    yield "Tiny epochs that each start two workers, wall time", "20%", longer, "{:.0f}%"
 
 
 def launcher(rounds: int) -> Iterator[Row]:
@@ -96,7 +116,7 @@ def launcher(rounds: int) -> Iterator[Row]:
 
 def start(rounds: int) -> Iterator[Row]:
     added = rounds_of(rounds, OURS, ["children"], 5, lambda capture: capture.spans["name"].eq("boot").any())
-    yield "Added to the start of a Python child that loads nothing", "10 ms", seconds(added, 1e3), "{:.1f} ms"
+    yield "The start of a Python child that loads nothing", "10 ms", seconds(added, 1e3), "{:.1f} ms"
 
 
 def report(rounds: int) -> Iterator[Row]:
@@ -110,11 +130,16 @@ def report(rounds: int) -> Iterator[Row]:
             sys.exit("`looptrace report` failed")
         return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
 
-    for millions, aims in ((1, ("", "")), (10, ("30 s", "2 GB"))):
+    for millions, size, aims in ((1, 64, ("", "")), (10, 64, ("30 s", "2 GB")), (1, 1, ("8 s", "2 GB"))):
         with tempfile.TemporaryDirectory() as folder:
-            whole_command("looptrace", ["plenty", str(millions)], keep_in=Path(folder))
+            whole_command("looptrace", ["plenty", str(millions), str(size)], keep_in=Path(folder))
             times, peaks = zip(*(build(Path(folder, "run")) for _ in range(min(rounds, 3))), strict=True)
-        yield f"Report on {millions} million samples in batches of 64", aims[0], {"looptrace": list(times)}, "{:.1f} s"
+        yield (
+            f"Report on {millions} million samples in batches of {size}",
+            aims[0],
+            {"looptrace": list(times)},
+            "{:.1f} s",
+        )
         yield "The same, peak memory", aims[1], {"looptrace": list(peaks)}, "{:.2f} GB"
 
 
@@ -127,7 +152,7 @@ def workers(rounds: int) -> Iterator[Row]:
         disk = sum(path.stat().st_size for path in player.folder.glob("run/capture/*.ltc"))
         return job.num_fds(), job.memory_info().rss - job.memory_info().shared, disk
 
-    with playing("looptrace", ["brief"]) as player:
+    with playing("looptrace", ["brief", "250"]) as player:
         states = [state_after_a_turn(player) for _ in range(5)]
     descriptors, memory, disk = (last - first for first, *_, last in zip(*states, strict=True))
     yield "Over 2,000 short-lived workers, descriptors gained", "none", {"looptrace": [descriptors]}, "{:.0f}"
@@ -135,15 +160,20 @@ def workers(rounds: int) -> Iterator[Row]:
     yield "The same, capture size per worker", "", {"looptrace": [disk / 2000 / 1e3]}, "{:.0f} kB"
 
 
-PARTS = {part.__name__: part for part in (samples, command, jpegs, batches, launcher, start, report, workers)}
+PARTS = {
+    part.__name__: part
+    for part in (samples, batches, elements, jpegs, epochs, command, launcher, start, report, workers)
+}
 
 
 def cell(figures: list[float] | None, form: str) -> str:
     if not figures:
         return ""
-    number = form[: form.index("}") + 1]
-    least, most = number.format(min(figures)), number.format(max(figures))
-    return form.format(statistics.median(figures)) + (f" ({least} to {most})" if least != most else "")
+    mean = form.format(statistics.mean(figures))
+    if len(set(figures)) == 1:
+        return mean
+    margin = scipy.stats.t.ppf(0.975, len(figures) - 1) * scipy.stats.sem(figures)
+    return f"{mean} ± {form[: form.index('}') + 1].format(margin)}"
 
 
 def main() -> None:
@@ -154,7 +184,7 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part named {unknown.pop()}")
     compileall.compile_dir(looptrace.__path__[0], quiet=1)  # as pip does, except for an editable install
-    print(f"Medians of up to {options.rounds} rounds, with the least and the most, on {os.cpu_count()} cores.\n")
+    print(f"Means of up to {options.rounds} rounds, with 95% intervals, on {os.cpu_count()} cores.\n")
     print(f"| Work | Aim | {' | '.join(COLUMNS)} |\n|---|---|{'---|' * len(COLUMNS)}", flush=True)
     for name in options.parts or PARTS:
         for work, aim, figures, form in PARTS[name](options.rounds):

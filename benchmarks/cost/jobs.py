@@ -1,4 +1,4 @@
-"""The work that is timed. `jobs.py NAME [ARGS]` does one turn of it for each line on stdin, and prints the time."""
+"""The work that is timed. `jobs.py NAME [ARGS]` does a turn for each line on stdin, and prints its size and time."""
 
 import os
 import subprocess
@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-Turn = Callable[[], float]
+Turn = Callable[[], int]
+"""Does some work, and says how many units."""
 
 
 class Numbers:
@@ -23,11 +24,10 @@ class Numbers:
 
 
 def per_sample(batches: Callable[[], Iterable[Any]], samples: int) -> Turn:
-    def turn() -> float:
-        began = time.perf_counter()
+    def turn() -> int:
         for _ in batches():
             pass
-        return (time.perf_counter() - began) / samples
+        return samples
 
     return turn
 
@@ -40,24 +40,52 @@ def epochs(dataset: Any, batch_size: int, **settings: Any) -> Turn:
 
 
 def trivial() -> Turn:
-    return epochs(Numbers(1_000_000), 1000, num_workers=1)
+    return epochs(Numbers(1_000_000), 1000, num_workers=1, persistent_workers=True)
 
 
-def plenty(millions: str) -> Turn:
-    return epochs(Numbers(int(millions) * 1_000_000), 64, num_workers=2, collate_fn=list)
+def plenty(millions: str, batch_size: str) -> Turn:
+    return epochs(
+        Numbers(int(millions) * 1_000_000), int(batch_size), num_workers=2 * (batch_size != "1"), collate_fn=list
+    )
 
 
 def single() -> Turn:
-    return epochs(Numbers(10_000), 1)
+    return epochs(Numbers(10_000), 1, collate_fn=list)
+
+
+def handed_over() -> Turn:
+    return epochs(Numbers(2000), 1, collate_fn=list, num_workers=1, persistent_workers=True)
+
+
+def elements() -> Turn:
+    import torch
+
+    torch.set_vital = lambda *_: None  # torchdata calls it, and torch no longer has it
+    from torchdata import nodes
+
+    loader = nodes.Loader(nodes.Batcher(nodes.Mapper(nodes.IterableWrapper(range(50_000)), abs), 1000))
+    return per_sample(lambda: loader, 50_000)
+
+
+def metrics() -> Turn:
+    import looptrace
+
+    single()()
+    return per_sample(lambda: (looptrace.metrics() for _ in range(5000)), 5000)
+
+
+def clients() -> Turn:
+    loaders = [epochs(Numbers(40), 4, collate_fn=list) for _ in range(1000)]
+    return lambda: sum(epoch() for epoch in loaders)
 
 
 def sleepers() -> Turn:
     return epochs(Numbers(16 * 32 * 100, lambda _: time.sleep(0.01) or 0), 32, num_workers=16)
 
 
-def brief() -> Turn:
+def brief(count: str) -> Turn:
     epoch = epochs(Numbers(4), 2, num_workers=2, collate_fn=list)
-    return lambda: sum(epoch() for _ in range(250))
+    return per_sample(lambda: (epoch() for _ in range(int(count))), int(count))
 
 
 def images(folder: str) -> Turn:
@@ -84,13 +112,7 @@ def children() -> Turn:
     """The first one leaves a span, as proof that children are traced."""
     subprocess.run([sys.executable, "-c", "import looptrace\nwith looptrace.span('boot'): pass"], check=True)
 
-    def turn() -> float:
-        began = time.perf_counter()
-        for _ in range(10):
-            subprocess.run([sys.executable, "-c", "pass"], check=True)
-        return (time.perf_counter() - began) / 10
-
-    return turn
+    return per_sample(lambda: (subprocess.run([sys.executable, "-c", "pass"], check=True) for _ in range(20)), 20)
 
 
 def write_jpegs(folder: Path, count: int = 256) -> None:
@@ -106,4 +128,5 @@ def write_jpegs(folder: Path, count: int = 256) -> None:
 if __name__ == "__main__":
     take_turn = globals()[sys.argv[1]](*sys.argv[2:])
     while os.read(0, 1):
-        print("seconds", take_turn(), flush=True)
+        began = time.perf_counter()
+        print("turn", take_turn(), time.perf_counter() - began, flush=True)

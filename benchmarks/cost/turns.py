@@ -1,4 +1,8 @@
-"""Runs one job under several tools, which take turns with the machine, so that its drift cancels out."""
+"""Runs one job under several tools, which take turns with the machine, so that its drift cancels out.
+
+A turn costs the CPU time of the whole process tree, the tool's own processes included. Unlike wall time, that leaves
+out whatever else the machine ran.
+"""
 
 import contextlib
 import os
@@ -24,8 +28,22 @@ TOOLS: dict[str, list[str | Path]] = {
     TWIN: [sys.executable],
     "looptrace": [sys.executable, "-m", "looptrace", "run", "-o", "run"],
     "viztracer": [_BIN / "viztracer", "--quiet", "-o", "trace.json", "--"],
-    "py-spy": [_BIN / "py-spy", "record", "-s", "-f", "chrometrace", "-o", "trace.json", "--", sys.executable],
+    "py-spy": [_BIN / "py-spy", "record", "--nonblocking", "-s", "-f", "raw", "-o", "trace.json", "--", sys.executable],
 }
+
+
+class Turn(NamedTuple):
+    """In seconds, for each of the job's units: a sample, a batch or an epoch."""
+
+    cpu: float
+    wall: float
+
+
+def _cpu_time(process: psutil.Process) -> float:
+    """Of its threads, to the nanosecond, and of the children that it has reaped, to the tick."""
+    clock = ~process.pid << 3 | 2  # what clock_getcpuclockid() returns
+    times = process.cpu_times()
+    return time.clock_gettime(clock) + times.children_user + times.children_system
 
 
 class Player:
@@ -49,14 +67,15 @@ class Player:
         self._signal(signal.SIGCONT)
         self.process.stdin.write(b"\n")
 
-    def turn(self, stop: bool = True) -> float:
-        """What the job itself measured."""
+    def turn(self, stop: bool = True) -> Turn:
+        before = self._cpu_time()
         self.begin_turn()
         for line in self.process.stdout or ():
-            if line.startswith(b"seconds "):
+            if line.startswith(b"turn "):
                 if stop:
                     self._signal(signal.SIGSTOP)
-                return float(line.split()[1])
+                units, seconds = map(float, line.split()[1:])
+                return Turn((self._cpu_time() - before) / units, seconds / units)
         sys.exit(f"the job failed under {self.tool}: {self.process.args}")
 
     def kill(self) -> None:
@@ -64,9 +83,19 @@ class Player:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.communicate()
 
+    def _family(self) -> list[psutil.Process]:
+        return [leader := psutil.Process(self.process.pid), *leader.children(recursive=True)]
+
+    def _cpu_time(self) -> float:
+        seconds = 0.0
+        for process in self._family():
+            with contextlib.suppress(psutil.NoSuchProcess, OSError):
+                seconds += _cpu_time(process)
+        return seconds
+
     def _signal(self, number: int) -> None:
         # py-spy must not see its job stop, so it is the first to be stopped and the last to go on.
-        family = [leader := psutil.Process(self.process.pid), *leader.children(recursive=True)]
+        family = self._family()
         for process in family if number == signal.SIGSTOP else reversed(family):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
@@ -85,12 +114,14 @@ def playing(tool: str, job: Sequence[str]) -> Iterator[Player]:
 class Added(NamedTuple):
     seconds: float
     share: float
+    """Both of CPU time."""
+    wall_share: float
 
 
 def one_round(
     tools: Sequence[str], job: Sequence[str], turns: int, check: Callable[[Capture], bool]
 ) -> dict[str, Added]:
-    """New processes for each tool. Each turn is set against the untraced one beside it, and the median is taken."""
+    """New processes for each tool. All turns count, since a tool may do its work in bursts."""
     with contextlib.ExitStack() as stack:
         players = []
         for tool in (tools[0], UNTRACED, *tools[1:]):
@@ -99,12 +130,10 @@ def one_round(
         times = [{p.tool: p.turn() for p in players[:: -1 if number % 2 else 1]} for number in range(turns)]
         if not check(read_run(players[0].folder / "run")):
             sys.exit(f"looptrace did not record all that it should of {job[0]}")
+    means = {tool: Turn(*map(statistics.mean, zip(*(turn[tool] for turn in times), strict=True))) for tool in times[0]}
+    plain = means[UNTRACED]
     return {
-        tool: Added(
-            statistics.median(turn[tool] - turn[UNTRACED] for turn in times),
-            statistics.median(turn[tool] / turn[UNTRACED] - 1 for turn in times),
-        )
-        for tool in tools
+        tool: Added(cpu - plain.cpu, cpu / plain.cpu - 1, wall / plain.wall - 1) for tool, (cpu, wall) in means.items()
     }
 
 

@@ -10,7 +10,7 @@ from looptrace.analysis.device import starved
 from looptrace.analysis.finding import Finding
 from looptrace.analysis.verdict.workers import why_slow_to_start
 from looptrace.model import Capture
-from looptrace.model.budget import Totals
+from looptrace.model.budget_use import Totals
 from looptrace.model.intervals import Intervals, charge
 from looptrace.model.trace import LoaderTrace, seconds_in
 

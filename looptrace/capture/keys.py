@@ -13,7 +13,7 @@ _INDICES, _DATASET_INDICES, _TEXT_KEYS = map(int, (Layout.INDICES, Layout.DATASE
 
 
 def encode_keys(keys: Sequence[Any], dataset_keys: Sequence[Any] | None) -> tuple[int, bytes]:
-    """Returns a sheet's layout, and what follows its stamps."""
+    """Returns a block's layout, and what follows its stamps."""
     indices = _as_integers(keys)
     if indices is None:
         text = json.dumps([_describe(key)[:_LONGEST_KEY] for key in keys]).encode()

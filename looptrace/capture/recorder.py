@@ -6,8 +6,8 @@ import weakref
 from typing import Any
 
 from looptrace.capture.control import Control
+from looptrace.capture.event_writer import EventWriter
 from looptrace.capture.notes import Notes
-from looptrace.capture.pen import Pen
 from looptrace.capture.writer import Writer
 
 
@@ -33,7 +33,7 @@ class _Local(threading.local):
 
 
 class Recorder:
-    """One process's part in one run. It lends out the methods of its `Pen` and `Notes`, which spares a call."""
+    """One process's part in one run. It lends out the methods of its `EventWriter` and `Notes`, which spares a call."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -45,12 +45,13 @@ class Recorder:
         self.shared: dict[str, Any] = {}  # what probes remember per process
         notes = Notes(self.writer)
         self.note, self.subject = notes.note, notes.subject
-        pen = self._quick_pen(notes) or Pen(self.writer, notes.name_thread)
-        self.begin, self.add, self.sheet, self.now, self.tid = pen.begin, pen.add, pen.sheet, pen.now, pen.tid
+        events = self._native_event_writer(notes) or EventWriter(self.writer, notes.name_thread)
+        self.begin, self.add, self.sample_block = events.begin, events.add, events.sample_block
+        self.now, self.tid = events.now, events.tid
 
-    def _quick_pen(self, notes: Notes) -> Pen | None:
+    def _native_event_writer(self, notes: Notes) -> EventWriter | None:
         if not self.control.options.get("native", True):
             return None
-        from looptrace.capture.native import quick_pen
+        from looptrace.capture.native import native_event_writer
 
-        return quick_pen(self.writer, notes.name_thread)
+        return native_event_writer(self.writer, notes.name_thread)

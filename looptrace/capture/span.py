@@ -11,7 +11,7 @@ from looptrace.capture.compiling import compile_check
 from looptrace.format import Kind
 
 if TYPE_CHECKING:
-    from looptrace.capture.pen import Event
+    from looptrace.capture.event_writer import Event
     from looptrace.capture.recorder import Recorder
 
 Function = TypeVar("Function", bound=Callable[..., Any])

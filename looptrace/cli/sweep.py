@@ -38,8 +38,8 @@ def sweep(
     grid, (_, label) = settings.choices(choices, settings.IMPOSABLE), job_command(words)
     values.stop_after(stop_after)
     from looptrace.analysis.trials import reached, tabulate
-    from looptrace.launch.sweep import Sweep, trials
-    from looptrace.report.sweep import publish_sweep
+    from looptrace.launch.reruns import Sweep, trials
+    from looptrace.report.sweep_results import publish_sweep
 
     options = [f"--stop-after={stop_after}", f"--loader={loader or ''}", *(["--no-native"] if no_native else [])]
     plan = Sweep(words, grid, repeats, options)

@@ -33,7 +33,7 @@ def tune(
     _, label = job_command(words)
     values.stop_after(stop_after)
     from looptrace.analysis.tuning import Attempt, Tuner
-    from looptrace.launch.sweep import run_once
+    from looptrace.launch.reruns import run_once
     from looptrace.report.tuning import print_tuning
 
     folder = empty_folder(output, f"{label}-tune")

@@ -41,9 +41,9 @@ class _Copy:
     def update(self) -> None:
         with self._source.open("rb", buffering=0) as source:
             changes = self._find_segments(source)
-            open_sheets: list[int] = []
+            open_blocks: list[int] = []
             for segment in sorted(self._segments, key=lambda segment: segment.stream):  # events first
-                changes += self._changes(source, segment, open_sheets)
+                changes += self._changes(source, segment, open_blocks)
         if changes:
             descriptor = os.open(self._target, os.O_WRONLY | os.O_CREAT, 0o666)
             try:
@@ -68,7 +68,7 @@ class _Copy:
             self._segments.append(_Segment(stream, start + length, start + size, start + size))
             self._length = start + length
 
-    def _changes(self, source: BinaryIO, segment: _Segment, open_sheets: list[int]) -> list[tuple[int, bytes]]:
+    def _changes(self, source: BinaryIO, segment: _Segment, open_blocks: list[int]) -> list[tuple[int, bytes]]:
         start, content = segment.settled, b""
         while chunk := os.pread(source.fileno(), min(_CHUNK, segment.end - start - len(content)), start + len(content)):
             content += chunk
@@ -76,11 +76,11 @@ class _Copy:
                 break
         was_filled, segment.filled = segment.filled, start + len(content.rstrip(b"\0"))
         if segment.stream == Stream.EVENTS:
-            segment.settled += _completed(content, open_sheets)
+            segment.settled += _completed(content, open_blocks)
         elif segment is not self._newest(segment.stream) and was_filled == segment.filled:
-            segment.settled = min([segment.filled, *(at for at in open_sheets if start <= at < segment.end)])
+            segment.settled = min([segment.filled, *(at for at in open_blocks if start <= at < segment.end)])
         else:  # the last page may hold a note that is half written, or a loader's running totals
-            segment.settled = max(start, min([was_filled - _PAGE, *(at for at in open_sheets if at >= start)]))
+            segment.settled = max(start, min([was_filled - _PAGE, *(at for at in open_blocks if at >= start)]))
         checksum, segment.checksum = segment.checksum, zlib.crc32(content := content[: segment.filled - start])
         return [(start, content)] if content and checksum != segment.checksum else []
 
@@ -88,15 +88,15 @@ class _Copy:
         return next(segment for segment in reversed(self._segments) if segment.stream == stream)
 
 
-def _completed(events: bytes, open_sheets: list[int]) -> int:
-    """The length of the leading events that have ended. Adds the sheets of the fetches that have not."""
+def _completed(events: bytes, open_blocks: list[int]) -> int:
+    """The length of the leading events that have ended. Adds the blocks of the fetches that have not."""
     outcomes, size = events[_OUTCOME_AT :: fmt.EVENT.size], fmt.EVENT.size
     first = at = outcomes.find(Outcome.OPEN)
     used = -(-len(events.rstrip(b"\0")) // size)
     while 0 <= at < used:
         event = fmt.EVENT.unpack_from(events, at * size)
         if event[_FIELD["kind"]] == Kind.FETCH:
-            open_sheets.append(event[_FIELD["value"]])
+            open_blocks.append(event[_FIELD["value"]])
         at = outcomes.find(Outcome.OPEN, at + 1)
     return size * (len(outcomes) if first < 0 else first)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from looptrace.format import Kind, Layout, Outcome, Sheet
+from looptrace.format import Block, Kind, Layout, Outcome
 from looptrace.live.tail import Tail
 
 _MOST_EVENTS = 30_000  # how far back to look
@@ -46,16 +46,16 @@ def _place_in_fetch(tail: Tail, fetch: Any) -> tuple[str, int]:
     def words(start: int, count: int) -> list[int]:
         return memoryview(tail.read(fetch.value + 8 * start, 8 * count)).cast("q").tolist()
 
-    if not fetch.value:  # it has no sheet
+    if not fetch.value:  # it has no block
         return "loading", fetch.start
-    head = words(0, Sheet.STAMPS)
+    head = words(0, Block.STAMPS)
     if not head:  # the file has grown since it was mapped
         return "loading a batch", fetch.start
-    size, layout = head[Sheet.SIZE], head[Sheet.LAYOUT]
-    if head[Sheet.COLLATE_START]:
-        return "collating", head[Sheet.COLLATE_START]
-    stamps = list(filter(None, words(Sheet.STAMPS, size + 1)))
-    position, keys_at = len(stamps) - 1, Sheet.STAMPS + size + 1
+    size, layout = head[Block.SIZE], head[Block.LAYOUT]
+    if head[Block.COLLATE_START]:
+        return "collating", head[Block.COLLATE_START]
+    stamps = list(filter(None, words(Block.STAMPS, size + 1)))
+    position, keys_at = len(stamps) - 1, Block.STAMPS + size + 1
     if not 0 <= position < size:
         return "loading a batch", max([fetch.start, *stamps])
     if layout & Layout.INDICES:

@@ -8,7 +8,7 @@ import polars as pl
 from looptrace.layout import run_folder
 from looptrace.model import dali
 from looptrace.model.batches import find_batches, find_epochs, number_streams
-from looptrace.model.budget import BudgetUse, read_budget, stop_where_spent
+from looptrace.model.budget_use import BudgetUse, read_budget, stop_where_spent
 from looptrace.model.chains import place_elements
 from looptrace.model.clocks import align
 from looptrace.model.devices import place_on_devices

@@ -23,7 +23,7 @@ STACK = np.dtype([(name, "<" + code) for name, code in fmt.STACK_FIELDS.items()]
 FRAME = np.dtype([(name, "<" + code) for name, code in fmt.FRAME_FIELDS.items()])
 
 _LAST_CREDIBLE_VERSION = 255
-_LARGEST_SEGMENT, _LARGEST_SHEET = 1 << 26, 1 << 32  # a segment outgrows 1 MiB only to hold one record
+_LARGEST_SEGMENT, _LARGEST_BLOCK = 1 << 26, 1 << 32  # a segment outgrows 1 MiB only to hold one record
 _DEEPEST_NOTE = 16
 _NOTE_START = re.compile(rb'\{"topic"')
 
@@ -38,7 +38,7 @@ class CaptureFile:
     events: NDArray[Any]
     readings: NDArray[Any]
     words: NDArray[np.int64]
-    """The whole file, since a fetch points at its sheet by file offset."""
+    """The whole file, since a fetch points at its block by file offset."""
     notes: list[Note] = field(default_factory=list)
     damage: str | None = None
     """The first thing found wrong with it."""
@@ -116,7 +116,7 @@ def _find_segments(file: BinaryIO) -> tuple[list[tuple[int, int, int]], str | No
     offset, header, length = fmt.FILE_HEADER.size, fmt.SEGMENT_HEADER.size, file.seek(0, os.SEEK_END)
     while (offset := _after_zeros(file, offset)) + header <= length:
         magic, stream, size = fmt.SEGMENT_HEADER.unpack(os.pread(file.fileno(), header, offset).ljust(header))
-        largest = _LARGEST_SHEET if stream == Stream.SAMPLES else _LARGEST_SEGMENT
+        largest = _LARGEST_BLOCK if stream == Stream.SAMPLES else _LARGEST_SEGMENT
         if magic != fmt.SEGMENT_MAGIC or stream not in list(Stream) or not header <= size <= largest or size % 8:
             return extents, f"the segment at byte {offset} is unreadable"
         extents.append((stream, offset + header, min(offset + size, length)))
@@ -129,8 +129,8 @@ def _after_zeros(file: BinaryIO, offset: int) -> int:
     """A process that is interrupted while it makes room leaves a segment's worth of them."""
     limit, step = offset + _LARGEST_SEGMENT, fmt.SEGMENT_HEADER.size
     while offset < limit:
-        block = os.pread(file.fileno(), step, offset)
-        zeros = len(block) - len(block.lstrip(b"\0"))
+        chunk = os.pread(file.fileno(), step, offset)
+        zeros = len(chunk) - len(chunk.lstrip(b"\0"))
         offset += zeros - zeros % 8
         if zeros < step:
             break

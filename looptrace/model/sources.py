@@ -9,7 +9,7 @@ from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX
 from looptrace.model.reader import CaptureFile, NeverBegun, NotACapture, read_file
 from looptrace.model.topics import Note
-from looptrace.model.validation import Lifetime, forget_unwritten_sheets, validate
+from looptrace.model.validation import Lifetime, forget_unwritten_blocks, validate
 
 Launch = dict[str, Any]
 _Identity = tuple[str, int, int]
@@ -64,7 +64,7 @@ def _validated(found: list[CaptureFile], losses: list[str]) -> list[CaptureFile]
             losses.append(f"{file.name}{CAPTURE_SUFFIX} was not begun during this run, and is left out.")
             continue
         if failures:
-            forget_unwritten_sheets(file, since=min(failures))
+            forget_unwritten_blocks(file, since=min(failures))
         validate(file, lifetimes[file.host], is_settled)
         files.append(file)
         if file.damage:

@@ -1,12 +1,12 @@
-"""Turns every file's events into one table of spans, and their sheets into one of samples."""
+"""Turns every file's events into one table of spans, and their blocks into one of samples."""
 
 import numpy as np
 import polars as pl
 
-from looptrace.format import UNKNOWN, Kind, Layout, Outcome, Sheet
+from looptrace.format import UNKNOWN, Block, Kind, Layout, Outcome
 from looptrace.model.processes import Roster
 from looptrace.model.reader import EVENT, CaptureFile
-from looptrace.model.samples import SCHEMA, Sheets
+from looptrace.model.samples import SCHEMA, Blocks
 from looptrace.model.tables import KIND, OUTCOME
 
 _SUBJECTS = {
@@ -17,7 +17,7 @@ _SUBJECTS = {
     "name": pl.String,
     "stage": pl.String,
     "site": pl.String,
-    "hired": pl.Int32,
+    "spawned_worker": pl.Int32,
 }
 
 
@@ -29,12 +29,12 @@ def read_spans(files: list[CaptureFile], roster: Roster) -> tuple[pl.DataFrame, 
     collate_start, process_cpu, layout = np.zeros((3, len(events)), np.int64)
     samples = [pl.DataFrame(schema=SCHEMA)]
     for file, first_row in zip(files, np.cumsum([0, *sizes]).tolist(), strict=False):
-        sheets = Sheets(file)
-        if len(sheets.rows):
-            collate_start[first_row + sheets.rows] = sheets.header(Sheet.COLLATE_START)
-            process_cpu[first_row + sheets.rows] = sheets.header(Sheet.PROCESS_CPU)
-            layout[first_row + sheets.rows] = sheets.header(Sheet.LAYOUT)
-            samples.append(sheets.samples(first_row, roster.shifts[file.host]))
+        blocks = Blocks(file)
+        if len(blocks.rows):
+            collate_start[first_row + blocks.rows] = blocks.header(Block.COLLATE_START)
+            process_cpu[first_row + blocks.rows] = blocks.header(Block.PROCESS_CPU)
+            layout[first_row + blocks.rows] = blocks.header(Block.LAYOUT)
+            samples.append(blocks.samples(first_row, roster.shifts[file.host]))
     spans = (
         pl.DataFrame({name: np.ascontiguousarray(events[name]) for name in EVENT.names or ()})
         .with_columns(
@@ -73,7 +73,7 @@ def _tidy(spans: pl.DataFrame) -> pl.DataFrame:
         "pid",
         pl.col("tid").cast(pl.Int64),
         "loader",
-        pl.coalesce("hired", "worker_id").alias("worker_id"),
+        pl.coalesce("spawned_worker", "worker_id").alias("worker_id"),
         "source",
         known("epoch"),
         pl.when(pl.col("kind") != Kind.OPERATOR_TASK.value).then(known("batch")).alias("batch"),

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from looptrace.format import Gauge, Kind, Outcome, State
-from looptrace.model.budget import BudgetUse
+from looptrace.model.budget_use import BudgetUse
 from looptrace.model.clocks import Alignment
 
 KIND = pl.Enum([kind.name.lower() for kind in Kind] + ["collate", "prefetch", "relay", "device_step"])

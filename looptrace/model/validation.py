@@ -1,7 +1,7 @@
 """Takes out of a file the records that cannot be true, so that damage is never turned into figures.
 
 Events and readings end at the first such record, since a loop with batches missing from its middle would look slow.
-Notes and sheets stand alone, so only the one is lost.
+Notes and blocks stand alone, so only the one is lost.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from looptrace.format import UNKNOWN, Gauge, Kind, Layout, Outcome, Sheet, State, Tally
+from looptrace.format import UNKNOWN, Block, Gauge, Kind, Layout, Outcome, State, Tally
 from looptrace.model.reader import CaptureFile
 from looptrace.model.topics import TIME_FIELDS, Note
 
@@ -71,7 +71,7 @@ def validate(file: CaptureFile, run: Lifetime, is_settled: bool) -> None:
     file.readings = _up_to(_impossible_readings(file.readings, run), file.readings, "reading", file)
     file.events = _up_to(_impossible_events(file.events, own), file.events, "event", file)
     _validate_subjects(file)
-    _validate_sheets(file, own, is_settled)
+    _validate_blocks(file, own, is_settled)
     _validate_tallies(file)
     _validate_stacks(file, run)
     _end_with_the_run(file, run)
@@ -79,8 +79,8 @@ def validate(file: CaptureFile, run: Lifetime, is_settled: bool) -> None:
         _blame(file, file.lacks)
 
 
-def forget_unwritten_sheets(file: CaptureFile, since: int) -> None:
-    """Once a write has failed, a fetch's sheet may be in memory only, and its offset means nothing."""
+def forget_unwritten_blocks(file: CaptureFile, since: int) -> None:
+    """Once a write has failed, a fetch's block may be in memory only, and its offset means nothing."""
     file.events["value"][(file.events["kind"] == Kind.FETCH) & (file.events["start"] >= since)] = 0
 
 
@@ -186,19 +186,19 @@ def _validate_subjects(file: CaptureFile) -> None:
         file.events = file.events[is_known]
 
 
-def _validate_sheets(file: CaptureFile, own: Lifetime, is_settled: bool) -> None:
-    """A fetch whose sheet is unsound is kept, without its samples."""
+def _validate_blocks(file: CaptureFile, own: Lifetime, is_settled: bool) -> None:
+    """A fetch whose block is unsound is kept, without its samples."""
     words = file.words
     rows = np.flatnonzero((file.events["kind"] == Kind.FETCH) & (file.events["value"] > 0))
     if not len(rows):
         return
     fetches = file.events[rows]
     at = fetches["value"] // 8
-    size, layout, process_cpu = (words.take(at + field, mode="clip") for field in list(Sheet)[: Sheet.COLLATE_START])
+    size, layout, process_cpu = (words.take(at + field, mode="clip") for field in list(Block)[: Block.COLLATE_START])
     columns = 1 + (layout & Layout.INDICES > 0).astype(int) + (layout & Layout.DATASET_INDICES > 0)
-    is_whole = (size >= 0) & (size < len(words)) & (at + Sheet.STAMPS + size * columns < len(words))
+    is_whole = (size >= 0) & (size < len(words)) & (at + Block.STAMPS + size * columns < len(words))
     is_sound = is_whole & (layout >= 0) & (layout <= sum(Layout)) & (process_cpu < _LONGEST_RUN)
-    is_sound &= np.cumsum(np.where(is_sound, size, 0)) <= len(words)  # sheets cannot share space
+    is_sound &= np.cumsum(np.where(is_sound, size, 0)) <= len(words)  # blocks cannot share space
     since, until = fetches["start"], np.where(fetches["outcome"] == Outcome.OPEN, own.last, fetches["end"])
     is_sound[is_sound] = _are_in_order(words, is_settled, *(column[is_sound] for column in (at, size, since, until)))
     if (~is_sound & ((at < len(words)) | is_settled)).any():
@@ -219,9 +219,9 @@ def _validate_tallies(file: CaptureFile) -> None:
 
 
 def _are_in_order(words: NDArray[np.int64], is_settled: bool, at: Any, size: Any, since: Any, until: Any) -> Mask:
-    """Whether each sheet's clock readings rise from `since` to `until`, with only zeros after them."""
-    order = np.argsort(at, kind="stable")  # so that the stretches between sheets are passed over only once
-    first = at + Sheet.STAMPS
+    """Whether each block's clock readings rise from `since` to `until`, with only zeros after them."""
+    order = np.argsort(at, kind="stable")  # so that the stretches between blocks are passed over only once
+    first = at + Block.STAMPS
     earlier, later = words[:-1], words[1:]
     steps_back = np.append((later != 0) & ((later < earlier) | ((earlier == 0) & is_settled)), False)
     pairs = np.column_stack([first, first + size])[order].ravel()
@@ -229,6 +229,6 @@ def _are_in_order(words: NDArray[np.int64], is_settled: bool, at: Any, size: Any
     is_disordered[order] = np.logical_or.reduceat(steps_back, pairs)[::2]
     latest[order] = np.maximum.reduceat(words, pairs)[::2]
     is_in_order: Mask = ~is_disordered | (size == 0)
-    for time in (words[at + Sheet.COLLATE_START], words[first], latest, words[first + size]):
+    for time in (words[at + Block.COLLATE_START], words[first], latest, words[first + size]):
         is_in_order &= (time == 0) | ((time >= since) & (time <= until))
     return is_in_order

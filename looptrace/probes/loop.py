@@ -12,8 +12,8 @@ from typing import Any
 
 import looptrace
 from looptrace.capture.clock import Moment
+from looptrace.capture.event_writer import Event
 from looptrace.capture.identity import rank, world_size
-from looptrace.capture.pen import Event
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind, Shared, loader_name
 from looptrace.probes import device

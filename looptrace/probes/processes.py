@@ -79,7 +79,7 @@ def _run(recorder: Recorder, process: Any) -> Hook:
     if job is None or process._target.__module__ not in WORKER_SETUPS:
         return
     recorder.note("worker", **job)
-    recorder.shared["hired_in_epoch"] = job["epoch"]
+    recorder.shared["started_in_epoch"] = job["epoch"]
     offer_stack(recorder)
     subject = recorder.subject(loader=job["loader"])
     event = recorder.begin(Kind.WORKER, subject, job["epoch"], UNKNOWN, process_time_ns())

@@ -26,7 +26,7 @@ def ns(milliseconds):
 class File:
     def __init__(self, pid, born=0):
         self.pid, self.born = pid, born
-        self.sheets, self.events, self.notes, self.readings = bytearray(), [], [], []
+        self.blocks, self.events, self.notes, self.readings = bytearray(), [], [], []
 
     def note(self, topic, **fields):
         self.notes.append({"topic": topic, **fields})
@@ -36,11 +36,11 @@ class File:
         opening = kind, ns(start), value, rest.get("subject", 1), epoch, batch, rest.get("tid", self.pid)
         self.events.append(fmt.EVENT.pack(*closing, *opening))
 
-    def sheet(self, stamps, indices, process_cpu):
-        position = fmt.FILE_HEADER.size + fmt.SEGMENT_HEADER.size + len(self.sheets)
+    def block(self, stamps, indices, process_cpu):
+        position = fmt.FILE_HEADER.size + fmt.SEGMENT_HEADER.size + len(self.blocks)
         missing = [0] * (len(indices) + 1 - len(stamps))
         words = [len(indices), Layout.INDICES, round(process_cpu * 1e6), 0, *map(ns, stamps), *missing, *indices]
-        self.sheets += np.array(words, "<i8").tobytes()
+        self.blocks += np.array(words, "<i8").tobytes()
         return position
 
     def reading(self, time, pid, gauge, value, tid=0):
@@ -49,7 +49,7 @@ class File:
     def save(self, folder):
         texts = [json.dumps(note).encode() for note in self.notes]
         streams = {
-            Stream.SAMPLES: self.sheets,
+            Stream.SAMPLES: self.blocks,
             Stream.EVENTS: b"".join(self.events),
             Stream.NOTES: b"".join(fmt.NOTE_LENGTH.pack(len(text)) + text + bytes(-len(text) % 8) for text in texts),
             Stream.READINGS: b"".join(self.readings),
@@ -238,7 +238,7 @@ class Job:
             on_core += engine.now - since
             stamps.append(engine.now)
         cpu = self.cpu * self.batch_size
-        sheet = file.sheet(stamps, indices, cpu)
+        block = file.block(stamps, indices, cpu)
         file.event(
             Kind.FETCH,
             stamps[0],
@@ -248,7 +248,7 @@ class Job:
             cpu=cpu,
             queued=on_core - cpu,
             count=len(indices),
-            value=sheet,
+            value=block,
         )
 
 

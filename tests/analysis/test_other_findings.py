@@ -18,8 +18,8 @@ def series(run, pid, gauge, values):
 def leave_open(run, index):
     """Worker 1 begins a batch, finishes one sample, and never returns from the next."""
     worker = run.jobs[0].worker_files[1]
-    sheet = worker.sheet([run.end - 2, run.end - 1], [index - 1, index], 0)
-    worker.event(Kind.FETCH, run.end - 2, 0, 0, 61, value=sheet, outcome=Outcome.OPEN)
+    block = worker.block([run.end - 2, run.end - 1], [index - 1, index], 0)
+    worker.event(Kind.FETCH, run.end - 2, 0, 0, 61, value=block, outcome=Outcome.OPEN)
     return worker
 
 

@@ -7,7 +7,7 @@ from commands import SCRIPTS, flat, looptrace, trace
 from versions import with_in_order
 
 from looptrace.errors import LooptraceError
-from looptrace.launch.sweep import Sweep
+from looptrace.launch.reruns import Sweep
 
 
 @pytest.mark.needs("torch")

@@ -13,7 +13,7 @@ from running import LOOPTRACE, eventually
 from looptrace.analysis import summarize
 from looptrace.analysis.trials import Trial
 from looptrace.analysis.tuning import Attempt, Tuner
-from looptrace.launch.sweep import run_once
+from looptrace.launch.reruns import run_once
 from looptrace.model import read_run
 
 NAME, SCRIPT = "Items (train.py:7)", SCRIPTS / "to_tune.py"

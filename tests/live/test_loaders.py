@@ -6,7 +6,7 @@ from versions import with_in_order
 pytestmark = pytest.mark.needs("torch")
 
 
-@pytest.fixture(scope="module", params=[[], ["--no-native"]], ids=["C++ pen", "Python pen"])
+@pytest.fixture(scope="module", params=[[], ["--no-native"]], ids=["C++ event writer", "Python event writer"])
 def run(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("loaders")
     return traced("loaders.py", "-o", "--help", cwd=folder, flags=request.param, check=False)

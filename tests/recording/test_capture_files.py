@@ -29,10 +29,10 @@ def new_recorder(run):
 
 
 def fetch(recorder, keys):
-    sheet = recorder.sheet(len(keys), keys)
-    event = recorder.begin(Kind.FETCH, recorder.subject(name="fetch"), -1, -1, sheet.position)
-    sheet.items = keys
-    assert list(sheet) == keys
+    block = recorder.sample_block(len(keys), keys)
+    event = recorder.begin(Kind.FETCH, recorder.subject(name="fetch"), -1, -1, block.position)
+    block.items = keys
+    assert list(block) == keys
     event.end()
 
 

@@ -17,7 +17,7 @@ from test_capture_files import STORED, fetch, new_recorder
 import looptrace
 from looptrace import format as fmt
 from looptrace.cli import commands
-from looptrace.format import Kind, Outcome, Sheet, Stream
+from looptrace.format import Block, Kind, Outcome, Stream
 from looptrace.model import read_run
 
 HOUR = 3600 * 10**9
@@ -117,15 +117,15 @@ def test_a_kill_while_an_event_is_being_ended_is_no_damage(run, worker):
 
 @pytest.mark.parametrize(
     ("word", "value"),
-    [(Sheet.SIZE, 2**40), (Sheet.SIZE, -1), (Sheet.LAYOUT, 2**20), *((Sheet.STAMPS + 2, t) for t in (0, 1, 2**55))],
+    [(Block.SIZE, 2**40), (Block.SIZE, -1), (Block.LAYOUT, 2**20), *((Block.STAMPS + 2, t) for t in (0, 1, 2**55))],
 )
-def test_an_impossible_sheet_loses_only_its_own_samples(run, worker, word, value):
+def test_an_impossible_block_loses_only_its_own_samples(run, worker, word, value):
     damage.overwrite(worker, events_of(worker, Kind.FETCH)[1][1]["value"] + 8 * word, fmt.NOTE_LENGTH.pack(value))
     capture, sound = read_with_warning(run, worker, "samples of 1 of its fetches"), read_run(STORED)
     assert (capture.samples.height, capture.spans.height) == (sound.samples.height - 4, sound.spans.height)
 
 
-def test_sheets_that_a_full_disk_kept_out_of_the_file_are_no_damage(run, worker):
+def test_blocks_that_a_full_disk_kept_out_of_the_file_are_no_damage(run, worker):
     change_event(worker, Kind.FETCH, -1, value=fmt.FILE_HEADER.size)
     failure = {"topic": "write-failed", "at": events_of(worker, Kind.FETCH)[-1][1]["start"]}
     change_notes(file_with(run, '"topic": "run"'), lambda notes: [*notes, failure])

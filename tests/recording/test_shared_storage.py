@@ -31,10 +31,10 @@ def test_the_copy_is_exact_whenever_it_is_updated(tmp_path, seed):
     recorder, mirror = Recorder(str(folder.capture)), Mirror(folder.capture, home)
     recorder.begin(Kind.WORKER, subject := recorder.subject(name="x"))
     for _ in range(12):
-        sheet = recorder.sheet(size := rng.choice([1, 40, 3000]), range(size))
-        fetch = recorder.begin(Kind.FETCH, subject, 0, 0, sheet.position)
+        block = recorder.sample_block(size := rng.choice([1, 40, 3000]), range(size))
+        fetch = recorder.begin(Kind.FETCH, subject, 0, 0, block.position)
         for _ in range(size):
-            sheet.stamp()
+            block.stamp()
             recorder.begin(Kind.SPAN, subject).end()
             if rng.random() < 3 / size:
                 recorder.note("thread", tid=1, name="x" * rng.randrange(3000))

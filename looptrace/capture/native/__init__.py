@@ -1,22 +1,22 @@
-"""An optional twin of `Pen` in C++, which the package builds when it is installed."""
+"""An optional twin of `EventWriter` in C++, which the package builds when it is installed."""
 
 import ctypes
 import sysconfig
 from collections.abc import Callable
 
+from looptrace.capture.event_writer import EventWriter
 from looptrace.capture.keys import encode_keys
-from looptrace.capture.pen import Pen
 from looptrace.capture.writer import Segment, Writer
 
-_twin: Callable[..., Pen] | None = None
+_twin: Callable[..., EventWriter] | None = None
 if not sysconfig.get_config_var("Py_GIL_DISABLED"):  # it relies on the GIL
     try:
-        from looptrace.capture.native._pen import Pen as _twin  # type: ignore[import-not-found,no-redef]
+        from looptrace.capture.native._event_writer import EventWriter as _twin  # type: ignore[import-not-found,no-redef]
     except ImportError:
         _twin = None
 
 
-def quick_pen(writer: Writer, introduce: Callable[[int], None]) -> Pen | None:
+def native_event_writer(writer: Writer, introduce: Callable[[int], None]) -> EventWriter | None:
     return None if _twin is None else _twin(writer.segments, writer.make_room, _locate, introduce, encode_keys)
 
 

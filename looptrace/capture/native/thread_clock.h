@@ -12,7 +12,7 @@
 #include "records.h"
 
 #ifndef __linux__
-#error "Thread ids and /proc are Linux's. Elsewhere the package installs without this, and uses the pen in Python."
+#error "Thread ids and /proc are Linux's. Elsewhere the package installs without this, and writes from Python."
 #endif
 
 namespace looptrace {
@@ -25,11 +25,11 @@ class ThreadClock {
  public:
   ~ThreadClock() { Close(); }
 
-  // Whether this thread is new to the pen. In the child of a fork it is, and what it remembers is its parent's.
-  bool Join(uint64_t pen) {
-    if (pen == pen_) return false;
+  // Whether this thread is new to the writer. In the child of a fork it is, and what it remembers is its parent's.
+  bool Join(uint64_t writer) {
+    if (writer == writer_) return false;
     Close();
-    pen_ = pen;
+    writer_ = writer;
     last_ = {};
     tid = syscall(SYS_gettid);
     return true;
@@ -79,7 +79,7 @@ class ThreadClock {
     schedstat_ = -1;
   }
 
-  uint64_t pen_ = 0;
+  uint64_t writer_ = 0;
   Moment last_{};
   int schedstat_ = -1;
   struct stat opened_ {};

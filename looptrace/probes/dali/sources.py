@@ -9,7 +9,7 @@ from typing import Any
 from looptrace.capture.clock import family_cpu
 from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
-from looptrace.format import UNKNOWN, Kind, Sheet
+from looptrace.format import UNKNOWN, Block, Kind
 from looptrace.probes.dali.state import MODULE, Feed, probe
 from looptrace.probes.inside.fetch_sampling import sampler_for
 from looptrace.probes.loop import allowed_cores
@@ -39,20 +39,20 @@ def _call_in_worker(recorder: Recorder, source: Any, scheduled: Any) -> Hook:
     task = scheduled.task
     infos, is_timed = task.sample_range, recorder.budget.times_next_fetch(subject)
     if infos is None or not is_timed:
-        sheet = recorder.sheet(0)
+        block = recorder.sample_block(0)
     else:
         first = infos.sample_start + infos.slice_start
-        sheet = recorder.sheet(len(infos), range(first, first + len(infos)))
-        sheet.items, task.sample_range = infos, sheet
+        block = recorder.sample_block(len(infos), range(first, first + len(infos)))
+        block.items, task.sample_range = infos, block
     process_cpu = family_cpu()
-    event = recorder.begin(Kind.FETCH, subject, UNKNOWN, scheduled.scheduled_i, sheet.position)
+    event = recorder.begin(Kind.FETCH, subject, UNKNOWN, scheduled.scheduled_i, block.position)
     fetch_sampler = sampler_for(recorder, subject)
-    fetch_sampler.open(sheet, is_timed)
+    fetch_sampler.open(block, is_timed)
     _, error = yield None
     fetch_sampler.close()
     task.sample_range = infos
     event.end(error, 0 if error else UNKNOWN if infos is None else len(infos))
-    sheet.write(Sheet.PROCESS_CPU, family_cpu() - process_cpu)
+    block.write(Block.PROCESS_CPU, family_cpu() - process_cpu)
 
 
 @probe.around(MODULE, "_multiproc.worker.SharedBatchDispatcher._serialize_done_task")
@@ -92,25 +92,25 @@ def _call_in_loop(recorder: Recorder, group: Any, pipeline: Any, batch_size: int
     subject = feed.serial_sources[id(group)]
     is_timed = recorder.budget.times_next_fetch(subject)
     if group.batch or not is_timed:
-        sheet = recorder.sheet(0)
+        block = recorder.sample_block(0)
     else:
         first = group.current_sample
-        sheet = recorder.sheet(batch_size, range(first, first + batch_size))
+        block = recorder.sample_block(batch_size, range(first, first + batch_size))
         make_arguments = group.callback_args
 
         def stamp_and_make_arguments(*args: object) -> object:  # DALI calls this just before each sample
-            sheet.stamp()
+            block.stamp()
             return make_arguments(*args)
 
         group.callback_args = stamp_and_make_arguments
-    event = recorder.begin(Kind.FETCH, subject, feed.feed_epoch, feed.feed_batch, sheet.position)
+    event = recorder.begin(Kind.FETCH, subject, feed.feed_epoch, feed.feed_batch, block.position)
     fetch_sampler = sampler_for(recorder, subject)
-    fetch_sampler.open(sheet, is_timed)
+    fetch_sampler.open(block, is_timed)
     _result, error = yield None
-    if sheet.size:
+    if block.size:
         del group.callback_args
         if error is None:
-            sheet.stamp()
+            block.stamp()
     fetch_sampler.close()
     event.end(error, 0 if error else UNKNOWN if group.batch else batch_size)
 

@@ -9,7 +9,7 @@ import sys
 from collections import deque
 from typing import Any
 
-from looptrace.capture.pen import Event
+from looptrace.capture.event_writer import Event
 from looptrace.capture.probe import Probe
 from looptrace.capture.recorder import Attachments, Recorder
 from looptrace.format import UNKNOWN, Kind

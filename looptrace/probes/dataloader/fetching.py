@@ -11,11 +11,11 @@ from typing import Any
 
 from looptrace.capture import session
 from looptrace.capture.clock import family_cpu
-from looptrace.capture.pen import Event
+from looptrace.capture.event_writer import Event
 from looptrace.capture.recorder import Recorder
-from looptrace.capture.sheet import SampleSheet
+from looptrace.capture.sample_block import SampleBlock
 from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
-from looptrace.format import UNKNOWN, Kind, Shared, Sheet
+from looptrace.format import UNKNOWN, Block, Kind, Shared
 from looptrace.probes.dataloader.frameworks import PLAIN_SEQUENCES, is_array
 from looptrace.probes.dataloader.state import MODULE, Producer, probe
 from looptrace.probes.dataloader.subsets import is_torchs, through_subsets
@@ -23,7 +23,7 @@ from looptrace.probes.failures import note_failure
 from looptrace.probes.inside.fetch_sampling import FetchSampler, sampler_for
 from looptrace.probes.tally import publish_size
 
-_FETCH, _PROCESS_CPU, _THINNED_AT = Kind.FETCH, int(Sheet.PROCESS_CPU), int(Shared.THINNED_AT)
+_FETCH, _PROCESS_CPU, _THINNED_AT = Kind.FETCH, int(Block.PROCESS_CPU), int(Shared.THINNED_AT)
 _WORTH_A_READING_NS = 500_000
 
 
@@ -35,43 +35,45 @@ class _Watch:
         self._collate = fetcher.collate_fn
         self._is_batch = fetcher.auto_collation
         self._is_indexed = self._is_batch and not hasattr(fetcher, "dataset_iter")
-        self._sheet: Any = None
+        self._block: Any = None
         self._fetch_sampler: FetchSampler | None = None
         self._is_slow = False
 
     def begin(
         self, recorder: Recorder, producer: Producer, fetcher: Any, keys: Any
     ) -> tuple[Any, Any, Event, FetchSampler]:
-        """The fetcher and the keys that it returns will make torch fill in the sheet."""
+        """The fetcher and the keys that it returns will make torch fill in the block."""
         is_timed = not recorder.flags[_THINNED_AT] or recorder.budget.times_next_fetch(producer.subject)
         is_timed &= self._can_time_samples
         if is_timed and self._is_indexed and type(keys) is list and not hasattr(fetcher.dataset, "__getitems__"):
             self._size = self._asked_for = size = len(keys)  # the usual case, decided quickly
-            sheet = recorder.sheet(size, keys)
-            sheet.items, keys = keys, sheet
+            block = recorder.sample_block(size, keys)
+            block.items, keys = keys, block
         else:
             self._asked_for = (len(keys) if type(keys) in PLAIN_SEQUENCES else UNKNOWN) if self._is_batch else 1
-            sheet, fetcher, keys = _plan(recorder, fetcher, keys) if is_timed else (recorder.sheet(0), fetcher, keys)
-            self._size = sheet.size or self._asked_for
+            block, fetcher, keys = (
+                _plan(recorder, fetcher, keys) if is_timed else (recorder.sample_block(0), fetcher, keys)
+            )
+            self._size = block.size or self._asked_for
         self._process_cpu = (producer.in_worker or self._is_slow) and family_cpu()
-        event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, sheet.position)
+        event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, block.position)
         fetch_sampler = self._fetch_sampler
         if fetch_sampler is None or fetch_sampler.recorder is not recorder or fetch_sampler.tid != event.tid:
             fetch_sampler = self._fetch_sampler = sampler_for(recorder, producer.subject)
-        fetch_sampler.open(sheet, is_timed)
-        self._sheet = sheet
+        fetch_sampler.open(block, is_timed)
+        self._block = block
         if not self._is_batch:
-            sheet.stamp()
+            block.stamp()
         return fetcher, keys, event, fetch_sampler
 
     @unseen_by_warnings
     def __call__(self, data: Any) -> Any:
-        if (sheet := self._sheet) is not None:
+        if (block := self._block) is not None:
             if not self._is_batch:
-                sheet.stamp()
+                block.stamp()
             elif type(data) is list:
                 self._size = len(data)
-            sheet.start_collating()
+            block.start_collating()
         try:
             return self._collate(data)
         except BaseException as error:
@@ -84,8 +86,8 @@ class _Watch:
         # In the loop's process, other threads' time is the fetch's only while the main thread is the one in it.
         self._is_slow = ended[0] - event.started[0] > _WORTH_A_READING_NS and event.tid == os.getpid()
         if self._process_cpu:
-            self._sheet.write(_PROCESS_CPU, family_cpu() - self._process_cpu)
-        self._sheet = None
+            self._block.write(_PROCESS_CPU, family_cpu() - self._process_cpu)
+        self._block = None
         if error is not None:
             note_failure(fetch_sampler.recorder, error)
         elif self._size != self._asked_for and (self._asked_for != UNKNOWN or fetch_sampler.recorder.budget.thinned_at):
@@ -95,7 +97,7 @@ class _Watch:
 @probe.instead_of(MODULE, "_utils.fetch._MapDatasetFetcher.fetch")
 @probe.instead_of(MODULE, "_utils.fetch._IterableDatasetFetcher.fetch")
 def _time_fetches(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    is_unpatched = is_torchs(original)  # the program's own replacement could tell a sheet from a list
+    is_unpatched = is_torchs(original)  # the program's own replacement could tell a block from a list
 
     def fetch(fetcher: Any, possibly_batched_index: Any) -> Any:
         keys, event = possibly_batched_index, None
@@ -123,21 +125,25 @@ def _time_fetches(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], A
     return fetch
 
 
-def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleSheet, Any, Any]:
-    """Return the fetch's sheet, and the fetcher and keys that will make torch fill it in."""
+def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleBlock, Any, Any]:
+    """Return the fetch's block, and the fetcher and keys that will make torch fill it in."""
     if hasattr(fetcher, "dataset_iter"):
-        sheet = recorder.sheet(len(keys) if fetcher.auto_collation else 1)
-        sheet.items = keys if fetcher.auto_collation else None
-        return sheet, fetcher, sheet if fetcher.auto_collation else keys
+        block = recorder.sample_block(len(keys) if fetcher.auto_collation else 1)
+        block.items = keys if fetcher.auto_collation else None
+        return block, fetcher, block if fetcher.auto_collation else keys
     if fetcher.auto_collation and type(keys) not in PLAIN_SEQUENCES and not is_array(keys):
-        return recorder.sheet(0), fetcher, keys  # it may be lazy, and drawing it early could reorder random numbers
+        return (
+            recorder.sample_block(0),
+            fetcher,
+            keys,
+        )  # it may be lazy, and drawing it early could reorder random numbers
     listed = list(keys) if fetcher.auto_collation else [keys]
     *subsets, (dataset, dataset_keys) = through_subsets(fetcher.dataset, listed)
-    sheet = recorder.sheet(len(listed), listed, dataset_keys if subsets else None)
+    block = recorder.sample_block(len(listed), listed, dataset_keys if subsets else None)
     if not fetcher.auto_collation or getattr(dataset, "__getitems__", None):  # one call loads it all
-        return sheet, fetcher, keys
-    sheet.items = listed
+        return block, fetcher, keys
+    block.items = listed
     if len(subsets) > 1:  # only the innermost has the loop that loads samples
         fetcher = copy.copy(fetcher)
-        fetcher.dataset, sheet.items = subsets[-1]
-    return sheet, fetcher, sheet
+        fetcher.dataset, block.items = subsets[-1]
+    return block, fetcher, block

@@ -9,8 +9,8 @@ from time import monotonic_ns
 from typing import Any
 
 from looptrace.capture.recorder import Recorder
-from looptrace.capture.sheet import SampleSheet
-from looptrace.format import UNKNOWN, Kind, Layout, Sheet
+from looptrace.capture.sample_block import SampleBlock
+from looptrace.format import UNKNOWN, Block, Kind, Layout
 from looptrace.probes.loop import OWN_CODE
 
 _FETCHES = (1, 3, 7)  # not the first, which pays for lazy imports
@@ -22,28 +22,28 @@ class Detail:
     """The calls in one fetch: of its last sample where the library's loop shows us each, or else all of it."""
 
     @classmethod
-    def if_due(cls, recorder: Recorder, fetches: int, sheet: SampleSheet) -> "Detail | None":
+    def if_due(cls, recorder: Recorder, fetches: int, block: SampleBlock) -> "Detail | None":
         if fetches not in _FETCHES:
             return None
-        if recorder.shared.get("hired_in_epoch"):  # the first epoch's workers are enough
+        if recorder.shared.get("started_in_epoch"):  # the first epoch's workers are enough
             return None
         tracer = _tracer(recorder)
-        return tracer and cls(recorder, tracer, sheet)
+        return tracer and cls(recorder, tracer, block)
 
-    def __init__(self, recorder: Recorder, tracer: Any, sheet: SampleSheet) -> None:
+    def __init__(self, recorder: Recorder, tracer: Any, block: SampleBlock) -> None:
         self._recorder = recorder
         self._tracer = tracer
-        self._sheet = sheet
+        self._block = block
         self._moments: list[tuple[int, float]] = []  # our clock beside viztracer's, at the start and the stop
-        sheet.write(Sheet.LAYOUT, sheet.read(Sheet.LAYOUT) | Layout.DETAILED)
-        if sheet.items is None:
+        block.write(Block.LAYOUT, block.read(Block.LAYOUT) | Layout.DETAILED)
+        if block.items is None:
             self._start()
         else:
-            sheet.items = self._with_the_last_traced(sheet.items)
+            block.items = self._with_the_last_traced(block.items)
 
     def _with_the_last_traced(self, items: Iterable[Any]) -> Iterator[Any]:
         for number, item in enumerate(items, 1):
-            if number == self._sheet.size:
+            if number == self._block.size:
                 self._start()
             yield item
             self._stop()
@@ -59,7 +59,7 @@ class Detail:
 
     def finish(self) -> None:
         self._stop()
-        self._sheet.items = None  # it refers back to us
+        self._block.items = None  # it refers back to us
         if self._moments:
             self._tracer.parse()
             self._write(self._tracer.data["traceEvents"])
@@ -69,8 +69,8 @@ class Detail:
     def _write(self, events: list[dict[str, Any]]) -> None:
         (began, its_began), (ended, its_ended) = self._moments
         rate = (ended - began) / (its_ended - its_began)
-        tid, times = threading.get_native_id(), range(Sheet.COLLATE_START, Sheet.STAMPS + self._sheet.size + 1)
-        boundaries = sorted(filter(None, map(self._sheet.read, times)))
+        tid, times = threading.get_native_id(), range(Block.COLLATE_START, Block.STAMPS + self._block.size + 1)
+        boundaries = sorted(filter(None, map(self._block.read, times)))
         for event in events:
             if event["ph"] != "X" or event["tid"] != tid:
                 continue

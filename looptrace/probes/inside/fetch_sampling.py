@@ -3,9 +3,9 @@
 import os
 import threading
 
-from looptrace.capture.pen import Event
+from looptrace.capture.event_writer import Event
 from looptrace.capture.recorder import Recorder
-from looptrace.capture.sheet import SampleSheet
+from looptrace.capture.sample_block import SampleBlock
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.inside.detail import Detail
 
@@ -25,7 +25,7 @@ class FetchSampler:
         self.is_open = self._is_thinned = False
         self.spent = self._fetches = 0
         self._allowance = max(
-            _SPANS_BEFORE_HALVING // (1 + max(0, recorder.shared.get("hired_in_epoch", 0))), _FEWEST_SPANS
+            _SPANS_BEFORE_HALVING // (1 + max(0, recorder.shared.get("started_in_epoch", 0))), _FEWEST_SPANS
         )
         self._wants_detail = recorder.control.options.get("detail")
         self._detail: Detail | None = None
@@ -45,14 +45,14 @@ class FetchSampler:
             self._subjects[name] = number
         return number
 
-    def open(self, sheet: SampleSheet, is_timed: bool) -> None:
+    def open(self, block: SampleBlock, is_timed: bool) -> None:
         """Call as a fetch begins, and `close` just before it ends."""
         self._outer, current.fetch_sampler, self.is_open = current.fetch_sampler, self, is_timed
         if is_timed and (self._wants_detail or self.spent >= self._allowance):
-            self._choose(sheet)
+            self._choose(block)
 
-    def _choose(self, sheet: SampleSheet) -> None:
-        self._detail = Detail.if_due(self.recorder, self._fetches, sheet) if self._wants_detail else None
+    def _choose(self, block: SampleBlock) -> None:
+        self._detail = Detail.if_due(self.recorder, self._fetches, block) if self._wants_detail else None
         stride = 1 << self.spent // self._allowance
         self.is_open = self._fetches % stride == 0 and self._detail is None
         self._fetches += 1

@@ -1,4 +1,4 @@
-"""Writes events and sheets. native/ has a quicker twin, so arguments are by position, as it takes them."""
+"""Writes events and blocks. native/ has a quicker twin, so arguments are by position, as it takes them."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 from looptrace import format as fmt
 from looptrace.capture.clock import Moment, ThreadClock
-from looptrace.capture.sheet import SampleSheet
+from looptrace.capture.sample_block import SampleBlock
 from looptrace.capture.writer import Segment, Writer
 from looptrace.format import UNKNOWN, Kind, Outcome, Stream
 
@@ -44,7 +44,7 @@ class Event:
         return now
 
 
-class Pen:
+class EventWriter:
     def __init__(self, writer: Writer, introduce: Callable[[int], None]) -> None:
         """`introduce` is called with the id of each thread, before its first record."""
         self._writer = writer
@@ -75,10 +75,10 @@ class Pen:
         segment, offset = self._writer.reserve(_EVENTS, _EVENT_SIZE)
         _write_event(segment.buffer, offset, cpu, queued, end, 0, _DONE, kind, start, value, subject, epoch, batch, tid)
 
-    def sheet(
+    def sample_block(
         self, size: int, keys: Sequence[Any] | None = None, dataset_keys: Sequence[Any] | None = None, /
-    ) -> SampleSheet:
-        return SampleSheet(self._writer, size, keys, dataset_keys)
+    ) -> SampleBlock:
+        return SampleBlock(self._writer, size, keys, dataset_keys)
 
     def _clock(self) -> ThreadClock:
         try:

@@ -1,4 +1,4 @@
-"""The pen in Python and its twin in C++ are held to the same behaviour."""
+"""The event writer in Python and its twin in C++ are held to the same behaviour."""
 
 import gc
 import os
@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from looptrace import format as fmt
 from looptrace.capture.control import Control
-from looptrace.capture.pen import Pen
+from looptrace.capture.event_writer import EventWriter
 from looptrace.capture.recorder import Recorder
-from looptrace.format import Kind, Sheet
+from looptrace.format import Block, Kind
 from looptrace.model import read_run
 
 INDICES = st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=700)
@@ -31,18 +31,18 @@ def new_recorder(request):
         (capture / fmt.SCRATCH_FOLDER).mkdir(parents=True)
         (capture / fmt.CONTROL_FILE).write_bytes(Control.initial_content({"native": request.param == "C++", **options}))
         recorder = Recorder(str(capture))
-        assert isinstance(recorder.begin.__self__, Pen) == (request.param == "Python")
+        assert isinstance(recorder.begin.__self__, EventWriter) == (request.param == "Python")
         return recorder
 
     return new
 
 
 def fetch(recorder, keys, dataset_keys=None):
-    sheet = recorder.sheet(len(keys), keys, dataset_keys)
-    event = recorder.begin(Kind.FETCH, recorder.subject(name="fetch"), 0, 0, sheet.position)
-    sheet.items = keys
-    assert (list(sheet), len(sheet)) == (keys, len(keys))
-    sheet.start_collating()
+    block = recorder.sample_block(len(keys), keys, dataset_keys)
+    event = recorder.begin(Kind.FETCH, recorder.subject(name="fetch"), 0, 0, block.position)
+    block.items = keys
+    assert (list(block), len(block)) == (keys, len(keys))
+    block.start_collating()
     event.end(None, len(keys))
 
 
@@ -71,14 +71,14 @@ def test_keys_that_only_begin_as_indices_are_kept_as_text(new_recorder, tmp_path
     assert rows == [*((None, None, key) for key in ("1", "b", "1", str(2**70))), (3, 30, None), (4, 40, None)]
 
 
-def test_a_list_that_grows_while_it_is_loaded_stays_inside_its_sheet(new_recorder, tmp_path):
+def test_a_list_that_grows_while_it_is_loaded_stays_inside_its_block(new_recorder, tmp_path):
     recorder = new_recorder(tmp_path)
-    sheet, neighbour = recorder.sheet(2), recorder.sheet(5)
-    sheet.items = keys = [0, 1]
-    for key in sheet:
+    block, neighbour = recorder.sample_block(2), recorder.sample_block(5)
+    block.items = keys = [0, 1]
+    for key in block:
         keys.extend([key + 2] * (key < 8))
     assert keys == list(range(10))
-    assert [neighbour.read(word) for word in range(Sheet.STAMPS + 6)] == [5] + [0] * 9
+    assert [neighbour.read(word) for word in range(Block.STAMPS + 6)] == [5] + [0] * 9
 
 
 def test_each_field_of_an_event_is_read_back(new_recorder, tmp_path):
@@ -161,13 +161,13 @@ def test_it_holds_on_to_nothing(new_recorder, tmp_path):
     recorder, keys = new_recorder(tmp_path, budget=10**6), [10**9]
     fetch(recorder, keys)
     gc.collect()
-    blocks, references = sys.getallocatedblocks(), (sys.getrefcount(keys), sys.getrefcount(keys[0]))
+    allocated, references = sys.getallocatedblocks(), (sys.getrefcount(keys), sys.getrefcount(keys[0]))
     for _ in range(30_000):  # through several scratch files
         fetch(recorder, keys)
         fetch(recorder, ["text"])
         recorder.add(Kind.STEP, 0, 0, 0, recorder.begin(Kind.SPAN, 0).started, recorder.now())
     gc.collect()
-    assert sys.getallocatedblocks() - blocks < 1000
+    assert sys.getallocatedblocks() - allocated < 1000
     assert (sys.getrefcount(keys), sys.getrefcount(keys[0])) == references
     writer = weakref.ref(recorder.writer)
     del recorder
@@ -176,6 +176,11 @@ def test_it_holds_on_to_nothing(new_recorder, tmp_path):
 
 def test_a_wrong_argument_is_an_error(new_recorder, tmp_path):
     recorder = new_recorder(tmp_path)
-    for call in (recorder.begin, recorder.sheet, lambda: recorder.sheet("1"), lambda: recorder.add(1, 1, 1, 1, 0, 0)):
+    for call in (
+        recorder.begin,
+        recorder.sample_block,
+        lambda: recorder.sample_block("1"),
+        lambda: recorder.add(1, 1, 1, 1, 0, 0),
+    ):
         with pytest.raises(TypeError):
             call()

@@ -1,4 +1,4 @@
-#include "pen.h"
+#include "event_writer.h"
 
 #include <structmember.h>
 
@@ -12,7 +12,7 @@ namespace {
 constexpr uint16_t kTransformKind = 28;
 
 PyObject *event_type, *cursor_name;
-uint64_t pens_made = 0;
+uint64_t writers_made = 0;
 thread_local ThreadClock thread_clock;
 
 PyObject* ToTuple(const Moment& moment) {
@@ -57,7 +57,8 @@ PyObject* End(Event* event, Arguments arguments, Py_ssize_t count) {
   // Another thread's counters would mean nothing here.
   const bool has_counters = event->record->kind != kTransformKind && event->tid == thread_clock.tid;
   const Moment& started = event->started;
-  const Moment now = has_counters ? thread_clock.Read() : Moment{Now(CLOCK_MONOTONIC), started.off_core, started.queued};
+  const Moment now =
+      has_counters ? thread_clock.Read() : Moment{Now(CLOCK_MONOTONIC), started.off_core, started.queued};
   event->record->count = items;
   Close(*event->record, started, now, outcome);
   return ToTuple(now);
@@ -73,8 +74,9 @@ PyObject* Set(Event* event, PyObject* number) {
 
 PyObject* Started(PyObject* event, void*) { return ToTuple(reinterpret_cast<Event*>(event)->started); }
 
-bool Join(Pen* pen) {
-  return !thread_clock.Join(pen->serial) || Reference(PyObject_CallFunction(pen->introduce, "I", thread_clock.tid));
+bool Join(EventWriter* writer) {
+  return !thread_clock.Join(writer->serial) ||
+         Reference(PyObject_CallFunction(writer->introduce, "I", thread_clock.tid));
 }
 
 bool Locate(PyObject* locate, PyObject* borrowed, Located& known) {
@@ -97,11 +99,11 @@ Record* Fill(const Space& space, int64_t kind, int64_t subject, int64_t epoch, i
   return record;
 }
 
-PyObject* Begin(Pen* pen, Arguments arguments, Py_ssize_t count) {
+PyObject* Begin(EventWriter* writer, Arguments arguments, Py_ssize_t count) {
   int64_t kind = 0, subject = 0, epoch = kUnknown, batch = kUnknown, value = 0;
   Space space;
   if (!HasCount(count, 2, 5) || !ToIntegers(arguments, count, kind, subject, epoch, batch, value)) return nullptr;
-  if (!Join(pen) || !pen->Reserve(kEventStream, sizeof(Record), space)) return nullptr;
+  if (!Join(writer) || !writer->Reserve(kEventStream, sizeof(Record), space)) return nullptr;
   Event* event = New<Event>(event_type);
   if (!event) return Py_DecRef(space.segment), nullptr;
   event->segment = space.segment;
@@ -112,14 +114,14 @@ PyObject* Begin(Pen* pen, Arguments arguments, Py_ssize_t count) {
   return &event->ob_base;
 }
 
-PyObject* Add(Pen* pen, Arguments arguments, Py_ssize_t count) {
+PyObject* Add(EventWriter* writer, Arguments arguments, Py_ssize_t count) {
   int64_t kind = 0, subject = 0, epoch = 0, batch = 0, value = 0;
   Moment since{}, until{};
   Space space;
   if (!HasCount(count, 6, 7) || !ToIntegers(arguments, 4, kind, subject, epoch, batch)) return nullptr;
   if (!FromTuple(arguments[4], since) || !FromTuple(arguments[5], until)) return nullptr;
   if (!ToIntegers(arguments + 6, count - 6, value)) return nullptr;
-  if (!Join(pen) || !pen->Reserve(kEventStream, sizeof(Record), space)) return nullptr;
+  if (!Join(writer) || !writer->Reserve(kEventStream, sizeof(Record), space)) return nullptr;
   Record* record = Fill(space, kind, subject, epoch, batch, value);
   record->start = since.wall;
   Close(*record, since, until, Outcome::kDone);
@@ -128,21 +130,21 @@ PyObject* Add(Pen* pen, Arguments arguments, Py_ssize_t count) {
   return Py_NewRef(Py_None);
 }
 
-PyObject* Read(Pen* pen, PyObject*) { return Join(pen) ? ToTuple(thread_clock.Read()) : nullptr; }
-PyObject* Tid(Pen* pen, PyObject*) { return Join(pen) ? PyLong_FromLong(thread_clock.tid) : nullptr; }
+PyObject* Read(EventWriter* writer, PyObject*) { return Join(writer) ? ToTuple(thread_clock.Read()) : nullptr; }
+PyObject* Tid(EventWriter* writer, PyObject*) { return Join(writer) ? PyLong_FromLong(thread_clock.tid) : nullptr; }
 
-PyObject* NewPen(PyObject* type, PyObject* arguments, PyObject*) {
+PyObject* NewWriter(PyObject* type, PyObject* arguments, PyObject*) {
   PyObject *segments, *make_room, *locate, *introduce, *encode;
   if (!PyArg_ParseTuple(arguments, "OOOOO", &segments, &make_room, &locate, &introduce, &encode)) return nullptr;
-  Pen* pen = New<Pen>(type);
-  if (!pen) return nullptr;
-  pen->segments = Py_NewRef(segments);
-  pen->make_room = Py_NewRef(make_room);
-  pen->locate = Py_NewRef(locate);
-  pen->introduce = Py_NewRef(introduce);
-  pen->encode = Py_NewRef(encode);
-  pen->serial = ++pens_made;
-  return &pen->ob_base;
+  EventWriter* writer = New<EventWriter>(type);
+  if (!writer) return nullptr;
+  writer->segments = Py_NewRef(segments);
+  writer->make_room = Py_NewRef(make_room);
+  writer->locate = Py_NewRef(locate);
+  writer->introduce = Py_NewRef(introduce);
+  writer->encode = Py_NewRef(encode);
+  writer->serial = ++writers_made;
+  return &writer->ob_base;
 }
 
 PyMethodDef event_methods[] = {
@@ -153,16 +155,20 @@ PyMethodDef event_methods[] = {
 };
 PyMemberDef event_members[] = {{"tid", T_UINT, offsetof(Event, tid), READONLY, nullptr}, {}};
 PyGetSetDef event_properties[] = {{"started", Started, nullptr, nullptr, nullptr}, {}};
-PyMethodDef pen_methods[] = {
-    Method("begin", Begin),          Method("add", Add), Method("sheet", NewSheet), Method("now", Read, METH_NOARGS),
-    Method("tid", Tid, METH_NOARGS), {},
+PyMethodDef writer_methods[] = {
+    Method("begin", Begin),
+    Method("add", Add),
+    Method("sample_block", NewBlock),
+    Method("now", Read, METH_NOARGS),
+    Method("tid", Tid, METH_NOARGS),
+    {},
 };
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_pen", nullptr, -1, nullptr, nullptr, nullptr, nullptr, nullptr};
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_event_writer", {}, -1, {}, {}, {}, {}, {}};
 
 }  // namespace
 
 // As Writer.reserve. Other threads may run inside any call to Python, so after one it starts again.
-bool Pen::Reserve(int stream, int64_t size, Space& space) {
+bool EventWriter::Reserve(int stream, int64_t size, Space& space) {
   while (PyObject* segment = PyList_GetItem(segments, stream)) {
     Located& known = located[stream];
     if (segment != known.start.segment) {
@@ -184,20 +190,21 @@ bool Pen::Reserve(int stream, int64_t size, Space& space) {
   return false;
 }
 
-void Pen::Release() {
+void EventWriter::Release() {
   for (PyObject* held : {segments, make_room, locate, introduce, encode}) Py_XDECREF(held);
   for (Located& known : located) Py_XDECREF(known.start.segment);
 }
 
 }  // namespace looptrace
 
-PyMODINIT_FUNC PyInit__pen() {
+PyMODINIT_FUNC PyInit__event_writer() {
   using namespace looptrace;
   event_type = MakeType<Event>("looptrace.Event", Py_TPFLAGS_DISALLOW_INSTANTIATION, Slot(Py_tp_methods, event_methods),
                                Slot(Py_tp_members, event_members), Slot(Py_tp_getset, event_properties));
-  if (!event_type || !(cursor_name = PyUnicode_InternFromString("cursor")) || !MakeSheetTypes()) return nullptr;
-  const Reference pen(MakeType<Pen>("looptrace.Pen", 0, Slot(Py_tp_new, NewPen), Slot(Py_tp_methods, pen_methods)));
-  PyObject* module = pen ? PyModule_Create(&definition) : nullptr;
-  if (module && PyModule_AddObjectRef(module, "Pen", pen.get()) < 0) Py_CLEAR(module);
+  if (!event_type || !(cursor_name = PyUnicode_InternFromString("cursor")) || !MakeBlockTypes()) return nullptr;
+  const Reference writer(MakeType<EventWriter>("looptrace.EventWriter", 0, Slot(Py_tp_new, NewWriter),
+                                               Slot(Py_tp_methods, writer_methods)));
+  PyObject* module = writer ? PyModule_Create(&definition) : nullptr;
+  if (module && PyModule_AddObjectRef(module, "EventWriter", writer.get()) < 0) Py_CLEAR(module);
   return module;
 }

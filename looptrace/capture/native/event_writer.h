@@ -1,4 +1,4 @@
-// The twin of Pen in capture/pen.py, which documents it. Every function here runs with the GIL held.
+// The twin of EventWriter in capture/event_writer.py, which documents it. Every function here runs with the GIL held.
 #pragma once
 
 #include "extension.h"
@@ -19,7 +19,7 @@ struct Located {
   int64_t limit;
 };
 
-struct Pen {
+struct EventWriter {
   PyObject_HEAD
   PyObject *segments, *make_room, *locate, *introduce, *encode;
   uint64_t serial;
@@ -29,7 +29,7 @@ struct Pen {
   void Release();
 };
 
-PyObject* NewSheet(Pen* pen, Arguments arguments, Py_ssize_t count);
-bool MakeSheetTypes();
+PyObject* NewBlock(EventWriter* writer, Arguments arguments, Py_ssize_t count);
+bool MakeBlockTypes();
 
 }  // namespace looptrace

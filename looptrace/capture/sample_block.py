@@ -6,13 +6,13 @@ from typing import Any
 
 from looptrace.capture.keys import encode_keys
 from looptrace.capture.writer import Writer
-from looptrace.format import Sheet, Stream
+from looptrace.format import Block, Stream
 
 _SAMPLES = Stream.SAMPLES
-_SIZE, _LAYOUT, _COLLATE_START, _STAMPS = map(int, (Sheet.SIZE, Sheet.LAYOUT, Sheet.COLLATE_START, Sheet.STAMPS))
+_SIZE, _LAYOUT, _COLLATE_START, _STAMPS = map(int, (Block.SIZE, Block.LAYOUT, Block.COLLATE_START, Block.STAMPS))
 
 
-class SampleSheet:
+class SampleBlock:
     """Given `items`, it stands in for them in the library's own loop, which times itself by asking for the next."""
 
     __slots__ = ("_at", "_stamped", "_words", "items", "position", "size")

@@ -10,7 +10,7 @@ from running import execute, looptrace, succeeded
 from sanitizers import ADDRESS, PACKAGE, THREAD, compile_with, preloading
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("g++", "setarch")]
-ITS_TESTS = Path(__file__).parents[1] / "recording" / "test_pens.py"
+ITS_TESTS = Path(__file__).parents[1] / "recording" / "test_event_writers.py"
 
 
 MANY_THREADS = """
@@ -20,23 +20,25 @@ from looptrace.capture import native, session
 def work():
     recorder = session.recorder()
     for number in range(2000):
-        sheet = recorder.sheet(1, [number])
-        event, sheet.items = recorder.begin(6, 0, 0, number, sheet.position), [number]
-        list(sheet)
+        block = recorder.sample_block(1, [number])
+        event, block.items = recorder.begin(6, 0, 0, number, block.position), [number]
+        list(block)
         event.end()
 
 session.recorder()
 threads = [threading.Thread(target=work) for _ in range(8)]
 for step in (threading.Thread.start, threading.Thread.join):
     list(map(step, threads))
-print(native._pen.__file__)
+print(native._event_writer.__file__)
 """
 
 
 def sanitized_python(sanitizer, copy):
     folder = shutil.copytree(PACKAGE, copy / "looptrace", ignore=shutil.ignore_patterns("*.so")) / "capture/native"
     sources = sorted(folder.glob("*.cpp"))
-    compile_with(sanitizer, "-shared", f"-I{sysconfig.get_path('include')}", *sources, "-o", "_pen.so", cwd=folder)
+    compile_with(
+        sanitizer, "-shared", f"-I{sysconfig.get_path('include')}", *sources, "-o", "_event_writer.so", cwd=folder
+    )
     return [*preloading(sanitizer), "PYTHONMALLOC=malloc", sys.executable]
 
 
