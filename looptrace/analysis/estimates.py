@@ -15,6 +15,7 @@ from looptrace.model.graph import Settings, in_flight, loading_stage
 from looptrace.model.trace import BLOCKED, LoaderTrace, share_of
 
 _NOISE, _CPU_NOISE = 0.04, 0.1  # how much reruns of one setting differ, and how much more if they are all CPU
+_CROWDED_HOST = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def predict(replay: Replay, loader: LoaderTrace, plan: Plan) -> Prediction:
     gains = [gain, *(replay.gain(loader, plan, outlook=outlook) for outlook in (WORST, BEST))]
     gains += [gain * (1 + replay.miss(loader))] if gain != 1 else []  # the model's error may not carry over
     busy = cores_of(loader).own * max(1.0, gain) + cores_of(loader).others
-    margin = _NOISE + _CPU_NOISE * min(1.0, busy) + 0.03 * min(3.0, abs(gain - 1))
+    margin = _NOISE + _CPU_NOISE * min(1.0, busy) + 0.03 * min(3.0, abs(gain - 1)) + _stolen_share(loader)
     return Prediction(
         settings,
         measured * gain,
@@ -47,6 +48,12 @@ def predict(replay: Replay, loader: LoaderTrace, plan: Plan) -> Prediction:
         footprint(loader, settings, "shards" in change.reliefs),
         _assumptions(loader, settings, change, is_faster=gain > 1.05),
     )
+
+
+def _stolen_share(loader: LoaderTrace) -> float:
+    """What a crowded host takes from a virtual machine changes from minute to minute, and its rate with it."""
+    cores = cores_of(loader)
+    return min(0.4, cores.stolen / cores.logical)
 
 
 def _assumptions(loader: LoaderTrace, settings: Settings, change: Change, is_faster: bool) -> list[str]:
@@ -66,6 +73,8 @@ def _assumptions(loader: LoaderTrace, settings: Settings, change: Change, is_fas
         found.append(f"A hit in {cache.name} saves nearly all of a sample's time.")
     if settings.get("cores", 0) > cores_of(loader).given:
         found.append("The added cores are as fast as these, and memory bandwidth keeps up.")
+    if (stolen := _stolen_share(loader)) > _CROWDED_HOST:
+        found.append(f"The hypervisor goes on taking {words.percent(stolen)} of this machine's cores, as in this run.")
     if not loader.main.sees_queueing:
         found.append("No other program uses the cores, and threads share them evenly: this system shows only CPU time.")
     if is_faster and why_untimed(loader) and utilisation(loader) is None:

@@ -40,6 +40,8 @@ class Cores:
     physical: int | None = None
     """How many of the cores that it may run on are not another's hyperthread."""
     logical: int = 1
+    stolen: float = 0.0
+    """The hypervisor's part of `others`."""
 
     def worth(self, cores: float, busy: float) -> float:
         """What so many cores would give, in cores as fast as they were when `busy` were in use."""
@@ -91,7 +93,8 @@ def cores_of(loader: LoaderTrace) -> Cores:
         0.0, used(loader.of_kind("worker"), pl.col("cpu") + pl.col("value")) + stopping - max(workers, sampled_workers)
     ) * (len(loader.generations) > 1)
     own += sum(used(fetches, pl.max_horizontal("cpu", "process_cpu")) for fetches in siblings)
-    busy = _rate(loader, "machine_busy", None, time) + _rate(loader, "machine_stolen", None, time)
+    stolen = _rate(loader, "machine_stolen", None, time)
+    busy = _rate(loader, "machine_busy", None, time) + stolen
     # Under a quota, what runs outside the cgroup takes nothing from the job until the machine is full.
     logical = len(machine.get("allowed_cores") or ()) or present
     others = max(busy - (logical - given), _rate(loader, "quota_used", None, time)) - own
@@ -113,6 +116,7 @@ def cores_of(loader: LoaderTrace) -> Cores:
         compute_threads=_compute_threads(loader),
         physical=machine.get("physical_cores"),
         logical=logical,
+        stolen=stolen,
     )
 
 
