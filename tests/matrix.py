@@ -7,7 +7,6 @@ Each environment is a venv of about 6 GB, which is kept for the next run.
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,10 +16,11 @@ from typing import NamedTuple
 from zipfile import Path as ZipPath
 
 from packaging.requirements import Requirement
+from stacks.pythons import find_or_fetch
 
 ROOT = Path(__file__).resolve().parent.parent
-TEST_TOOLS = ["hypothesis", "pillow", "pytest", "pytest-timeout"]
-TESTS = ["tests/recording", "tests/live", "tests/stored", "tests/analysis", "tests/report/test_export.py"]
+TEST_TOOLS = ["hypothesis", "pillow", "pytest", "pytest-timeout", "pytest-xdist"]
+TESTS = ["tests/recording", "tests/live", "tests/odd", "tests/stored", "tests/analysis", "tests/report/test_export.py"]
 TESTS += ["--ignore=tests/live/test_frameworks.py"]
 
 
@@ -32,24 +32,10 @@ class Environment(NamedTuple):
 
 ENVIRONMENTS = {
     "oldest": Environment("3.10", ["torch==2.1.2", "torchvision==0.16.2", "nvidia-dali-cuda120==1.53.*"], True),
-    "newest-python": Environment("3.13", ["torch==2.13.*", "torchvision==0.28.*", "nvidia-dali-cuda120==2.4.*"]),
+    "middle": Environment("3.13", ["torch==2.13.*", "torchvision==0.28.*", "nvidia-dali-cuda120==2.4.*"]),
+    "newest": Environment("3.14", ["torch==2.16.*", "torchvision==0.29.*", "nvidia-dali-cuda120==2.4.*"]),
+    "free-threaded": Environment("3.14t", ["torch==2.16.*", "numpy"]),
 }
-
-
-def output_of(*command, **variables):
-    """Empty if the command is missing or fails."""
-    if not shutil.which(command[0]):
-        return ""
-    done = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True)
-    return done.stdout.strip() if done.returncode == 0 else ""
-
-
-def find_python(version):
-    where = (f"python{version}", "-c", "import sys; print(sys.executable)")
-    found = output_of(*where) or output_of("pyenv", "exec", *where, PYENV_VERSION=version)
-    return (
-        found or output_of("uv", "python", "find", version) or sys.exit(f"No Python {version} on PATH, in pyenv or uv.")
-    )
 
 
 def build_wheel(folder):
@@ -63,13 +49,33 @@ def lower_bounds(wheel):
     return [line.replace(">=", "==") for line in PathDistribution(metadata).requires if not Requirement(line).marker]
 
 
-def prepare(venv, environment, wheel):
+def installer(venv, version):
     if not (venv / "bin" / "pip").exists():
-        subprocess.run([find_python(environment.python), "-m", "venv", venv], check=True)
-    install = [venv / "bin" / "pip", "install", "--quiet"]
-    pins = lower_bounds(wheel) if environment.at_lower_bounds else []
-    subprocess.run([*install, "--force-reinstall", "--no-deps", wheel], check=True)
-    subprocess.run([*install, wheel, *environment.libraries, *pins, *TEST_TOOLS], check=True)
+        subprocess.run([find_or_fetch(version) or sys.exit(f"No Python {version}."), "-m", "venv", venv], check=True)
+    return lambda *words: subprocess.run([venv / "bin" / "pip", "install", "--quiet", *words], check=True)
+
+
+def run_tests_inside(venv, environment, wheel, arguments):
+    install = installer(venv, environment.python)
+    install("--force-reinstall", "--no-deps", wheel)
+    install(wheel, *environment.libraries, *(lower_bounds(wheel) if environment.at_lower_bounds else []), *TEST_TOOLS)
+    own_programs = str(Path(sys.executable).parent)  # or they would pass for installed in every environment
+    path = [str(venv / "bin"), *(folder for folder in os.get_exec_path() if folder != own_programs)]
+    return pytest(venv / "bin" / "pytest", arguments or TESTS, PATH=os.pathsep.join(path))
+
+
+def run_jobs_inside(venv, environment, arguments):
+    """Polars has no free-threaded wheels, so only the jobs run in such a Python. This one traces them."""
+    install = installer(venv, environment.python)
+    install("--force-reinstall", "--no-deps", ROOT)
+    install(*environment.libraries)
+    ours = Path(sys.executable).with_name("pytest")
+    return pytest(ours, arguments or ["tests/odd"], LOOPTRACE_TEST_JOB_PYTHON=str(venv / "bin" / "python"))
+
+
+def pytest(program, arguments, **variables):
+    command = [program, "-ra", "-n", "2", "--dist", "loadfile", *arguments]
+    return subprocess.call(command, cwd=ROOT, env={**os.environ, **variables})
 
 
 def main():
@@ -78,17 +84,16 @@ def main():
     parser.add_argument("--only", choices=ENVIRONMENTS, help="one environment, instead of all")
     options, pytest_arguments = parser.parse_known_args()
     os.environ.pop("PYTHONPATH", None)  # it could put the checkout before the wheel
-    own_programs = str(Path(sys.executable).parent)  # or they would pass for installed in every environment
-    other_programs = [folder for folder in os.get_exec_path() if folder != own_programs]
 
     statuses = {}
     with tempfile.TemporaryDirectory() as folder:
         wheel = build_wheel(folder)
         for name in [options.only] if options.only else ENVIRONMENTS:
-            venv = options.venvs.resolve() / name
-            prepare(venv, ENVIRONMENTS[name], wheel)
-            variables = {**os.environ, "PATH": os.pathsep.join([str(venv / "bin"), *other_programs])}
-            statuses[name] = subprocess.call(["pytest", "-ra", *(pytest_arguments or TESTS)], cwd=ROOT, env=variables)
+            venv, environment = options.venvs.resolve() / name, ENVIRONMENTS[name]
+            if environment.python.endswith("t"):
+                statuses[name] = run_jobs_inside(venv, environment, pytest_arguments)
+            else:
+                statuses[name] = run_tests_inside(venv, environment, wheel, pytest_arguments)
     for name, status in statuses.items():
         python, libraries, _ = ENVIRONMENTS[name]
         print(f"{'FAILED' if status else 'passed'}  {name}: Python {python}, {', '.join(libraries)}")

@@ -10,7 +10,6 @@ and the first advice three times each. Run it on two otherwise idle cores. With 
 import argparse
 import json
 import math
-import os
 import shutil
 import statistics
 import subprocess
@@ -19,6 +18,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 from recipes import Settings, changes_to_try, draw
 
 TRAIN = Path(__file__).with_name("train.py")
@@ -169,23 +169,14 @@ def seeds(text: str) -> range:
     return range(int(first), int(last or first) + 1)
 
 
-def keep_cores_awake() -> None:
-    """A crowded host is slow to wake an idle virtual core, by more in one minute than the next. This ends at exit."""
-    os.write(os.open("/dev/cpu_dma_latency", os.O_WRONLY), bytes(4))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("seeds", nargs="+", type=seeds, help="a seed, or FIRST-LAST")
     parser.add_argument("--keep", type=Path, help="a folder for the runs and measurements, which are used again")
     parser.add_argument("--verbose", action="store_true", help="print every prediction")
     parser.add_argument("--tune", action="store_true", help="judge `looptrace tune`")
-    parser.add_argument(
-        "--awake", action="store_true", help="as root: have idle cores poll, on a noisy virtual machine"
-    )
     arguments = parser.parse_args()
-    if arguments.awake:
-        keep_cores_awake()
+    before = psutil.cpu_times()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.keep or Path(scratch)).mkdir(exist_ok=True)
         chosen = [seed for some in arguments.seeds for seed in some]
@@ -193,6 +184,8 @@ def main() -> None:
             report_tuning([judge_tuning(seed, folder) for seed in chosen])
         else:
             report([judge(seed, folder, arguments.verbose) for seed in chosen])
+    after = psutil.cpu_times()
+    print(f"A hypervisor took {(after.steal - before.steal) / (sum(after) - sum(before)):.1%} of the cores.")
 
 
 if __name__ == "__main__":

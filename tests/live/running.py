@@ -17,7 +17,8 @@ from looptrace.model import read_run
 
 SCRIPTS = Path(__file__).parent / "scripts"
 SITES = Path(__file__).parent / "sites"  # each holds a sitecustomize
-OFFLINE = {"HF_HUB_OFFLINE": "1", "NO_ALBUMENTATIONS_UPDATE": "1"}  # or these libraries would call home
+# Or these libraries would call home.
+OFFLINE = {"HF_HUB_OFFLINE": "1", "NO_ALBUMENTATIONS_UPDATE": "1", "YOLO_OFFLINE": "true"}
 LOOPTRACE = [sys.executable, "-m", "looptrace"]
 
 

@@ -41,3 +41,12 @@ def test_a_dataloader_that_feeds_a_pipeline_is_blamed_for_its_own_part(run):
 def test_a_reader_in_dynamic_mode_is_a_loader(run):
     loader = run.summary_of("DALI's File reader")
     assert (loader["samples"], len(loader["epochs"])) == (24, 2)
+
+
+@pytest.mark.needs("ultralytics")
+def test_ultralytics_endless_loaders_give_their_own_batches_in_passes(tmp_path):
+    env = {"YOLO_CONFIG_DIR": str(tmp_path)}
+    run = traced("yolo.py", cwd=tmp_path, env=env)
+    assert run.said == untraced("yolo.py", cwd=tmp_path, env=env).said
+    found = {loader["name"]: (loader["samples"], loader["batches"]) for loader in run.summary["loaders"]}
+    assert found == {"Boxes (yolo.py:20)": (96, 24), "Boxes (yolo.py:21)": (96, 12)}

@@ -1,5 +1,6 @@
 """What differs in the older Python and libraries that `make test-matrix` runs the tests on."""
 
+import os
 import sys
 from importlib.metadata import distributions
 
@@ -13,6 +14,7 @@ def _is_older(version, *names):
 
 _DALI = ("nvidia-dali-cuda120", "nvidia-dali-cuda130")
 
+JOB_PYTHON = os.environ.get("LOOPTRACE_TEST_JOB_PYTHON", sys.executable)  # of tests/odd
 CODE_KNOWS_ITS_CLASS = sys.version_info >= (3, 11)
 SEES_POOLS = not _is_older("2.4", *_DALI)
 DECODER_HAS_RANGES = not _is_older("2", *_DALI)  # before, only the experimental decoder marks each image

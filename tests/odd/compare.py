@@ -14,11 +14,11 @@ AT_A_TIME = 50
 _VARIES = re.compile(r"0x[0-9a-f]+|(?<=pid=)\d+|^[IWE]\d{4} [\d:.]+ \d+|\d+(?=, in _next_data$)", re.MULTILINE)
 
 
-def differences(first, end, folder):
+def differences(first, end, folder, python=sys.executable):
     """Also the report's notes on probes that failed, since a probe that is off changes nothing."""
-    job, found = [str(PROGRAMS), str(first), str(end)], []
-    commands = [*job, "untraced"], ["-m", "looptrace", "run", "-o", "run", *job, "traced"]
-    running = [subprocess.Popen([sys.executable, *each], cwd=folder, stderr=subprocess.DEVNULL) for each in commands]
+    job, found = [python, str(PROGRAMS), str(first), str(end)], []
+    commands = [*job, "untraced"], [sys.executable, "-m", "looptrace", "run", "-o", "run", "--", *job, "traced"]
+    running = [subprocess.Popen(each, cwd=folder, stderr=subprocess.DEVNULL) for each in commands]
     assert [process.wait() for process in running] == [0, 0]
     for seed in range(first, end):
         paths = [Path(way, str(seed)) for way in ("untraced", "traced")]

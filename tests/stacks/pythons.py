@@ -16,8 +16,10 @@ def find(version):
     """None if the machine has none."""
     name, pyenv = f"python{version}", Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     candidates = [*FETCHED.glob(f"*/bin/{name}"), *pyenv.glob(f"versions/{version}.*/bin/{name}"), shutil.which(name)]
+    # A free-threaded build answers to the plain name too.
+    check = f"import sys; assert ('t' in sys.abiflags) == {version.endswith('t')}; print(sys.executable)"
     for candidate in filter(None, candidates):
-        done = subprocess.run([candidate, "-c", "import sys; print(sys.executable)"], capture_output=True, text=True)
+        done = subprocess.run([candidate, "-c", check], capture_output=True, text=True)
         if done.returncode == 0:
             return done.stdout.strip()
     return None
@@ -25,16 +27,19 @@ def find(version):
 
 def fetch(version):
     if shutil.which("micromamba"):
-        subprocess.run(
-            ["micromamba", "create", "-yq", "-p", FETCHED / version, "-c", "conda-forge", f"python={version}"]
-        )
+        package = f"python-freethreading={version[:-1]}" if version.endswith("t") else f"python={version}"
+        subprocess.run(["micromamba", "create", "-yq", "-p", FETCHED / version, "-c", "conda-forge", package])
     elif shutil.which("uv"):
         subprocess.run(["uv", "python", "install", "--no-bin", "--install-dir", FETCHED, version])
 
 
+def find_or_fetch(version):
+    if not find(version):
+        fetch(version)
+        find.cache_clear()
+    return find(version)
+
+
 if __name__ == "__main__":
     for wanted in VERSIONS:
-        if not find(wanted):
-            fetch(wanted)
-            find.cache_clear()
-        print(f"Python {wanted}: {find(wanted) or 'not found, so its stacks are not tested'}", file=sys.stderr)
+        print(f"Python {wanted}: {find_or_fetch(wanted) or 'not found, so its stacks are not tested'}", file=sys.stderr)

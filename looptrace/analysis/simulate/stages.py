@@ -209,8 +209,8 @@ class _Buffer(_Inline):
     def _refill(self) -> Activity:
         head, shards = self._head, self._shards
         active = range(head.width) if shards is None else [worker for worker, rows in shards.items() if rows]
-        # Out of order, a worker that is stuck gets no more than its share of the buffer.
-        most = math.inf if head.ordered else head.buffer // max(1, len(active))
+        # Out of order, a worker that is stuck is dealt no more than its share of the buffer.
+        most = math.inf if head.ordered or head.routing == "shared" else head.buffer // max(1, len(active))
         turns = itertools.islice(self._turns, head.width)
         if (worker := next((turn for turn in turns if turn in active and self._load[turn] < most), None)) is None:
             return

@@ -23,6 +23,7 @@ def parse(index):
 
 
 def consume(name, loader, epochs=1):
+    """A loader whose costly line is to be named needs a few seconds, to get enough stacks."""
     batches = []
     for _ in range(epochs):
         for batch in loader:
@@ -38,7 +39,7 @@ def with_grain():
         return grain.ReadOptions(count, 32)
 
     numbers = grain.MapDataset.range(96).shuffle(seed=1)
-    consume("threads", numbers.map(read).to_iter_dataset(threads(2)).batch(4), epochs=2)
+    consume("threads", numbers.repeat(6).map(read).to_iter_dataset(threads(2)).batch(4), epochs=2)
     consume("gil", numbers.repeat(6).map(parse).to_iter_dataset(threads(4)).batch(8))
     consume("inline", numbers.map(read).to_iter_dataset(threads(0)).batch(4))
     in_workers = numbers.map(read).to_iter_dataset(threads(1)).batch(4).mp_prefetch(grain.MultiprocessingOptions(2))
@@ -61,7 +62,7 @@ def with_nodes():
     def mapped(function, count, **options):
         return nodes.ParallelMapper(nodes.IterableWrapper(range(count)), function, **options)
 
-    two_stages = nodes.ParallelMapper(mapped(abs, 96, num_workers=3), read, num_workers=2)
+    two_stages = nodes.ParallelMapper(mapped(abs, 576, num_workers=3), read, num_workers=2)
     consume("threads", nodes.Loader(nodes.Batcher(two_stages, 4)), epochs=2)
     consume("gil", nodes.Loader(nodes.Batcher(mapped(parse, 576, num_workers=4), 8)))
     consume("inline", nodes.Loader(nodes.Prefetcher(nodes.Batcher(mapped(read, 96, num_workers=0), 4), 2)))

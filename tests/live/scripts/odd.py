@@ -67,6 +67,14 @@ def threads():
     print(sum(int(batch.sum()) for batch in DataLoader(Remote(), 180)))
 
 
+def at_once():
+    def load(loader):
+        return sum(map(len, loader))
+
+    loaders = [DataLoader(range(20_000), 4, collate_fn=list) for _ in range(4)]
+    print(*ThreadPoolExecutor(4).map(load, loaders))
+
+
 def compiled():
     graphs = []
 

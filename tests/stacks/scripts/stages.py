@@ -1,4 +1,4 @@
-"""A loader with a line of its own in every stage."""
+"""A loader with a line of its own in every stage. Each is long once, so that even a slow pace of sampling sees it."""
 
 import sys
 import time
@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from torch.utils.data import DataLoader
 
 
-def helper():
-    time.sleep(0.02)  # helper
+def helper(index):
+    time.sleep(1.5 if index == 30 else 0.02)  # helper
 
 
 class Data:
@@ -21,12 +21,12 @@ class Data:
         if index == 17:
             time.sleep(1)  # rare
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(helper).result()  # delegates
+            pool.submit(helper, index).result()  # delegates
         return len(secret)
 
 
 def collate(samples):
-    time.sleep(0.08)  # collate
+    time.sleep(0.25)  # collate
     return samples
 
 
@@ -37,14 +37,14 @@ def prepare(_):
 class Order:
     def __iter__(self):
         for index in range(40):
-            time.sleep(0.02)  # sampler
+            time.sleep(0.8 if index == 20 else 0.02)  # sampler
             yield index
 
 
 def validate():
     for _ in DataLoader(range(4)):
         time.sleep(0.001)
-    time.sleep(0.1)  # step
+    time.sleep(0.2)  # step
 
 
 if __name__ == "__main__":
