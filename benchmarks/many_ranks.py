@@ -1,6 +1,7 @@
-"""Times `looptrace report` on a job of 64 ranks with 8 workers each, on 8 hosts.
+"""Times `looptrace report` on a job of 64 ranks with 8 workers each.
 
 One rank is really traced. Its capture is then copied for each rank, as a launcher per task would have written it.
+Each gets a host of its own: copies on one host would use more CPU time than it has, and nothing would be predicted.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from looptrace import format as fmt
 
-RANKS, RANKS_PER_HOST = 64, 8
+RANKS = 64
 LOOPTRACE = [sys.executable, "-m", "looptrace"]
 JOB = """
 import sys, time, warnings
@@ -50,7 +51,7 @@ def copy_as_rank(files: list[Path], rank: int, capture: Path) -> None:
         for old, new in stems.items():
             content = content.replace(old.encode(), new.encode())
         *start, monotonic, unix_time, _ = fmt.FILE_HEADER.unpack_from(content)
-        host = b"node-%d" % (rank // RANKS_PER_HOST)
+        host = b"node-%d" % rank
         fmt.FILE_HEADER.pack_into(content, 0, *start, monotonic - rank, unix_time - rank, host)  # or it is a mere copy
         (capture / (stems[file.stem] + fmt.CAPTURE_SUFFIX)).write_bytes(content)
 

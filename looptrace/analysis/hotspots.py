@@ -41,23 +41,24 @@ _MAY_HAVE_HELPERS = _IS_READY | (pl.col("blocked_on") == "a lock")  # it works b
 def hotspots_of(loader: LoaderTrace, replay: Replay | None) -> list[Json]:
     """The one whose removal gains most first. Ranks run the same lines, so their stacks are pooled."""
     first_rank = min((each for each in (loader, *loader.others) if each.name == loader.name), key=lambda each: each.id)
-    (stacks, lines), found = _pooled(first_rank), []
-    for hotspot, own in lines:
-        gain = None
-        if replay:
-            cuts = tuple(
-                cut_of(role, part, stacks.filter(pl.col("role") == role))
-                for (role,), part in own.partition_by("role", as_dict=True).items()
-            )
-            gain = max(1.0, replay.gain(loader, {loader.name: Change(cuts=cuts)}, steady=hotspot["stage"] == "step"))
+    found = []
+    for hotspot, change in _pooled(first_rank):
+        steady = hotspot["stage"] == "step"
+        gain = max(1.0, replay.gain(loader, {loader.name: change}, steady)) if replay else None
         found.append(_priced(hotspot, gain))
     return sorted(found, key=lambda hotspot: (-round(hotspot["gain"] or 0, 2), -hotspot["seconds"]))[:_MOST]
 
 
 @memoised
-def _pooled(loader: LoaderTrace) -> tuple[pl.DataFrame, list[tuple[Json, pl.DataFrame]]]:
+def _pooled(loader: LoaderTrace) -> list[tuple[Json, Change]]:
+    """Each costly line, and the change that removes it."""
     stacks = pl.concat(_priceable(each) for each in (loader, *loader.others) if each.name == loader.name)
-    return stacks, _costliest_lines(loader.capture, stacks)
+
+    def without(own: pl.DataFrame) -> Change:
+        parts = own.partition_by("role", as_dict=True).items()
+        return Change(cuts=tuple(cut_of(role, part, stacks.filter(role=role)) for (role,), part in parts))
+
+    return [(hotspot, without(own)) for hotspot, own in _costliest_lines(loader.capture, stacks)]
 
 
 def hotspots_outside_loaders(capture: Capture, loaders: list[LoaderTrace]) -> list[Json]:

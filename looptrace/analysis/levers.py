@@ -7,6 +7,7 @@ from looptrace.analysis.accounting import wait_share
 from looptrace.analysis.changes import NO_CHANGE, Change, Cut
 from looptrace.analysis.contention import find_shared_resource
 from looptrace.analysis.feeding import feeding_in_the_step
+from looptrace.analysis.machine import cores_of
 from looptrace.analysis.search import WORTHWHILE, Search
 from looptrace.analysis.simulate import Replay
 from looptrace.analysis.utilisation import workers_busy
@@ -49,8 +50,15 @@ def best_lever(replay: Replay, loader: LoaderTrace, base: Change = NO_CHANGE, is
     # Two limits may bind at once, as when there are as many busy workers as cores. The one behind the workers is named.
     wider = Change.of({loader.worker_setting: 4 * max(1, loader.worker_count)})
     alone = max(pulled("too-few-workers", wider).gain, best.gain if best else 1.0)
-    pairs = [pulled(cause, change | wider) for cause, change in changes if cause != "too-few-workers"]
+    pairs = [pulled(cause, change | wider) for cause, change in changes if _may_lie_behind_workers(loader, cause)]
     return _best_of([pair for pair in pairs if pair.gain >= _CLEAR * alone]) or best
+
+
+def _may_lie_behind_workers(loader: LoaderTrace, cause: str) -> bool:
+    """A run with no workers shows nothing of their hand-offs, or of the cores that they would fill."""
+    if not loader.worker_count and cause in ("transfer", "cpu-saturated"):
+        return cause == "cpu-saturated" and cores_of(loader).are_full
+    return cause != "too-few-workers"
 
 
 def _best_of(levers: list[Lever]) -> Lever | None:
@@ -60,7 +68,7 @@ def _best_of(levers: list[Lever]) -> Lever | None:
 
 def _levers(replay: Replay, loader: LoaderTrace, base: Change) -> Iterator[tuple[str, Change]]:
     """The most specific first."""
-    roles = {record.role for record in loader.records.values()}
+    roles = {record.role for record in replay.stand_in(loader)[1].records.values()}
     if loader.read_ahead:
         yield "buffer-fill", Change(reliefs=("read-ahead",))
     if loader.gil_waited:

@@ -1,6 +1,7 @@
 """Finds the stretches of a loader's run that differ in what the loop waits for."""
 
 import itertools
+import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,22 +97,29 @@ def _late_phases(loader: LoaderTrace) -> list[Phase]:
 def _cuts(shares: Shares, seconds: Shares, shortest: float) -> list[int]:
     """Where bins change for good. A stretch must stand apart from those beside it in nearly all of its bins, which
     rare slow batches do not."""
-    count, best, found = len(shares), 0.0, []
-    for first, last in itertools.combinations(range(count + 1), 2):
-        sides = [size for size in (first, last - first, count - last) if size]
-        if len(sides) > 1 and min(sides) >= _FEWEST_BINS and seconds[first:last].sum() >= shortest:
-            inside, outside = shares[first:last], np.concatenate([shares[:first], shares[last:]])
-            apart = np.abs(inside.mean(axis=0) - outside.mean(axis=0))
-            score = apart.max() ** 2 * len(inside) * len(outside)
-            is_long = all(part.sum() >= shortest for part in (seconds[:first], seconds[last:]) if len(part))
-            if score > best and is_long and _stand_apart(inside[:, apart.argmax()], outside[:, apart.argmax()]):
-                best, found = score, [edge for edge in (first, last) if 0 < edge < count]
+    count, found = len(shares), []
+    if not count or np.ptp(shares, axis=0).max() < _MARKED:
+        return []
+    firsts, lasts = np.triu_indices(count + 1, 1)
+    elapsed, sums = np.append(0, seconds.cumsum()), np.vstack([0 * shares[:1], shares.cumsum(axis=0)])
+    fits = lasts - firsts < count
+    for start, end in ((0, firsts), (firsts, lasts), (lasts, count)):
+        fits &= (end == start) | ((end - start >= _FEWEST_BINS) & (elapsed[end] - elapsed[start] >= shortest))
+    firsts, lasts = firsts[fits], lasts[fits]
+    bins, inside = lasts - firsts, sums[lasts] - sums[firsts]
+    apart = np.abs(inside / bins[:, None] - (sums[-1] - inside) / (count - bins)[:, None])
+    for at in np.argsort(-(apart.max(axis=1) ** 2) * bins * (count - bins), kind="stable"):
+        first, last, column = int(firsts[at]), int(lasts[at]), shares[:, apart[at].argmax()].tolist()
+        if _stand_apart(column[first:last], column[:first] + column[last:]):
+            found = [edge for edge in (first, last) if 0 < edge < count]
+            break
     edges = itertools.pairwise([0, *found, count]) if found else ()
     return sorted([*found, *(a + cut for a, b in edges for cut in _cuts(shares[a:b], seconds[a:b], shortest))])
 
 
-def _stand_apart(first: Shares, second: Shares) -> bool:
-    low, high = sorted((first, second), key=np.mean)
-    middle = (np.median(low) + np.median(high)) / 2
-    strays = (low > middle).sum() + (high < middle).sum()
-    return bool(np.median(high) - np.median(low) >= _MARKED and strays <= 0.15 * min(len(low), len(high)))
+def _stand_apart(first: list[float], second: list[float]) -> bool:
+    low, high = sorted((first, second), key=statistics.fmean)
+    below, above = statistics.median(low), statistics.median(high)
+    middle = (below + above) / 2
+    strays = sum(share > middle for share in low) + sum(share < middle for share in high)
+    return above - below >= _MARKED and strays <= 0.15 * min(len(low), len(high))

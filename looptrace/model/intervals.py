@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -25,8 +26,8 @@ class Intervals:
     def of(cls, frame: pl.DataFrame, shares: Mapping[str, pl.Expr] | str | None = None) -> "Intervals":
         """From a table with `start` and `end`. Where rows overlap, the earlier keeps the time."""
         parts = {shares: pl.lit(1.0)} if isinstance(shares, str) else shares or {}
-        frame = frame.drop_nulls(["start", "end"]).sort("start")
-        frame = frame.with_columns(share.cast(pl.Float64).alias(f"share {name}") for name, share in parts.items())
+        named = (share.cast(pl.Float64).alias(f"share {name}") for name, share in parts.items())
+        frame = frame.lazy().drop_nulls(["start", "end"]).sort("start").select("start", "end", *named).collect()
         end = np.maximum.accumulate(frame["end"].to_numpy())
         start = np.maximum(frame["start"].to_numpy(), np.concatenate([[np.iinfo(np.int64).min], end[:-1]])[: len(end)])
         kept = end > start
@@ -36,7 +37,7 @@ class Intervals:
     def between(cls, pairs: Iterable[tuple[int, int]], cause: str | None = None) -> "Intervals":
         return cls.of(pl.DataFrame(list(pairs), {"start": pl.Int64, "end": pl.Int64}, orient="row"), cause)
 
-    @property
+    @cached_property
     def seconds(self) -> float:
         return float((self.end - self.start).sum()) / 1e9
 

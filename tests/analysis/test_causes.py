@@ -24,6 +24,10 @@ CAUSES = {
     ),
     "latency": ("too-few-workers", {"blocked": varying(5)}),
     "no workers": ("too-few-workers", {"workers": 0, "cpu": 2}),
+    "no workers, and little to gain from a free core": (
+        "too-few-workers",
+        {"workers": 0, "cpu": 0.5, "step": steady(0.03), "batches": 400, "batch_size": 8, "cores": 2},
+    ),
     "cores to spare": ("too-few-workers", {"workers": 4, "cpu": 5}),
     "more workers than cores": ("cpu-saturated", {"workers": 6, "cores": 2, "cpu": 3}),
     "as many workers as cores": ("cpu-saturated", {"workers": 4, "cores": 4, "cpu": 8}),
@@ -136,3 +140,12 @@ def test_a_worker_whose_file_is_damaged_is_not_called_idle(tmp_path):
     os.truncate(path, path.stat().st_size // 2)
     [loader] = summarize(read_run(tmp_path))["loaders"]
     assert (loader["cause"], loader["samples"]) == ("unknown", 96 * 4) and "damaged" in loader["verdict"]
+
+
+def test_a_loader_with_no_workers_is_not_said_to_have_restarted_any(tmp_path):
+    job = Job(workers=0, cpu=0.5, step=steady(0.03), epochs=20, batches=5, batch_size=8).act()
+    job.main.note("rebuilt", loader=job._key)
+    [loader] = Run(tmp_path, job).loaders()
+    cause = loader["findings"][0]
+    assert cause["id"] == "worker-startup" and "such short epochs" in loader["verdict"]
+    assert "loads its own data" in cause["message"] and "built anew" in cause["advice"]

@@ -28,6 +28,7 @@ def named(source, *beneath, stage="sample", state="running", blocked_on=None):
         ("x = self.arrays['x'][index]", NPZ_READ, "an npz member read whole"),
         ("x = np.load(self.paths[index])['x']", NPZ_READ, None),
         ("with File(self.path) as f:", "/env/h5py/_hl/files.py File.__init__", "a file opened for each sample"),
+        ("with h5py.File(self.path) as f:", "", "a file opened for each sample"),
         ("with File(self.paths[i]) as f:", "/env/h5py/_hl/files.py File.__init__", None),
         ("total = sum(values)", "/env/other.py helper", None),
     ],

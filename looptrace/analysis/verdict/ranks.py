@@ -5,9 +5,10 @@ from looptrace.analysis.accounting import wait_share
 from looptrace.analysis.finding import Finding, typical_stretch
 from looptrace.analysis.levers import HARDLY_WAITS
 from looptrace.analysis.simulate import Replay
-from looptrace.model.trace import LoaderTrace
+from looptrace.model.trace import LoaderTrace, memoised
 
 
+@memoised
 def _peers(loader: LoaderTrace) -> list[LoaderTrace]:
     return [other for other in loader.others if other.name == loader.name]
 
@@ -18,10 +19,10 @@ def waiting_for_peer(loader: LoaderTrace, replay: Replay | None) -> Finding | No
         return Finding("waiting-for-peer", message, "See rank 0's loader.", {"slow_rank": 0, "seconds": None})
     if not (replay and loader in replay.loaders and (slowest := max(_peers(loader), key=wait_share, default=None))):
         return None
-    held = replay.held_by_peers(loader)
     # Ranks that take turns at being late each wait for data about as much, and then none is the slow one.
-    stands_out = wait_share(slowest) > max(HARDLY_WAITS, 2 * wait_share(loader))
-    if not stands_out or held < max(HARDLY_WAITS, wait_share(loader)) * loader.recurring.seconds:
+    if wait_share(slowest) <= max(HARDLY_WAITS, 2 * wait_share(loader)):
+        return None
+    if (held := replay.held_by_peers(loader)) < max(HARDLY_WAITS, wait_share(loader)) * loader.recurring.seconds:
         return None
     return Finding(
         "waiting-for-peer",

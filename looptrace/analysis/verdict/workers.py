@@ -88,7 +88,24 @@ def why_slow_to_start(loader: LoaderTrace) -> tuple[str, str]:
     return "", "Longer epochs, or fewer workers, spend less on it."
 
 
+def _too_brief_for_workers(loader: LoaderTrace) -> Finding:
+    """No worker was started, so the cost is the one that the replay assumes."""
+    setting = loader.setting("persistence", loader.completed({loader.worker_setting: 1}))
+    keeping = f"Add workers only with {setting.name}=True. {setting.risk}" if setting else loader.phrases["rebuilt"]
+    epoch = words.duration(loader.seconds / loader.epochs.height)
+    return Finding(
+        "worker-startup",
+        f"The loop loads its own data, and an epoch lasts only {epoch}. At a typical cost, starting workers for each "
+        "epoch would take most of what they save.",
+        f"Make samples cheaper to load, or start workers once. {keeping}",
+        {"epochs": loader.epochs.height, "start_method": None, "starting_seconds": 0.0, "stopping_seconds": 0.0},
+        reason="starting them for such short epochs takes most of what they save",
+    )
+
+
 def worker_startup(loader: LoaderTrace, _: Replay | None) -> Finding:
+    if not loader.worker_count:
+        return _too_brief_for_workers(loader)
     epochs, seconds, waits = (
         max(1, len(loader.generations)),
         recurring_waits(loader)["startup"],

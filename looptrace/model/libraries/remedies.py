@@ -57,7 +57,8 @@ REMEDIES = (
     ),
     Remedy(
         "a file opened for each sample",
-        r"^in: .*/(h5py/_hl/files\.py \S*(__init__|close)|zipfile(/__init__)?\.py \S*_RealGetContents)$",
+        r"^in: .*/(h5py/_hl/files\.py \S*(__init__|close)|zipfile(/__init__)?\.py \S*_RealGetContents)$"
+        r"|^source: with h5py\.File\(",
         "If samples share this file, open it once in each worker, on the first sample, and keep it open.",
         unless=rf"{_OWN_FILE}|^in: .*/numpy/",
     ),
