@@ -63,6 +63,8 @@ def slurm(hosts):
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch)).chmod(0o755)
         (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder))
+        # Named, though unused: a namespace's own /sys has no cgroups for slurmd to detect.
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (folder / "munge.key").write_bytes(os.urandom(64))
         on_node = [*hosts[0], "env", f"SLURM_CONF={folder}/slurm.conf"]
         files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
