@@ -84,7 +84,7 @@ def _are_costly(loader: LoaderTrace, misses: int) -> bool:
 
 
 def _bytes_gained(loader: LoaderTrace, entries: float) -> float | None:
-    series: list[Any] = [loader.readings("private", worker.id)["value"] for worker in loader.workers]
+    series: list[Any] = [loader.gauges.readings("private", worker.id)["value"] for worker in loader.workers]
     gains = [values.max() - values[0] for values in series if len(values) > 1]
     return float(np.median(gains)) / entries if gains else None
 

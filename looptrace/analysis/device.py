@@ -41,7 +41,7 @@ def utilisation(loader: LoaderTrace) -> float | None:
     ranks = {each.rank for each in (loader, *loader.others)}
     if not loader.uses_gpu or len(ranks) > 1 or (loader.facts.get("world_size") or 1) > 1:
         return None
-    readings, time = loader.readings("gpu_busy", None), loader.working_time
+    readings, time = loader.gauges.readings("gpu_busy", None), loader.working_time
     if readings["name"].n_unique() != 1 or not time.seconds:
         return None
     levels = readings.select("value", start="time", end=pl.col("time").shift(-1, fill_value=loader.capture.end))

@@ -100,7 +100,10 @@ def worker_stalled(loader: LoaderTrace) -> Finding | None:
     process, seconds = loader.capture.processes[fetch["process"]], (fetch["end"] - fetch["start"]) / 1e9
     doing, where = _was_loading(loader, fetch)
     state = (
-        loader.readings("blocked_in", process.id).filter(pl.col("time") <= fetch["end"] - 1e9)["name"].tail(1).to_list()
+        loader.gauges.readings("blocked_in", process.id)
+        .filter(pl.col("time") <= fetch["end"] - 1e9)["name"]
+        .tail(1)
+        .to_list()
     )
     blocked_in = state[0] if state else None
     stack: list[str] = next((stall["stack"] for stall in reversed(process.stalls) if stall["stack"]), [])
@@ -158,7 +161,7 @@ def _ran_out_of(loader: LoaderTrace, resource: str) -> bool:
 
 def shm_pressure(loader: LoaderTrace) -> Finding | None:
     size = loader.machine.get("shm_size")
-    used = loader.readings("shm_used", None)["value"].to_numpy()
+    used = loader.gauges.readings("shm_used", None)["value"].to_numpy()
     peak, failed = int(used.max(initial=0)), _ran_out_of(loader, "shm")
     if not (size and loader.workers and (failed or peak > _NEARLY_FULL * size)):
         return None
@@ -183,7 +186,7 @@ def descriptor_leak(loader: LoaderTrace) -> Finding | None:
     failed = _ran_out_of(loader, "descriptors")
 
     def counts(process: Process) -> Any:
-        return loader.readings("descriptors", process.id)["value"].to_numpy()
+        return loader.gauges.readings("descriptors", process.id)["value"].to_numpy()
 
     def is_leaking(process: Process) -> bool:
         """Starting workers opens many at once. A leak goes on."""

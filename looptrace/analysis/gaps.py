@@ -70,7 +70,7 @@ def in_timing(loader: LoaderTrace) -> Gap | None:
 def _in_cpu_time(loader: LoaderTrace) -> Gap | None:
     """A sandbox such as gVisor shows nothing of the machine, but the job's own CPU time will do."""
     gauges = ("machine_busy", None), ("cpu", loader.main.id)
-    readings = (loader.growth(gauge, process, loader.working_time) for gauge, process in gauges)
+    readings = (loader.gauges.growth(gauge, process, loader.working_time) for gauge, process in gauges)
     if loader.main.sees_queueing or any(reading is not None for reading in readings):
         return None
     return Gap("this system does not say whether any core was free", _MEASURE_IT)

@@ -40,7 +40,7 @@ _MAY_HAVE_HELPERS = _IS_READY | (pl.col("blocked_on") == "a lock")  # it works b
 
 def hotspots_of(loader: LoaderTrace, replay: Replay | None) -> list[Json]:
     """The one whose removal gains most first. Ranks run the same lines, so their stacks are pooled."""
-    first_rank = min((each for each in (loader, *loader.others) if each.name == loader.name), key=lambda each: each.id)
+    first_rank = min((loader, *loader.peers), key=lambda each: each.id)
     found = []
     for hotspot, change in _pooled(first_rank):
         steady = hotspot["stage"] == "step"
@@ -52,7 +52,7 @@ def hotspots_of(loader: LoaderTrace, replay: Replay | None) -> list[Json]:
 @memoised
 def _pooled(loader: LoaderTrace) -> list[tuple[Json, Change]]:
     """Each costly line, and the change that removes it."""
-    stacks = pl.concat(_priceable(each) for each in (loader, *loader.others) if each.name == loader.name)
+    stacks = pl.concat(map(_priceable, (loader, *loader.peers)))
 
     def without(own: pl.DataFrame) -> Change:
         parts = own.partition_by("role", as_dict=True).items()

@@ -56,8 +56,10 @@ def best_lever(replay: Replay, loader: LoaderTrace, base: Change = NO_CHANGE, is
 
 def _may_lie_behind_workers(loader: LoaderTrace, cause: str) -> bool:
     """A run with no workers shows nothing of their hand-offs, or of the cores that they would fill."""
-    if not loader.worker_count and cause in ("transfer", "cpu-saturated"):
-        return cause == "cpu-saturated" and cores_of(loader).are_full
+    if cause == "transfer":
+        return loader.worker_count > 0
+    if cause == "cpu-saturated":
+        return loader.worker_count > 0 or cores_of(loader).are_full
     return cause != "too-few-workers"
 
 

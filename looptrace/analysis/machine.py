@@ -133,7 +133,7 @@ def _operator_work(loader: LoaderTrace) -> pl.DataFrame:
 
 
 def _rate(loader: LoaderTrace, gauge: str, process: int | None, time: Intervals) -> float:
-    return (loader.growth(gauge, process, time) or 0.0) / max(time.seconds * 1e9, 1)
+    return (loader.gauges.growth(gauge, process, time) or 0.0) / max(time.seconds * 1e9, 1)
 
 
 def _compute_threads(loader: LoaderTrace) -> float:
@@ -144,7 +144,7 @@ def _compute_threads(loader: LoaderTrace) -> float:
     seen = lanes.group_by("process").agg(active=is_active.sum())["active"].to_list()
     declared = [worker.compute_threads or 1 for worker in loader.workers]
     # Threads that came and went one after another never competed.
-    counts = [loader.readings("threads", worker.id)["value"].to_numpy() for worker in loader.workers]
+    counts = [loader.gauges.readings("threads", worker.id)["value"].to_numpy() for worker in loader.workers]
     at_once = max((np.percentile(count, 75) - _HAND_OFF_THREADS for count in counts if len(count)), default=np.inf)
     # A thread that hands its work to others only waits for them.
     return float(max(min(max(seen, default=1), at_once) - 1, *declared, 1))

@@ -35,10 +35,10 @@ def footprint(loader: LoaderTrace, settings: Settings, spread: bool = False) -> 
         loader.machine,
         cores_of(loader).ranks_on_host,
     )
-    available = loader.readings("memory_available", None)["value"].to_numpy().min(initial=2**62)
+    available = loader.gauges.readings("memory_available", None)["value"].to_numpy().min(initial=2**62)
     # Every rank on the machine will make the same change, under the same limit.
     limit = machine.get("memory", np.inf) - share * (
-        loader.peak("resident", loader.main.id) + had_workers + had_batches
+        loader.gauges.peak("resident", loader.main.id) + had_workers + had_batches
     )
     obstacle = None
     if extra > max(_HEADROOM * min(available, limit) / share, 0):
@@ -64,11 +64,11 @@ def bytes_per_batch(loader: LoaderTrace) -> float:
 
 @memoised
 def _bytes_per_worker(loader: LoaderTrace) -> float:
-    if peaks := [peak for worker in loader.workers if (peak := loader.peak("private", worker.id))]:
+    if peaks := [peak for worker in loader.workers if (peak := loader.gauges.peak("private", worker.id))]:
         return float(np.median(peaks)) if len(peaks) > 2 else max(peaks)
-    if faults := max((loader.peak("minor_faults", worker.id) for worker in loader.workers), default=0):
+    if faults := max((loader.gauges.peak("minor_faults", worker.id) for worker in loader.workers), default=0):
         return min(
-            faults * _PAGE, max(loader.peak("resident", worker.id) for worker in loader.workers)
+            faults * _PAGE, max(loader.gauges.peak("resident", worker.id) for worker in loader.workers)
         )  # too big to walk
     is_forked = loader.facts.get("start_method") in (None, "fork")
-    return loader.peak("resident", loader.main.id) * (_COPIED_BY_A_FORK if is_forked else 1)
+    return loader.gauges.peak("resident", loader.main.id) * (_COPIED_BY_A_FORK if is_forked else 1)

@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,9 +98,20 @@ def _late_phases(loader: LoaderTrace) -> list[Phase]:
 def _cuts(shares: Shares, seconds: Shares, shortest: float) -> list[int]:
     """Where bins change for good. A stretch must stand apart from those beside it in nearly all of its bins, which
     rare slow batches do not."""
-    count, found = len(shares), []
+    count = len(shares)
     if not count or np.ptp(shares, axis=0).max() < _MARKED:
         return []
+    for first, last, column in _stretches_by_contrast(shares, seconds, shortest):
+        if _stand_apart(column[first:last], column[:first] + column[last:]):
+            found = [edge for edge in (first, last) if 0 < edge < count]
+            parts = itertools.pairwise([0, *found, count])
+            return sorted([*found, *(a + cut for a, b in parts for cut in _cuts(shares[a:b], seconds[a:b], shortest))])
+    return []
+
+
+def _stretches_by_contrast(shares: Shares, seconds: Shares, shortest: float) -> Iterator[tuple[int, int, list[float]]]:
+    """Those that leave no part too short, the most unlike the rest first, with the column in which they differ most."""
+    count = len(shares)
     firsts, lasts = np.triu_indices(count + 1, 1)
     elapsed, sums = np.append(0, seconds.cumsum()), np.vstack([0 * shares[:1], shares.cumsum(axis=0)])
     fits = lasts - firsts < count
@@ -109,12 +121,7 @@ def _cuts(shares: Shares, seconds: Shares, shortest: float) -> list[int]:
     bins, inside = lasts - firsts, sums[lasts] - sums[firsts]
     apart = np.abs(inside / bins[:, None] - (sums[-1] - inside) / (count - bins)[:, None])
     for at in np.argsort(-(apart.max(axis=1) ** 2) * bins * (count - bins), kind="stable"):
-        first, last, column = int(firsts[at]), int(lasts[at]), shares[:, apart[at].argmax()].tolist()
-        if _stand_apart(column[first:last], column[:first] + column[last:]):
-            found = [edge for edge in (first, last) if 0 < edge < count]
-            break
-    edges = itertools.pairwise([0, *found, count]) if found else ()
-    return sorted([*found, *(a + cut for a, b in edges for cut in _cuts(shares[a:b], seconds[a:b], shortest))])
+        yield int(firsts[at]), int(lasts[at]), shares[:, apart[at].argmax()].tolist()
 
 
 def _stand_apart(first: list[float], second: list[float]) -> bool:

@@ -10,7 +10,6 @@ from looptrace.model.intervals import Intervals
 from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, share_of
 
 _WORTH_A_LINE = 0.1
-_STEP = "the loop's step"
 
 Stage = dict[str, Any]
 
@@ -25,7 +24,7 @@ def describe_stages(loader: LoaderTrace) -> list[Stage]:
         _operators(loader),
         _per_batch(loader, "receiving", loader.of_kind("receive"), 2 * _WORTH_A_LINE),
         _per_batch(loader, "pinning", loader.of_kind("pin"), _WORTH_A_LINE),
-        _per_batch(loader, _STEP, _steps(loader), 0),
+        _per_batch(loader, "the loop's step", _steps(loader), 0, follows_its_batch=True),
     ]
     return [stage for stage in (*stages, _gpu(loader)) if stage]
 
@@ -63,12 +62,14 @@ def _busy(loader: LoaderTrace, spans: pl.DataFrame) -> float:
     return (Intervals.of(spans) & loader.passes).seconds / loader.passes.seconds
 
 
-def _per_batch(loader: LoaderTrace, name: str, spans: pl.DataFrame, least_busy: float) -> Stage | None:
+def _per_batch(
+    loader: LoaderTrace, name: str, spans: pl.DataFrame, least_busy: float, follows_its_batch: bool = False
+) -> Stage | None:
     if spans.is_empty() or not loader.samples or (busy := _busy(loader, spans)) < least_busy:
         return None
     working, time = Intervals.of(spans), loader.passes - loader.warm_up
     time = time if (working & time).seconds else loader.passes
-    deliveries = loader.delivered["wait_end"] + (name == _STEP)  # a step comes just after its batch, the rest before
+    deliveries = loader.delivered["wait_end"] + int(follows_its_batch)  # `holds` looks at the nanosecond before
     each = (working & time).seconds / max(1, time.holds(deliveries).sum())
     at_first = (working & (loader.passes - time)).seconds
     warming = words.when(at_first > 0.2 * busy * loader.seconds, f", after {words.duration(at_first)} of warming up")

@@ -96,7 +96,7 @@ def of_operator_threads(loader: LoaderTrace) -> list[Utilisation]:
 
 def _sampled_work(loader: LoaderTrace, tid: int) -> Intervals:
     """Between two samples, only the share of the time that the thread ran is known."""
-    readings = loader.readings("thread_cpu", loader.main.id).filter(pl.col("tid") == tid)
+    readings = loader.gauges.readings("thread_cpu", loader.main.id).filter(pl.col("tid") == tid)
     stretches = readings.select(start=pl.col("time").shift(), end="time", cpu=pl.col("value").diff())
     running = (pl.col("cpu") / LENGTH).clip(0, 1)
     return Intervals.of(stretches, {RUNNING: running, UNEXPLAINED: 1 - running})

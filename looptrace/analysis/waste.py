@@ -143,7 +143,7 @@ def _taken_without_a_step(loader: LoaderTrace) -> tuple[float, str, str] | None:
             message,
             "To resume, skip indices in the sampler, or restore the loader's state, so that nothing is loaded.",
         )
-    peers = [_is_skipped(other) for other in loader.others if other.name == loader.name]
+    peers = [_is_skipped(other) for other in loader.peers]
     if peers and all(len(peer) == len(is_skipped) and (peer | is_skipped).mean() > 0.95 for peer in peers):
         return share, f"{message} Each rank trains on other ones.", "Shard the data by rank before it is loaded."
     return None

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from looptrace.model.batches import HOLDS_THE_LOOP
+from looptrace.model.gauges import Gauges
 from looptrace.model.graph import Role, Setting, Settings, Stage, Work, loading_stage
 from looptrace.model.inside import time_inside
 from looptrace.model.intervals import Intervals
@@ -201,6 +202,11 @@ class LoaderTrace(ABC):
     def is_callers(self) -> pl.Expr:
         """Whether a span is on a thread that calls the library."""
         return pl.col("lane").is_in(self.of_kind("wait", "prefetch")["lane"].unique().to_list())
+
+    @cached_property
+    def peers(self) -> list["LoaderTrace"]:
+        """The same loader in the other ranks."""
+        return [other for other in self.others if other.name == self.name]
 
     @cached_property
     def beside(self) -> list["LoaderTrace"]:
@@ -413,32 +419,12 @@ class LoaderTrace(ABC):
         schema = {"process": pl.Int32, "worker_id": pl.Int32, "epoch": pl.Int32, "end": pl.Int64}
         return spawns.join(pl.DataFrame(readiness, schema, orient="row"), on=["worker_id", "epoch"]).sort("start")
 
-    def readings(self, gauge: str, process: int | None) -> pl.DataFrame:
-        return self._readings.get((gauge, process), self.capture.readings.clear())
-
     @cached_property
-    def _readings(self) -> dict[tuple[Any, ...], pl.DataFrame]:
-        processes = [self.main.id, *(worker.id for worker in self.workers)]
-        is_our_machine = pl.col("process").is_null() & (pl.col("launch") == self.main.launch)
-        ours = self.capture.readings.filter(pl.col("process").is_in(processes) | is_our_machine)
-        return ours.partition_by("gauge", "process", as_dict=True)
-
-    def peak(self, gauge: str, process: int | None) -> float:
-        return float(self.readings(gauge, process)["value"].to_numpy().max(initial=0))
-
-    def growth(self, gauge: str, process: int | None, during: Intervals) -> float | None:
-        """How much a running total rose in the given time, interpolating between the launcher's visits."""
-        readings = self.readings(gauge, process)
-        visits = self.readings("threads", process) if process is not None else readings
-        if readings.is_empty() or visits.height < 2:
-            return None
-        times = visits["time"].to_numpy()
-        latest = np.maximum(np.searchsorted(readings["time"].to_numpy(), times, "right") - 1, 0)
-        totals = readings["value"].to_numpy()[latest]
-        return float((np.interp(during.end, times, totals) - np.interp(during.start, times, totals)).sum())
+    def gauges(self) -> Gauges:
+        return Gauges(self.capture, self.main, self.workers)
 
     def disk_bytes(self, during: Intervals) -> float:
-        return sum(self.growth("disk_read", process.id, during) or 0 for process in self.workers or [self.main])
+        return sum(self.gauges.growth("disk_read", process.id, during) or 0 for process in self.workers or [self.main])
 
     def noted(self, topic: str) -> list[dict[str, Any]]:
         """The main process's notes about this loader."""

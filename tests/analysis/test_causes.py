@@ -142,8 +142,11 @@ def test_a_worker_whose_file_is_damaged_is_not_called_idle(tmp_path):
     assert (loader["cause"], loader["samples"]) == ("unknown", 96 * 4) and "damaged" in loader["verdict"]
 
 
-def test_a_loader_with_no_workers_is_not_said_to_have_restarted_any(tmp_path):
-    job = Job(workers=0, cpu=0.5, step=steady(0.03), epochs=20, batches=5, batch_size=8).act()
+@pytest.mark.parametrize(
+    ("batches", "cores"), [(5, 8), (32, 2)], ids=["many cores", "one core that workers would fill"]
+)
+def test_a_loader_with_no_workers_is_not_said_to_have_restarted_any(tmp_path, batches, cores):
+    job = Job(workers=0, cpu=0.5, step=steady(0.03), epochs=20, batches=batches, batch_size=8, cores=cores).act()
     job.main.note("rebuilt", loader=job._key)
     [loader] = Run(tmp_path, job).loaders()
     cause = loader["findings"][0]

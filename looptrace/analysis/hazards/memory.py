@@ -34,7 +34,7 @@ def memory_growth(loader: LoaderTrace) -> Finding | None:
 def _copied(loader: LoaderTrace, process: int) -> float:
     """A copied page leaves the shared total and joins the private one. A cache or a buffer only does the second."""
     shared, private = (
-        loader.readings(gauge, process).select("time", pl.col("value").alias(gauge))
+        loader.gauges.readings(gauge, process).select("time", pl.col("value").alias(gauge))
         for gauge in ("shared_dirty", "private")
     )
     readings = private.join_asof(shared, on="time").drop_nulls()

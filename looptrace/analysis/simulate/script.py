@@ -75,7 +75,7 @@ def _with_helpers(lines: pl.DataFrame, loaders: list[LoaderTrace], passes: Inter
             known += costs[:, HELPERS].sum() + costs[:, CPU].sum() * (
                 is_relayed or stage.runs_on in ("threads", "pool")
             )
-    helpers = (first.growth("cpu", first.main.id, passes) or 0) / 1e9 - known
+    helpers = (first.gauges.growth("cpu", first.main.id, passes) or 0) / 1e9 - known
     if helpers < 0.1 * passes.seconds or stepping < 0.05 * passes.seconds:
         return lines.with_columns(helpers=0.0)
     lines = lines.with_columns(helpers=pl.col("cpu") * helpers / stepping)

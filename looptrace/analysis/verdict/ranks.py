@@ -5,19 +5,14 @@ from looptrace.analysis.accounting import wait_share
 from looptrace.analysis.finding import Finding, typical_stretch
 from looptrace.analysis.levers import HARDLY_WAITS
 from looptrace.analysis.simulate import Replay
-from looptrace.model.trace import LoaderTrace, memoised
-
-
-@memoised
-def _peers(loader: LoaderTrace) -> list[LoaderTrace]:
-    return [other for other in loader.others if other.name == loader.name]
+from looptrace.model.trace import LoaderTrace
 
 
 def waiting_for_peer(loader: LoaderTrace, replay: Replay | None) -> Finding | None:
     if loader.facts.get("loads_for_all") and loader.rank and loader.delivered.is_empty():
         message = f"This rank loads nothing. {loader.phrases['loads for all']}"
         return Finding("waiting-for-peer", message, "See rank 0's loader.", {"slow_rank": 0, "seconds": None})
-    if not (replay and loader in replay.loaders and (slowest := max(_peers(loader), key=wait_share, default=None))):
+    if not (replay and loader in replay.loaders and (slowest := max(loader.peers, key=wait_share, default=None))):
         return None
     # Ranks that take turns at being late each wait for data about as much, and then none is the slow one.
     if wait_share(slowest) <= max(HARDLY_WAITS, 2 * wait_share(loader)):
@@ -44,9 +39,9 @@ def slow_rank(loader: LoaderTrace, replay: Replay | None) -> Finding | None:
         message = f"{loader.phrases['loads for all']} {waits}, and so every rank does."
         held_up = list(range(1, loader.facts.get("world_size") or 1))
         return Finding("slow-rank", message, loader.phrases["dispatch"], {"rank": loader.rank, "held_up": held_up})
-    if any(wait_share(peer) > wait_share(loader) for peer in _peers(loader)):
+    if any(wait_share(peer) > wait_share(loader) for peer in loader.peers):
         return None
-    held = {peer.rank: found.cost_seconds or 0 for peer in _peers(loader) if (found := waiting_for_peer(peer, replay))}
+    held = {peer.rank: found.cost_seconds or 0 for peer in loader.peers if (found := waiting_for_peer(peer, replay))}
     if not held:
         return None
     return Finding(

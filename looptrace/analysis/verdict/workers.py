@@ -172,7 +172,7 @@ def shared_resource(loader: LoaderTrace, _: Replay | None) -> Finding:
 
 def _blocked_on(loader: LoaderTrace) -> str:
     """What the kernel said that workers were waiting in, where that is plain."""
-    names = pl.concat(loader.readings("blocked_in", worker.id) for worker in loader.workers or [loader.main])[
+    names = pl.concat(loader.gauges.readings("blocked_in", worker.id) for worker in loader.workers or [loader.main])[
         "name"
     ].drop_nulls()
     kinds = {"a lock": "futex|flock|locks_", "the disk": "io_schedule|folio|page|blk_", "NFS": "rpc_|nfs"}

@@ -193,7 +193,7 @@ class DataLoaderTrace(LoaderTrace):
 
     def _typical_workers(self) -> dict[str, Records]:
         """A fork's cost grows with the process's memory. Any other start imports the script's modules again."""
-        fork = Work(_FORK_S + _FORK_S_PER_BYTE * self.peak("resident", self.main.id))
+        fork = Work(_FORK_S + _FORK_S_PER_BYTE * self.gauges.peak("resident", self.main.id))
         starting = {"spawn": fork.times(1.3), "start-up": fork.times(2), "shut-down": fork.times(2)}
         if self.facts.get("start_method") not in (None, "fork"):
             imports = Work(self._import_seconds)

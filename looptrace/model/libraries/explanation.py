@@ -53,7 +53,7 @@ def _dataset_copies(loader: LoaderTrace) -> Topics:
     if loader.start_ups.is_empty():
         return
     what = loader.phrases["dataset"]
-    peaks = [loader.peak("private", worker.id) for worker in loader.workers]
+    peaks = [loader.gauges.peak("private", worker.id) for worker in loader.workers]
     text = "Each worker has its own copy, by fork, and shares the parent's pages until it writes to them."
     if pickled := loader.start_ups.select(pl.col("pickled").mean()).item():
         text = f"Each worker unpickles its own copy: {words.size(pickled)}, with its other arguments."
