@@ -16,7 +16,7 @@ from looptrace.analysis.schema import Json, curves_json, prediction_json, self_c
 from looptrace.analysis.simulate import Replay
 from looptrace.analysis.stages import describe_stages
 from looptrace.analysis.suggestions import Suggestion, best_settings, fewer_workers, if_faster, if_rewritten, suggest
-from looptrace.analysis.verdict import find_cause, headline, lesser_causes
+from looptrace.analysis.verdict import as_its_phases_show, find_cause, headline, lesser_causes
 from looptrace.analysis.verdict.ranks import slow_rank
 from looptrace.analysis.verdict.stretches import phase_causes, slow_phase
 from looptrace.model.trace import LENGTH, LoaderTrace
@@ -39,15 +39,21 @@ def diagnose(loader: LoaderTrace, replay: Replay | None, is_advised: bool) -> Js
     trusted = replay if replay and not replay.why_untrusted(loader) else None
     cause = find_cause(loader, replay)
     phases = [] if cause.id == "waiting-for-peer" else phase_causes(loader, trusted)
+    cause = as_its_phases_show(loader, trusted, cause, {why for _, why in phases})
     others = [slow_rank(loader, replay), *(rule(loader) for rule in (*faults, *waste.RULES, slow_start))]
-    verdict = headline(loader, replay, cause)
+    advisor = trusted if is_advised and cause.id != "waiting-for-peer" else None
+    suggestions = _suggestions(advisor, loader, cause) if advisor else []
+    workers = [each.changes.get(loader.worker_setting, loader.worker_count) for each in suggestions]
+    verdict = headline(loader, replay, cause, max(workers, default=0) > loader.worker_count)
+    if loader.worker_count and workers[:1] == [0]:  # the advice must not lead elsewhere than the first suggestion
+        quickest = f"The quickest cure for a run like this one is {loader.worker_setting}=0."
+        cause = replace(cause, advice=f"{quickest} To keep the workers: {cause.advice}")
     if phase := slow_phase(loader, phases, cause.id):
         others.append(phase)
         if cause.id == "consumer-bound":
             verdict = f"The loader keeps up for part of the job only. {phase.message}"
             cause = replace(cause, advice=phase.advice)
     findings = [cause, *filter(None, others), *lesser_causes(loader, trusted, cause)]
-    advisor = trusted if is_advised and cause.id != "waiting-for-peer" else None
     verdict += words.when(any(finding.id == "cache-lost" for finding in findings), _CACHE_LOST)
     return {
         "cause": cause.id,
@@ -59,7 +65,7 @@ def diagnose(loader: LoaderTrace, replay: Replay | None, is_advised: bool) -> Js
             for each, why in phases
         ],
         "stages": describe_stages(loader),
-        "suggestions": [_suggestion(each) for each in _suggestions(advisor, loader, cause)] if advisor else [],
+        "suggestions": [_suggestion(each) for each in suggestions],
         "curves": curves_json(advisor, loader) if advisor else [],
         "self_check": self_check_json(replay, loader) if replay else None,
         "wait_seconds": gaps.as_seen(loader, wait_seconds(loader, loader.passes)),

@@ -4,7 +4,7 @@ import polars as pl
 
 from looptrace.analysis.changes import Cut
 from looptrace.analysis.hotspots import cut_of
-from looptrace.model.trace import LoaderTrace, memoised
+from looptrace.model.trace import LENGTH, LoaderTrace, memoised, seconds_in
 
 
 @memoised
@@ -17,3 +17,8 @@ def feeding_in_the_step(loader: LoaderTrace) -> Cut:
         is_feeding |= is_its_function & pl.col("line").is_between(note["from_line"], note["line"])
     feeding = loader.capture.frames.filter(is_feeding)["stack"].implode()
     return cut_of("step", stacks.filter(pl.col("stack").is_in(feeding)), stacks)
+
+
+def seconds_feeding(loader: LoaderTrace) -> float:
+    cut, cpu = feeding_in_the_step(loader), pl.col("cpu")
+    return seconds_in(loader.of_kind("step"), cut.cpu * cpu + cut.blocked * (LENGTH - cpu))

@@ -21,6 +21,7 @@ Json = dict[str, Any]
 _LINE = ("file", "line")
 _FEWEST_STACKS, _LEAST_SHARE = 4, 0.03
 _MOST_A_STAGE, _MOST = 4, 10
+_CLEARLY = 1.5  # times its sampling error
 _STAGES = {
     "sample": "samples' time",
     "collate": "collation",
@@ -67,6 +68,10 @@ def hotspots_outside_loaders(capture: Capture, loaders: list[LoaderTrace]) -> li
     return [_priced(hotspot, None) for hotspot, _ in _costliest_lines(capture, stacks, _MOST)]
 
 
+def stands_out(hotspot: Json) -> bool:
+    return bool(hotspot["share"] > _CLEARLY * hotspot["error"])
+
+
 def _priced(hotspot: Json, gain: float | None) -> Json:
     """With a `summary` of it all in words."""
     state = (
@@ -77,7 +82,7 @@ def _priced(hotspot: Json, gain: float | None) -> Json:
     parts = [
         f"{words.percent(hotspot['share'])} (+-{100 * hotspot['error']:.0f}) of {_STAGES[hotspot['stage']]}",
         state + words.when(hotspot["inside"], f", in {hotspot['inside']}"),
-        words.when(hotspot["in_slow_samples"] > 0.5, "mostly in rare slow samples"),
+        words.when(hotspot["in_slow_samples"] > 0.5, "mostly in unusually slow samples"),
         f"without it x{gain:.{2 if 1.005 < gain < 1.15 else 1}f}" if gain else "",
     ]
     place = f"{short_path(hotspot['file'])}:{hotspot['line']}"

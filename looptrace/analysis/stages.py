@@ -22,7 +22,7 @@ def describe_stages(loader: LoaderTrace) -> list[Stage]:
         _workers(loader),
         *(_other(loader, *part) for part in loader.other_loading()),
         _operators(loader),
-        _per_batch(loader, "receiving", loader.of_kind("receive"), 2 * _WORTH_A_LINE),
+        _receiving(loader),
         _per_batch(loader, "pinning", loader.of_kind("pin"), _WORTH_A_LINE),
         _per_batch(loader, "the loop's step", _steps(loader), 0, follows_its_batch=True),
     ]
@@ -77,10 +77,20 @@ def _per_batch(
     return _stage(name, 1, busy, per_sample, f"{words.duration(each)} a batch{warming}")
 
 
+def _receiving(loader: LoaderTrace) -> Stage | None:
+    """For each tensor the loop asks the worker for its shared memory, and a busy worker is slow to answer."""
+    receipts = loader.of_kind("receive")
+    stage = _per_batch(loader, "receiving", receipts, 2 * _WORTH_A_LINE)
+    if stage and not gaps.in_cores(loader) and share_of(receipts, BLOCKED) > 0.7:
+        stage["detail"] += ", mostly waiting for the worker to answer"
+    return stage
+
+
 def _workers(loader: LoaderTrace) -> Stage | None:
-    name = words.count(loader.worker_count, loader.phrases["worker"])
-    busy = utilisation.busy(utilisation.of_workers(loader), loader.passes) / max(1, loader.worker_count)
-    return _loading(loader, name, loader.worker_count, busy, loader.worker_fetches)
+    has_state = not loader.deals_batches and any(stage.shards for stage in loader.graph)  # so fewer are started
+    count = min(loader.worker_count, len(loader.workers)) if has_state else loader.worker_count
+    busy = utilisation.busy(utilisation.of_workers(loader), loader.passes) / max(1, count)
+    return _loading(loader, words.count(count, loader.phrases["worker"]), count, busy, loader.worker_fetches)
 
 
 def _other(loader: LoaderTrace, name: str, threads: int, fetches: pl.DataFrame) -> Stage | None:

@@ -77,11 +77,13 @@ def suggest(
         notes.append(f"about {words.size(prediction.footprint.extra)} more memory")
     if any(s.role == "persistence" for s in raised) and find_cache(loader) and is_reshuffled(loader):
         notes.append("grows with more epochs, as each worker fills its own cache")
+    if loader.worker_count and changes.get(loader.worker_setting) == 0 and find_cache(loader):
+        notes.append("the cache then lasts from one epoch to the next")
     risk = " ".join(s.risk for s in raised if s.risk and (s.role == "workers" or changes[s.name] in s.allowed))
     speed_ups = [
         f"if the {part} code ran {'twice' if x == 2 else f'x{x:g}'} as fast" for part, x in (faster or {}).items()
     ]
-    label = ", ".join(filter(None, [rewrite[0], words.settings(changes), *speed_ups]))
+    label = ", ".join(filter(None, [rewrite[0], words.settings(loader.spelled(changes)), *speed_ups]))
     return Suggestion(
         label,
         changes,

@@ -7,6 +7,7 @@ from looptrace.analysis.alike import mark_alike_ranks
 from looptrace.analysis.changes import Change, Cut
 from looptrace.analysis.device import device_wait_fraction
 from looptrace.analysis.diagnosis import diagnose, undiagnosed
+from looptrace.analysis.feeding import feeding_in_the_step
 from looptrace.analysis.finding import Finding
 from looptrace.analysis.hotspots import hotspots_outside_loaders
 from looptrace.analysis.job import first_ranks, job_parts, later_totals, waited_seconds
@@ -19,9 +20,6 @@ from looptrace.model.libraries import loader_traces
 from looptrace.model.trace import LENGTH, LoaderTrace
 
 _MOST_ADVISED = 6  # curves and suggestions take dozens of replays, so only the costliest loaders get them
-_FREE_LOADING = Change(
-    cuts=tuple(map(Cut, ("sampler", "loading", "source", "transfer", "operators", "overhead", "setup", "startup")))
-)
 
 
 def summarize(capture: Capture) -> Json:
@@ -102,13 +100,18 @@ def _job(capture: Capture, loaders: list[LoaderTrace], replays: dict[int, Replay
     }
 
 
+def _free_loading(loader: LoaderTrace) -> Change:
+    cuts = map(Cut, ("sampler", "loading", "source", "transfer", "operators", "overhead", "setup", "startup"))
+    return Change(cuts=(*cuts, *[feeding_in_the_step(loader)] * bool(loader.noted("fed-by-hand"))))
+
+
 def _lost_seconds(loaders: list[LoaderTrace], replays: dict[int, Replay]) -> float:
     """What perfect loading would save: by the replay, which knows of cores and other ranks, or else the wait."""
     lost, counted = 0.0, set()
     for loader in sorted(loaders, key=lambda loader: -loader.seconds):
         replay = replays.get(loader.id)
         if loader not in counted and replay and not replay.why_untrusted(loader):
-            gain = replay.gain(loader, {each.name: _FREE_LOADING for each in replay.loaders})
+            gain = replay.gain(loader, {each.name: _free_loading(each) for each in replay.loaders})
             together = [loader, *replay.partners(loader)]
             lost += max(0.0, loader.seconds * (1 - 1 / gain)) + sum(later_totals(x).waiting for x in together) / 1e9
             counted.update(together)

@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from looptrace import words
+from looptrace.analysis.accounting import wait_share
 from looptrace.analysis.job import first_ranks
+from looptrace.analysis.machine import cores_of
 from looptrace.analysis.memory import footprint
 from looptrace.analysis.schema import SCHEMA_VERSION, Json, plain
 from looptrace.analysis.trials import Trial
@@ -22,6 +24,8 @@ Plan = dict[str, Settings]
 TIE = 0.97
 _WORTH_AN_EDIT = 1.05
 _BLOCKS = 6
+_DEEP = 8
+_UNDERRATED = ("stragglers", "shallow-prefetch", "consumer-bound")  # a short replay meets too few of their rare waits
 _CHANGES_THE_DATA = ("stale-worker-state", "duplicate-samples", "duplicate-rng", "shared-file-offset")
 
 
@@ -91,7 +95,10 @@ class Tuner:
         return min(near, key=lambda attempt: (round(attempt.memory / 1e7), sum(map(len, attempt.plan.values()))))
 
     def next_plan(self) -> Plan | None:
-        """The untried change that the replays of the runs so far expect most of, if it would beat them all."""
+        """The untried change that the replays of the runs so far expect most of, if it would beat them all.
+
+        Failing that, a guess, where the loop still waits for a reason that the replay is known to underrate.
+        """
         sound = [attempt for attempt in self.attempts if not self.objection(attempt)]
         top, tried = max(map(self.gain, sound)), [attempt.plan for attempt in self.attempts]
         hopes = [
@@ -103,7 +110,10 @@ class Tuner:
             (hope, plan) for hope, plan in hopes if plan not in tried and not any(_has(plan, bad) for bad in failed)
         ]
         hope, plan = max(hopes, key=lambda pair: pair[0], default=(0.0, {}))
-        return plan if hope * TIE > top else None
+        if hope * TIE > top:
+            return plan
+        guess = self._merged(self.best.plan, _guess(self.best))
+        return None if guess in tried or any(_has(guess, bad) for bad in failed) else guess
 
     def _merged(self, plan: Plan, more: Plan) -> Plan:
         own = {name: loader.settings for name, loader in self.attempts[0].loaders.items()}
@@ -151,6 +161,23 @@ def _ideas(attempt: Attempt) -> list[tuple[float, Plan]]:
             if place == 0 and saving > 0 and not joint.keys() & plan.keys():
                 joint, saved = joint | plan, saved + saving
     return [(seconds / (seconds - saved), joint), *found]
+
+
+def _guess(attempt: Attempt) -> Plan:
+    """Twice the workers and a deep queue, for loaders that keep the loop waiting while cores are free."""
+    plan = Plan()
+    for entry in attempt.trial.loaders:
+        loader, is_unpredicted = attempt.loaders.get(entry["name"]), (entry["self_check"] or {}).get("warning")
+        if not loader or not (is_unpredicted or entry["cause"] in _UNDERRATED) or cores_of(loader).are_full:
+            continue
+        if wait_share(loader, "loading") < 1 - 1 / _WORTH_AN_EDIT or not (loader.worker_count or is_unpredicted):
+            continue
+        settings = {loader.worker_setting: max(2, 2 * loader.worker_count)}
+        tunable = loader.tunable(loader.completed(settings))
+        settings |= {s.name: max(_DEEP, loader.settings[s.name] or 0) for s in tunable if s.role == "depth"}
+        if not any(s.needs_code for s in tunable) and not footprint(loader, loader.completed(settings)).obstacle:
+            plan[loader.name] = settings
+    return plan
 
 
 def _has(plan: Plan, part: Plan) -> bool:

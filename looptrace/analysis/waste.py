@@ -94,7 +94,7 @@ def cold_cache(loader: LoaderTrace) -> Finding | None:
 
 
 def wasted_loading(loader: LoaderTrace) -> Finding | None:
-    found = _discarded_by_rank(loader) or _dropped_prefetches(loader) or _taken_without_a_step(loader)
+    found = _discarded_by_rank(loader) or dropped_prefetches(loader) or _taken_without_a_step(loader)
     if not found:
         return None
     share, message, advice = found
@@ -110,7 +110,7 @@ def _discarded_by_rank(loader: LoaderTrace) -> tuple[float, str, str] | None:
     return 1 - 1 / ranks, message, loader.phrases["split by rank"]
 
 
-def _dropped_prefetches(loader: LoaderTrace) -> tuple[float, str, str] | None:
+def dropped_prefetches(loader: LoaderTrace) -> tuple[float, str, str] | None:
     """What is in flight when the job ends is no fault."""
     batches = loader.capture.batches.filter(pl.col("loader") == loader.id, pl.col("fetch_start").is_not_null())
     earlier = batches.filter(pl.col("epoch") < pl.col("epoch").max())

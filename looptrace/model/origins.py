@@ -12,6 +12,7 @@ _MACHINERY = (
 )
 _CALLS_USERS_CODE = r"(^|\.)(fetch|_worker_loop|worker|get_batch|_next_index|_getitem|_apply_udf)$"
 _PLUMBING = ("multiprocessing", "threading", "concurrent", "runpy")
+_PRIVATE = r"(^|\.)_[^_][^.]*$|<locals>"
 _WRAPPERS = r"/torch/utils/data/dataset\.py$"
 
 
@@ -53,5 +54,8 @@ def leading_frames(capture: Capture) -> pl.DataFrame:
         depth.max().over("stack"),
     )
     call = pl.when(~is_own).then(pl.format("{}: {}", "package", "function"))
-    frames = frames.with_columns(chosen=chosen, inside=call.shift(-1).over("stack"))
+    # Past a library's own wrappers, to the first name that its user would know.
+    known = pl.when(~pl.col("function").str.contains(_PRIVATE) | (pl.col("package") == "importlib")).then(call)
+    inside = pl.coalesce(known.shift(-1).backward_fill(), call.shift(-1)).over("stack")
+    frames = frames.with_columns(chosen=chosen, inside=inside)
     return frames.filter(depth == pl.col("chosen")).select("stack", "file", "line", "function", "is_own", "inside")

@@ -101,10 +101,11 @@ class LoaderTrace(ABC):
 
     def as_the_user_writes(self, settings: Settings) -> tuple[Settings, str]:
         """The arguments that give these settings, and where they go."""
+        return self.spelled(settings), f"In the {self.phrases['loader']}"
+
+    def spelled(self, settings: Settings) -> Settings:
         spellings = {setting.name: setting.spelled for setting in self.tunable(self.completed(settings))}
-        return {
-            spellings.get(name) or name: value for name, value in settings.items()
-        }, f"In the {self.phrases['loader']}"
+        return {spellings.get(name) or name: value for name, value in settings.items()}
 
     def completed(self, changes: Settings) -> Settings:
         """All the settings, after these changes and any that they imply."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from looptrace import words
+from looptrace.analysis.hotspots import stands_out
 
 Json = dict[str, Any]
 
 _MOST_IN_FULL, _MOST_IN_SHORT, _MOST_LINES, _MOST_TRIES = 3, 8, 3, 3
 _WORTH_NAMING = 1.05
-_CLEARLY = 1.5  # times its sampling error
 _MATTERS = 0.03  # of the job, lost to waiting
 _FAILURES = ("worker-died", "worker-stalled", "sample-raised", "shm-pressure", "descriptor-leak")
 _HAZARDS = (
@@ -164,7 +164,7 @@ def loader_brief(loader: Json, has_ranks: bool) -> LoaderBrief:
 def _hotspots_that_matter(hotspots: list[Json]) -> list[Json]:
     """Beside slow loading, the model's own lines are no advice."""
     found = [each for each in hotspots if (each["gain"] or _WORTH_NAMING) >= _WORTH_NAMING]
-    found = [each for each in found if each["share"] > _CLEARLY * each["error"]]
+    found = [each for each in found if stands_out(each)]
     return [each for each in found if each["stage"] != "step" or found[0]["stage"] == "step"][:_MOST_LINES]
 
 

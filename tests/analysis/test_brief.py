@@ -81,3 +81,10 @@ def test_a_name_stays_text_in_markdown(summary, name):
     assert name in as_read(markdown).replace("\N{ZERO WIDTH SPACE}", "")
     assert [token.type for token in tokens(markdown)] == [token.type for token in tokens(render_markdown(summary))]
     assert not re.search(r"@\w", as_read(markdown))
+
+
+def test_the_fix_leads_where_the_first_try_does(tmp_path):
+    run = run_of(tmp_path, epochs=6, batches=10, start_up=500, blocked=steady(0.05), step=steady(5))
+    [loader] = brief_of(run.summary()).loaders
+    assert loader.tries[0].label == "num_workers=0" and "num_workers=0" in loader.fixes[0].split(". ")[0]
+    assert "persistent_workers=True" in loader.fixes[0]

@@ -122,7 +122,7 @@ def test_a_phase_past_the_budget_is_found(tmp_path):
     summary = summary_of(tmp_path / "run")
     last = summary["phases"][-1]
     assert last["start"] > summary["totals_only_after"] and last["cause"] == "too-few-workers"
-    assert "slow-phase" in ids(summary["loaders"][0]) and "Leave" not in summary["loaders"][0]["findings"][0]["advice"]
+    assert "slow-phase" in ids(summary["loaders"][0]) and "fast enough" not in summary["loaders"][0]["findings"][0]["advice"]
     assert sum(summary["job"]["parts"].values()) == pytest.approx(summary["seconds"])
 
 
@@ -133,6 +133,7 @@ def test_a_pipeline_that_is_fed_by_hand_loads_in_the_training_thread(tmp_path):
     assert [(loader["cause"], loader["findings"][0]["evidence"]["source"]) for loader in loaders] == [
         ("serial-source", how) for how in ("feed_input", "run", "iter_setup")
     ]
+    assert summary_of(tmp_path / "run")["job"]["lost_seconds"] > sum(loader["seconds"] for loader in loaders) / 4
     assert not any("prefetch_queue_depth" in each["settings"] for loader in loaders for each in loader["suggestions"])
 
 

@@ -51,6 +51,20 @@ def test_of_settings_that_tie_it_takes_the_cheapest(tmp_path):
     assert tuner.best.plan == {NAME: {"num_workers": 6}}
 
 
+def test_where_the_replay_offers_nothing_but_the_loop_waits_it_guesses_once(tmp_path):
+    first = trial(tmp_path, 2, blocked=lambda index: 300 if index % 200 == 37 else 0.5)
+    first.loaders[0]["suggestions"].clear()
+    tuner = Tuner(first)
+    assert (guess := tuner.next_plan()) == {NAME: {"num_workers": 4, "prefetch_factor": 8}}
+    tuner.attempts.append(Attempt(guess, first))
+    assert tuner.next_plan() is None and tuner.conclusion()["edits"] == []
+
+
+@pytest.mark.parametrize("costs", [{"blocked": steady(0.1)}, {"cpu": 10, "cores": 2, "blocked": steady(0)}])
+def test_it_does_not_guess_where_the_loader_keeps_up_or_the_cores_are_full(tmp_path, costs):
+    assert Tuner(trial(tmp_path, 2, **costs)).next_plan() is None
+
+
 def test_a_faster_run_that_changed_the_data_is_not_offered(tmp_path):
     tuner, faster = Tuner(trial(tmp_path, 1)), trial(tmp_path, 6)
     faster.loaders[0]["findings"].append({"id": "stale-worker-state"})

@@ -57,7 +57,8 @@ def test_a_slow_stretch_is_a_phase_with_its_own_cause(tmp_path, since, until):
     run = run_of(tmp_path, batches=300, blocked=lambda index: 60 if since <= index < until else 2, step=steady(40))
     summary = run.summary()
     [loader], [slow] = summary["loaders"], [phase for phase in summary["phases"] if phase["cause"] != "consumer-bound"]
-    assert "slow-phase" in ids(loader) and "Leave" not in loader["findings"][0]["advice"]
+    assert "slow-phase" in ids(loader) and "fast enough" not in loader["findings"][0]["advice"]
+    assert loader["cause"] != "shallow-prefetch"
     assert slow["cause"] == "too-few-workers" and slow["wait_fraction"] > 0.5
     assert slow["end"] - slow["start"] == pytest.approx((until - since) * 0.03, rel=0.3)
 

@@ -1,5 +1,5 @@
 """The best lever, in words."""
 
-from looptrace.analysis.verdict.choice import find_cause, headline, lesser_causes
+from looptrace.analysis.verdict.choice import as_its_phases_show, find_cause, headline, lesser_causes
 
-__all__ = ["find_cause", "headline", "lesser_causes"]
+__all__ = ["as_its_phases_show", "find_cause", "headline", "lesser_causes"]

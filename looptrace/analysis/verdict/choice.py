@@ -117,6 +117,13 @@ def _why_loading_waits(loader: LoaderTrace, trusted: Replay | None, seconds: flo
     return unknown(reason, "Make samples cheaper to load, or see whether `looptrace sweep` finds a better setting.")
 
 
+def as_its_phases_show(loader: LoaderTrace, replay: Replay | None, cause: Finding, phases: set[str]) -> Finding:
+    """A deeper queue carries the loop through a short slow phase, but is not why that phase is slow."""
+    if cause.id == "shallow-prefetch" and phases == {"consumer-bound", "too-few-workers"}:
+        return _told("too-few-workers", loader, replay, cause.cost_seconds or 0.0)
+    return cause
+
+
 def lesser_causes(loader: LoaderTrace, replay: Replay | None, cause: Finding) -> list[Finding]:
     """Other parts of the wait that cost enough to mention."""
     roles = [
@@ -126,7 +133,7 @@ def lesser_causes(loader: LoaderTrace, replay: Replay | None, cause: Finding) ->
     return [] if cause.id in ("unknown", "consumer-bound") else [each for each in found if each.id != cause.id]
 
 
-def headline(loader: LoaderTrace, replay: Replay | None, cause: Finding) -> str:
+def headline(loader: LoaderTrace, replay: Replay | None, cause: Finding, needs_more_too: bool) -> str:
     """Whether more workers help is the replay's answer. Why, or why not, is the cause's."""
     more, reason = loader.phrases["more"].format(setting=loader.worker_setting), cause.reason or ""
     if cause.id == "unknown" or replay is None or not reason:
@@ -137,7 +144,7 @@ def headline(loader: LoaderTrace, replay: Replay | None, cause: Finding) -> str:
         return f"Going by the wait alone, {reason}. The replay misses this run's rate, so no gain is predicted."
     plan = replay.plan(loader, Change.of(Search(replay, loader, steady=True).enough_workers))
     if (gain := replay.gain(loader, plan, steady=True)) < WORTHWHILE:
-        return f"{more} will not help: {reason}."
+        return f"{more}{words.when(needs_more_too, ' alone')} will not help: {reason}."
     alone = replay.gain(loader, {loader.name: plan[loader.name]}, steady=True)
     if alone < WORTHWHILE or alone < 0.75 * gain:
         more += f", here and in {words.listing([other.name for other in replay.partners(loader)], 3)} together,"

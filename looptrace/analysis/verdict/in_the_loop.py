@@ -6,8 +6,9 @@ from looptrace import words
 from looptrace.analysis.accounting import PINNING, ROLES, recurring_waits, wait_seconds, wait_share
 from looptrace.analysis.changes import Change
 from looptrace.analysis.device import is_timed_on_the_device, utilisation
-from looptrace.analysis.feeding import feeding_in_the_step
+from looptrace.analysis.feeding import seconds_feeding
 from looptrace.analysis.finding import Finding, typical_stretch
+from looptrace.analysis.hotspots import hotspots_of, stands_out
 from looptrace.analysis.levers import HARDLY_WAITS
 from looptrace.analysis.machine import cores_of
 from looptrace.analysis.memory import bytes_per_batch
@@ -23,13 +24,13 @@ def _recurring_batches(loader: LoaderTrace) -> int:
 def consumer_bound(loader: LoaderTrace, replay: Replay | None) -> Finding:
     share, warm_up = wait_share(loader), loader.seconds - loader.recurring.seconds
     step = (1 - share) * loader.recurring.seconds / _recurring_batches(loader)
-    apart = words.when(warm_up > 0.01 * loader.seconds, f", apart from {words.duration(warm_up)} of warm-up")
-    rest, reason = f"The rest is its own step, {words.duration(step)} a batch.", "the loop's own step is the limit"
-    advice = f"Leave the loader as it is, and {loader.phrases['profile the step']}."
-    waited = f"The loop waited for this loader {words.percent(share)} of the time{apart}."
+    the = f"Leaving out {words.duration(warm_up)} of warm-up, the" if warm_up > 0.01 * loader.seconds else "The"
+    rest, reason = "The rest is the loop's own step.", "the loop's own step is the limit"
+    advice = f"The loader is fast enough: {_about_the_step(loader)}."
+    waited = f"{the} loop waited for this loader {words.percent(share)} of the time."
     if is_timed_on_the_device(loader):
         on_host = (loader.waiting & loader.recurring).seconds / loader.recurring.seconds
-        waited = f"The GPU sat idle for this loader {words.percent(share)} of the time{apart}."
+        waited = f"{the} GPU sat idle for this loader {words.percent(share)} of the time."
         waited += words.when(
             on_host > share + HARDLY_WAITS,
             f" The host waited {words.percent(on_host)}, but the GPU had work queued meanwhile.",
@@ -38,7 +39,7 @@ def consumer_bound(loader: LoaderTrace, replay: Replay | None) -> Finding:
         other.name for other in (replay.partners(loader) if replay else ()) if wait_share(other) > HARDLY_WAITS
     ]:
         rest, reason = f"It also waits for {words.listing(slower)}.", f"the loop waits for {slower[0]}"
-        advice = f"Leave this loader as it is, and see {slower[0]}."
+        advice = f"This loader is fast enough: see {slower[0]}."
     return Finding(
         "consumer-bound",
         f"{waited} {rest}",
@@ -49,12 +50,21 @@ def consumer_bound(loader: LoaderTrace, replay: Replay | None) -> Finding:
     )
 
 
+def _about_the_step(loader: LoaderTrace) -> str:
+    """With a GPU, the step's costliest line is only where the host happens to wait for it."""
+    has_gpu = is_timed_on_the_device(loader) or utilisation(loader) is not None
+    lines = [each for each in hotspots_of(loader, None) if each["stage"] == "step" and stands_out(each)]
+    if has_gpu or not lines:
+        return loader.phrases["profile the step"]
+    return f"speed up the step, starting with its costliest line, {lines[0]['place']}"
+
+
 def gpu_bound(loader: LoaderTrace) -> Finding:
     return Finding(
         "consumer-bound",
         f"The loop waited for data {words.percent(wait_share(loader))} of the time, but the GPU was "
         f"{words.percent(utilisation(loader) or 0)} busy throughout, with work that the loop had queued.",
-        "Leave the loader as it is, unless another program was using that GPU, and profile the step.",
+        "Unless another program was using that GPU, the loader is fast enough: profile the step.",
         {"wait_fraction": wait_share(loader), "gpu_busy": utilisation(loader)},
         window=typical_stretch(loader),
         reason="the GPU is kept busy while the loop waits",
@@ -128,8 +138,7 @@ def transfer(loader: LoaderTrace, _: Replay | None) -> Finding:
 
 def serial_source(loader: LoaderTrace, _: Replay | None) -> Finding:
     in_loop, share, rewrite = loader.fetches.filter(pl.col("worker_id").is_null()), wait_share(loader, "source"), None
-    cut, steps = feeding_in_the_step(loader), loader.of_kind("step")
-    by_hand = seconds_in(steps, cut.cpu * pl.col("cpu") + cut.blocked * (LENGTH - pl.col("cpu")))
+    by_hand = seconds_feeding(loader)
     if in_loop.height and seconds_in(in_loop) > by_hand:
         number, seconds = in_loop.group_by("source").agg(LENGTH.sum() / 1e9).sort("end").row(-1)
         name = loader.record.sources[number]["name"]
@@ -137,7 +146,10 @@ def serial_source(loader: LoaderTrace, _: Replay | None) -> Finding:
         rewrite = (loader.phrases["spread"], Change(reliefs=("shards",))) if "spread" in loader.phrases else None
     else:
         name = next((note["how"] for note in loader.noted("fed-by-hand")), loader.phrases["feeding hook"])
-        what, seconds = f"The script loads each batch itself, for {name}(),", by_hand + share * loader.seconds
+        what, seconds = (
+            f"Part of the step is loading: the script reads each batch for {name}()",
+            by_hand + share * loader.seconds,
+        )
     thread = loader.phrases["source's thread"]
     return Finding(
         "serial-source",

@@ -12,6 +12,7 @@ from looptrace.analysis.machine import cores_of
 from looptrace.analysis.memory import footprint
 from looptrace.analysis.search import WORTHWHILE, Search
 from looptrace.analysis.simulate import Replay
+from looptrace.analysis.waste import dropped_prefetches
 from looptrace.model.graph import loading_stage
 from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, seconds_in, share_of
 
@@ -26,10 +27,10 @@ def too_few_workers(loader: LoaderTrace, replay: Replay | None) -> Finding:
     if loader.of_kind("prefetch").height and not count:
         state, reason = "One thread of the program does all the loading", "one thread does all the loading"
     elif count:
-        workers_are = f"the {count} workers are" if count > 1 else "the one worker is"
-        state = f"Once running, {workers_are} {words.percent(busy)} busy"
-        reason = "the one worker is busy" if count == 1 else "the workers are all busy"
-        reason += words.when(busy < 0.7, " whenever the loop waits")
+        worker = loader.phrases["worker"]
+        they_are = f"the {worker}s are" if count > 1 else f"the one {worker} is"
+        reason = f"{they_are} {words.when(count > 1, 'all ')}busy{words.when(busy < 0.7, ' whenever the loop waits')}"
+        state = f"Once running, {they_are} {'seldom idle' if busy >= 0.7 else 'idle at times, and behind at others'}"
     evidence = {"workers": count, "workers_busy": busy if count else None, "blocked_share": blocked}
     advice, lacks = loader.phrases["raise"].format(setting=setting, count=count), None
     if replay and (enough := Search(replay, loader, steady=True).enough_workers):
@@ -54,11 +55,10 @@ def too_few_workers(loader: LoaderTrace, replay: Replay | None) -> Finding:
 
 def gil_bound(loader: LoaderTrace, replay: Replay | None) -> Finding:
     waiting, lifted = loader.gil_waited * share_of(loader.worker_fetches, BLOCKED), Change(reliefs=("gil",))
-    advice = "Do that work in a library that releases the GIL, such as NumPy."
+    otherwise = "that work in a library that releases the GIL, such as NumPy."
+    advice = f"Do {otherwise}"
     if replay and replay.gain(loader, {loader.name: lifted}, steady=True) >= WORTHWHILE:
-        advice = (
-            f"{loader.phrases['use processes']}: they would help, as cores are free. Or {advice[0].lower()}{advice[1:]}"
-        )
+        advice = f"Processes would help, as cores are free. {loader.phrases['use processes']}. Or do {otherwise}"
     return Finding(
         "gil-bound",
         f"The {words.count(loader.worker_count, 'thread')} that load spend {words.percent(waiting)} of their time "
@@ -118,6 +118,8 @@ def worker_startup(loader: LoaderTrace, _: Replay | None) -> Finding:
     if loader.keeps_workers(loader.settings):
         message = f"Restarting persistent workers' streams takes {each} an epoch."
         advice = "Do less in the dataset's __iter__ before its first sample, and finish epochs rather than break off."
+    elif dropped_prefetches(loader) and loader.delivered.height < 2 * loader.epochs.height:
+        advice = "Each iterator gave the loop one batch: make one, outside the loop, and keep it."
     elif epochs > 1 and (setting := loader.setting("persistence")):
         advice = f"Set {setting.name}=True. {setting.risk} {advice}"
     elif epochs > 1:
@@ -165,7 +167,7 @@ def shared_resource(loader: LoaderTrace, _: Replay | None) -> Finding:
         "Find the lock, disk or server that samples share. Hold it for less time, give each worker its own, "
         "or read fewer, larger pieces.",
         {"capacity": resource.capacity, **evidence},
-        reason=f"they queue for something that serves {'one' if at_once == 1 else f'about {at_once}'} at a time",
+        reason=f"the workers queue for something that serves {'one' if at_once == 1 else f'about {at_once}'} at a time",
         slow_part="sample",
     )
 
@@ -253,7 +255,7 @@ def shallow_prefetch(loader: LoaderTrace, replay: Replay | None) -> Finding:
     name, depth, deeper = setting.spelled or setting.name, loader.settings[setting.name], search.best_of(setting, {})
     stage = loading_stage(loader.graph)
     message = f"With {name} at {depth}, too few batches are in flight for loading to work ahead."
-    message += words.when(loader.worker_count, f" Once running, the workers are only {words.percent(busy)} busy.")
+    message += words.when(loader.worker_count, " The workers often have nothing to do.")
     if stage and 0 < stage.buffer * stage.parts < stage.width:
         message += f" At most {stage.buffer * stage.parts} of {stage.width} can work at once."
     return Finding(
