@@ -55,7 +55,8 @@ def test_where_the_replay_offers_nothing_but_the_loop_waits_it_guesses_once(tmp_
     first = trial(tmp_path, 2, blocked=lambda index: 300 if index % 200 == 37 else 0.5)
     first.loaders[0]["suggestions"].clear()
     tuner = Tuner(first)
-    assert (guess := tuner.next_plan()) == {NAME: {"num_workers": 4, "prefetch_factor": 8}}
+    guess = tuner.next_plan()
+    assert guess == {NAME: {"num_workers": 4, "prefetch_factor": 8}}
     tuner.attempts.append(Attempt(guess, first))
     assert tuner.next_plan() is None and tuner.conclusion()["edits"] == []
 
