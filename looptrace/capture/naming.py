@@ -14,6 +14,7 @@ from looptrace.capture import session
 
 _SCRIPTS = ("__main__", "__mp_main__")
 _MOST_NAMES = 300
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
 class Names:
@@ -25,8 +26,11 @@ class Names:
         if sys.gettrace() is None:
             sys.settrace(self._find_the_script)
 
-    def may_be_in(self, module: str, file: str | None) -> bool:
-        is_library = not file or "-packages/" in file or file.startswith(os.path.dirname(os.__file__))
+    def may_be_in(self, module: str, origin: str | None) -> bool:
+        """`origin` is a path, or a word such as "built-in"."""
+        is_library = (
+            not origin or os.sep not in origin or "-packages/" in origin or origin.startswith(_STANDARD_LIBRARY)
+        )
         is_named = any(name.startswith((f"{module}:", f"{module}.")) for name in self._wanted)
         return is_named or bool(self._wanted and not is_library and not module.startswith("looptrace"))
 

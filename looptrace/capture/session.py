@@ -43,7 +43,7 @@ def note_probe_failure(observes: str, error: Exception) -> None:
     try:
         if current := recorder():
             current.note("probe-failed", observes=observes, error=f"{type(error).__name__}: {error}"[:300])
-    except ImportError:  # what stopped the probe stops the recorder too
+    except (ImportError, AttributeError):  # what stopped the probe, such as a half-imported module, stops the recorder
         pass
 
 

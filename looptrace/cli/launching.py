@@ -46,7 +46,16 @@ def job_command(words: list[str]) -> tuple[list[str], str]:
         raise LooptraceError(f"cannot find the script {first}: no such file.{hint}")
     if first.endswith(".ipynb"):
         raise LooptraceError(f"{first} is a notebook. In its cell, put the loop under `with looptrace.trace():`.")
+    if _is_compiled(first):  # such as .venv/bin/python
+        return job_command(["--", os.path.join(os.curdir, first), *rest])
     return [*_interpreter(Path(first)), *words], Path(first).stem
+
+
+def _is_compiled(path: str) -> bool:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return file.read(4) == b"\x7fELF"
 
 
 def _interpreter(script: Path) -> list[str]:

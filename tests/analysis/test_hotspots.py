@@ -90,7 +90,7 @@ class Data:
         gc.collect()
         return index
 
-for batch in DataLoader(Data(), 2, num_workers=1):
+for batch in DataLoader(Data(), 2, num_workers=1, multiprocessing_context="fork"):
     time.sleep(0.005)
 """
 WITH_NO_LOADER = """

@@ -1,5 +1,7 @@
+import venv
+
 import pytest
-from running import traced, untraced
+from running import looptrace, succeeded, traced, untraced
 
 WATCH = ["--watch", "get_batch()", "--watch", "readers:Reader", "--watch", "get_bacth"]
 
@@ -16,6 +18,13 @@ def counts(run):
 
 def test_the_program_cannot_tell(run, tmp_path):
     assert run.said == untraced("plain_functions.py", cwd=tmp_path).said
+
+
+def test_a_python_that_has_imported_nothing_yet_is_watched_too(tmp_path):
+    venv.create(tmp_path / "bare")
+    (tmp_path / "train.py").write_text("import re\ndef load(): return [1]\nfor _ in range(9): load()")
+    run = succeeded(looptrace("run", "-o", "run", "--watch", "load", "bare/bin/python", "train.py", cwd=tmp_path))
+    assert run.summary["loaders"][0]["batches"] == 9
 
 
 def test_each_caller_of_a_function_and_each_class_is_a_loader(run):

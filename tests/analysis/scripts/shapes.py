@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import multiprocessing
 import queue
 import random
 import sys
@@ -259,6 +260,7 @@ def accelerated():
 
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
     warnings.simplefilter("ignore")
     for name in sys.argv[1:]:
         globals()[name]()

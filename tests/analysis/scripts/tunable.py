@@ -1,10 +1,13 @@
 """A DataLoader or a DALI pipeline with settings that are written into the script."""
 
 import json
+import multiprocessing
 import sys
 import time
 
 import numpy as np
+
+multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
 
 
 def read(index):

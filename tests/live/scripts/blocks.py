@@ -10,6 +10,8 @@ from torch.utils.data import DataLoader, _utils, dataloader
 
 import looptrace
 
+multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
+
 
 class Early(list): ...
 

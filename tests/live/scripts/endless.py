@@ -1,12 +1,15 @@
 """A loop that only a signal ends. Usage: endless.py [stubborn]"""
 
 import itertools
+import multiprocessing
 import signal
 import sys
 import time
 
 from telling import tell
 from torch.utils.data import DataLoader, IterableDataset
+
+multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
 
 
 class Endless(IterableDataset):

@@ -1,11 +1,14 @@
 """Datasets that start threads, and one with a costly function for --detail to find."""
 
+import multiprocessing
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from telling import tell
 from torch.utils.data import DataLoader
+
+multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
 
 
 def read_part(found):

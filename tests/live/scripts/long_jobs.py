@@ -1,5 +1,6 @@
 """Jobs that outgrow a small budget, and count for themselves what they got. Usage: long_jobs.py JOB"""
 
+import multiprocessing
 import os
 import sys
 import time
@@ -9,6 +10,8 @@ from telling import tell
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import looptrace
+
+multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
 
 
 class Numbers:

@@ -3,11 +3,14 @@
 The thread and its queues are torch's own. The batch's type does its own pinning, as torch allows.
 """
 
+import multiprocessing
 import threading
 
 import torch
 from telling import tell
 from torch.utils.data import DataLoader
+
+multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
 
 
 class Batch:

@@ -1,10 +1,13 @@
 """A loop under torch.profiler. Prints what the profiler counted."""
 
 import collections
+import multiprocessing
 
 import torch
 from telling import tell
 from torch.utils.data import DataLoader
+
+multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
 
 
 class Profiled:

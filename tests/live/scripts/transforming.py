@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import multiprocessing
 import pickle
 import time
 import traceback
@@ -14,6 +15,8 @@ from telling import tell
 from torch.utils.data import DataLoader
 from torchvision import transforms as v1
 from torchvision.transforms import v2
+
+multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
 
 PIXELS = np.arange(16 * 16 * 3, dtype=np.uint8).reshape(16, 16, 3)
 

@@ -4,6 +4,7 @@ With `block`, it traces itself into disk/run.
 """
 
 import contextlib
+import multiprocessing
 import os
 import shutil
 import sys
@@ -13,6 +14,8 @@ import zlib
 import numpy as np
 
 import looptrace
+
+multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
 
 BATCH, BATCHES = 4, 40
 
