@@ -136,6 +136,8 @@ def program(seed, path):
     for library in (random.seed, np.random.seed, torch.manual_seed):
         library(seed)
     warnings.simplefilter(rng.choice(("default", "always", "error")))
+    # Whether torch's feeder thread from the last epoch has gone by the next fork is a race, traced or not.
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded")
     try:
         loader = loader_of(rng)
         for loop in rng.choices(list(LOOPS), list(LOOPS.values()), k=rng.randint(1, 3)):
