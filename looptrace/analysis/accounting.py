@@ -5,7 +5,7 @@ import polars as pl
 
 from looptrace.analysis.device import starved
 from looptrace.model.handoffs import held_up_by_loading
-from looptrace.model.intervals import UNEXPLAINED, Intervals, Shares, Times, charge, charged_pieces, total
+from looptrace.model.intervals import UNEXPLAINED, Intervals, Shares, Times, charged_pieces, total
 from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, memoised, share_of
 
 START_UP = "starting workers"
@@ -47,16 +47,19 @@ _LOADING_SHARES = {
 
 def wait_seconds(loader: LoaderTrace, during: Intervals) -> dict[str, float]:
     """By cause, largest first."""
-    seconds = charge(loader.waiting & during, _layers(loader))
+    seconds = total(
+        {cause: float(during.covering(pieces.start, pieces.end) @ share) / 1e9}
+        for cause, pieces, share in _waits(loader)
+    )
     return {cause: amount for cause, amount in sorted(seconds.items(), key=lambda item: -item[1]) if amount > 0}
 
 
 def waits_between(loader: LoaderTrace, edges: Times, during: Intervals) -> dict[str, Shares]:
     """By cause, the seconds waited from each edge to the next. No wait may span an edge."""
     found: dict[str, Shares] = {}
-    for cause, pieces, share in charged_pieces(loader.waiting & during, _layers(loader)):
+    for cause, pieces, share in _waits(loader):
         place = np.searchsorted(edges, pieces.start, "right")
-        seconds = np.bincount(place, (pieces.end - pieces.start) * share / 1e9, len(edges) + 1)[1:-1]
+        seconds = np.bincount(place, during.covering(pieces.start, pieces.end) * share / 1e9, len(edges) + 1)[1:-1]
         found[cause] = found.get(cause, np.zeros(len(seconds))) + seconds
     return found
 
@@ -90,6 +93,14 @@ def lazy_starts(loader: LoaderTrace) -> pl.DataFrame:
 
 
 @memoised
+def _waits(loader: LoaderTrace) -> list[tuple[str, Intervals, Shares]]:
+    return [
+        (cause, pieces, share)
+        for cause, pieces, share in charged_pieces(loader.waiting, _layers(loader))
+        if share.any()
+    ]
+
+
 def _layers(loader: LoaderTrace) -> list[Intervals]:
     """The most direct explanation first: what the caller did itself, then whatever it was waiting for."""
     of_kind, is_callers = loader.of_kind, loader.is_callers

@@ -11,6 +11,7 @@ from looptrace.model.batches import find_batches, find_epochs, number_streams
 from looptrace.model.budget_use import BudgetUse, read_budget, stop_where_spent
 from looptrace.model.chains import place_elements
 from looptrace.model.clocks import align
+from looptrace.model.columns import compacted
 from looptrace.model.devices import place_on_devices
 from looptrace.model.inside import place_in_fetches
 from looptrace.model.lanes import find_lanes
@@ -48,7 +49,9 @@ def read_run(path: Path) -> Capture:
             budget = BudgetUse()
     spans = place_on_devices(spans)
     lanes = find_lanes(files, roster, spans, readings)
-    spans = spans.join(lanes.select("lane", "process", "tid"), on=["process", "tid"])
+    thread = pl.col("process").cast(pl.Int64) * 2**32 + pl.col("tid")
+    lane = thread.replace_strict(lanes.select(thread).to_series(), lanes["lane"], return_dtype=pl.UInt32)
+    spans = spans.with_columns(lane=lane)
     spans = number_streams(dali.resolve(spans, lanes, roster.loaders), roster.loaders)
     spans, samples = place_elements(spans, samples, roster.loaders)
     spans, samples = _in_time_order(end_where_fed(follow_relays(spans), roster), samples)
@@ -97,12 +100,14 @@ def _close_processes(roster: Roster, launches: list[Launch], stops: dict[int, in
 
 def _in_time_order(spans: pl.DataFrame, samples: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Renumber spans by start, outermost first, so that a span's number is its row."""
-    spans = spans.sort("start", "end", "span", descending=[False, True, False])
+    spans = compacted(spans.drop("instance")).sort("start", "end", "span", descending=[False, True, False])
     old_fetch = samples["fetch"].to_numpy()
     rows = np.full(max(old_fetch.max(initial=0), spans["span"].to_numpy().max(initial=0)) + 1, -1, np.int32)
     rows[spans["span"].to_numpy()] = np.arange(spans.height)
-    spans = spans.drop("span", "instance").with_row_index("span")
+    spans = spans.drop("span").with_row_index("span")
     samples = samples.with_columns(fetch=rows[old_fetch]).filter(pl.col("fetch") >= 0).cast({"fetch": pl.UInt32})
+    if not samples["unfinished"].any():
+        return spans, samples
     cut_short = pl.lit(spans["end"]).gather(pl.col("fetch"))
     end = pl.when("unfinished").then(pl.max_horizontal("start", cut_short)).otherwise("end")
     return spans, samples.with_columns(end=end)

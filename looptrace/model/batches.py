@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from looptrace.model.columns import compacted
 from looptrace.model.tables import Loader
 
 ADDRESS = ("loader", "epoch", "batch")
@@ -10,6 +11,23 @@ _STAGES = ("sampler", "dispatch", "fetch", "serialize", "receive", "pin", "colle
 _PROMPTLY_NS = 10_000_000
 
 _kind, _outcome = pl.col("kind"), pl.col("outcome")
+_done_count = pl.when(_outcome == "done").then("count")
+# What else a batch's row takes from each stage.
+_FACTS = {
+    "sampler": {"sampled_size": pl.col("count").max()},
+    "dispatch": {"dispatched_to": pl.col("value").max()},
+    "fetch": {
+        "fetched_size": _done_count.sum(),
+        "fetch_cpu": pl.col("cpu").sum(),
+        "fetch_queued": pl.col("queued").sum(),
+        "collate_start": pl.col("collate_start").max(),
+        "detailed": pl.col("detailed").any(),
+        "worker_id": pl.col("worker_id").get(pl.col("end").arg_max()),
+        "producer": pl.col("lane").get(pl.col("end").arg_max()),
+    },
+    "serialize": {"bytes": pl.col("value").sum()},
+    "wait": {"delivered": (_outcome == "done").any(), "delivered_size": _done_count.max()},
+}
 
 
 def _is_of(loaders: list[Loader], fact: str) -> pl.Expr:
@@ -18,6 +36,8 @@ def _is_of(loaders: list[Loader], fact: str) -> pl.Expr:
 
 def number_streams(spans: pl.DataFrame, loaders: list[Loader]) -> pl.DataFrame:
     """torch also numbers the tasks that found a worker's stream empty. Count only real batches."""
+    if not any(loader.facts.get("stream") for loader in loaders):
+        return spans
     is_stream = _is_of(loaders, "stream")
     is_real = ((_kind == "fetch") & (_outcome != "exhausted")) | ((_kind == "wait") & (_outcome == "done"))
     numbers = (
@@ -37,35 +57,7 @@ def find_batches(spans: pl.DataFrame, loaders: list[Loader]) -> pl.DataFrame:
 
     DALI cuts a batch among workers: its fetch runs from the first part's start to the last one's end.
     """
-    own = spans.filter(_kind.is_in(_STAGES), _outcome != "exhausted").drop_nulls(ADDRESS)
-    is_delivery, is_fetch = (_kind == "wait") & (_outcome == "done"), _kind == "fetch"
-
-    def of(where: pl.Expr, column: str) -> pl.Expr:
-        return pl.when(where).then(column)
-
-    bounds = [
-        bound
-        for stage in _STAGES
-        for bound in (
-            of(_kind == stage, "start").min().alias(f"{stage}_start"),
-            of(_kind == stage, "end").max().alias(f"{stage}_end"),
-        )
-    ]
-    batches = own.group_by(ADDRESS).agg(
-        *bounds,
-        delivered=is_delivery.any(),
-        delivered_size=of(is_delivery, "count").max(),
-        fetched_size=of(is_fetch & (_outcome == "done"), "count").sum(),
-        sampled_size=of(_kind == "sampler", "count").max(),
-        dispatched_to=of(_kind == "dispatch", "value").max(),
-        bytes=of(_kind == "serialize", "value").sum(),
-        fetch_cpu=of(is_fetch, "cpu").sum(),
-        fetch_queued=of(is_fetch, "queued").sum(),
-        collate_start=pl.col("collate_start").max(),
-        detailed=pl.col("detailed").any(),
-    )
-    last_fetches = own.filter(is_fetch).sort("end").unique(ADDRESS, keep="last")
-    batches = batches.join(last_fetches.select(*ADDRESS, "worker_id", producer="lane"), on=ADDRESS, how="left")
+    batches = _by_stage(spans)
     is_torch = pl.col("loader").is_in([loader.id for loader in loaders if loader.kind == "torch"])
     fetched = pl.when(pl.col("fetched_size") > 0).then("fetched_size")
     # Given a BatchSampler as its sampler, a dataset makes a batch of what looks like one item.
@@ -76,15 +68,39 @@ def find_batches(spans: pl.DataFrame, loaders: list[Loader]) -> pl.DataFrame:
     is_held = (
         _is_of(loaders, "reads_ahead") & pl.col("ran_out").is_null() & pl.col("wait_end").eq_missing(last_delivery)
     )
-    return (
-        batches.join(exhausted, on=["loader", "epoch"], how="left")
+    ran_out = batches.select("loader", "epoch").join(exhausted, ["loader", "epoch"], "left", maintain_order="left")
+    return compacted(
+        batches.with_columns(ran_out["ran_out"])
         .with_columns(
             delivered=pl.col("delivered") & ~is_held,
             size=pl.coalesce("delivered_size", indexed, fetched, "sampled_size").cast(pl.Int64),
             worker_id=pl.coalesce("worker_id", pl.when(is_torch).then("dispatched_to")).cast(pl.Int32),
         )
         .drop("delivered_size", "fetched_size", "sampled_size", "dispatched_to", "ran_out")
-        .sort(ADDRESS)
+    )
+
+
+def _by_stage(spans: pl.DataFrame) -> pl.DataFrame:
+    """Each stage is summed up alone, so that a run pays only for the stages that it has."""
+    own = spans.lazy().filter(_kind.is_in(_STAGES), _outcome != "exhausted").drop_nulls(ADDRESS)
+    batches = own.select(ADDRESS).unique().sort(ADDRESS).collect()
+    for stage in _STAGES:
+        bounds = {f"{stage}_start": pl.col("start").min(), f"{stage}_end": pl.col("end").max()}
+        summed = own.filter(_kind == stage).group_by(ADDRESS).agg(**bounds, **_FACTS.get(stage, {})).collect()
+        if summed.is_empty():
+            batches = batches.with_columns(pl.lit(None, x.dtype).alias(x.name) for x in summed.drop(ADDRESS))
+        else:
+            batches = batches.hstack(
+                batches.select(ADDRESS).join(summed, ADDRESS, "left", maintain_order="left").drop(ADDRESS)
+            )
+    return batches.select(
+        *ADDRESS,
+        *(f"{stage}_{bound}" for stage in _STAGES for bound in ("start", "end")),
+        pl.col("delivered").fill_null(False),
+        pl.col("bytes", "fetch_cpu", "fetch_queued").fill_null(0),
+        "collate_start",
+        pl.col("detailed").fill_null(False),
+        *("worker_id", "producer", "delivered_size", "fetched_size", "sampled_size", "dispatched_to"),
     )
 
 

@@ -13,6 +13,8 @@ _kind, _duration = pl.col("kind"), pl.col("end") - pl.col("start")
 def place_in_fetches(spans: pl.DataFrame) -> pl.DataFrame:
     """Each such span names the thread that it worked for, and belongs to that thread's latest fetch."""
     is_inside = _kind.is_in(INSIDE_KINDS)
+    if not spans.select(is_inside.any()).item():
+        return spans.with_columns(fetch=pl.lit(None, pl.UInt32))
     fetches = spans.filter(_kind == "fetch").select("process", "start", *_FROM_THE_FETCH, value="tid", fetch="span")
     placed = (
         spans.filter(is_inside)

@@ -27,7 +27,8 @@ class Intervals:
         """From a table with `start` and `end`. Where rows overlap, the earlier keeps the time."""
         parts = {shares: pl.lit(1.0)} if isinstance(shares, str) else shares or {}
         named = (share.cast(pl.Float64).alias(f"share {name}") for name, share in parts.items())
-        frame = frame.lazy().drop_nulls(["start", "end"]).sort("start").select("start", "end", *named).collect()
+        frame = frame.lazy().drop_nulls(["start", "end"]).select("start", "end", *named).collect()
+        frame = frame if frame["start"].is_sorted() else frame.sort("start", maintain_order=True)
         end = np.maximum.accumulate(frame["end"].to_numpy())
         start = np.maximum(frame["start"].to_numpy(), np.concatenate([[np.iinfo(np.int64).min], end[:-1]])[: len(end)])
         kept = end > start
@@ -74,6 +75,8 @@ class Intervals:
 
     def covering(self, start: Times, end: Times) -> Times:
         """How much of each of the given stretches lies inside these intervals."""
+        if len(self.start) == 1:
+            return np.asarray(np.clip(end, self.start[0], self.end[0]) - np.clip(start, self.start[0], self.end[0]))
         before = np.concatenate([[0], np.cumsum(self.end - self.start)])
         starts = np.concatenate([self.start, [np.iinfo(np.int64).max]])
 
@@ -91,7 +94,8 @@ def charged_pieces(
     for layer in layers:
         pieces = layer & time
         yield from ((cause, pieces, share) for cause, share in pieces.shares.items())
-        time -= layer
+        if len(pieces.start):
+            time -= layer
     yield rest, time, np.ones(len(time.start))
 
 

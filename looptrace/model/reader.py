@@ -145,7 +145,8 @@ def _records(bodies: list[memoryview], dtype: np.dtype[Any], mark: str) -> tuple
     among records is what a disk loses when the power fails.
     """
     segments = (np.frombuffer(body, dtype, len(body) // dtype.itemsize) for body in bodies)
-    slots = np.concatenate([np.empty(0, dtype), *(segment for segment in segments if segment[mark].any())])
+    used = (segment.view(np.uint8) for segment in segments if segment[mark].any())
+    slots = np.concatenate([np.empty(0, np.uint8), *used]).view(dtype)  # as bytes, which copy several times faster
     filled = np.flatnonzero(slots[mark])
     after_blanks = np.flatnonzero(np.diff(filled, prepend=-1) >= 4096 // dtype.itemsize)
     filled = filled[: after_blanks[0]] if len(after_blanks) else filled

@@ -1,15 +1,19 @@
 """Unpacks the blocks that fetches point at."""
 
 import json
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from looptrace.format import Block, Kind, Layout, Outcome
+from looptrace.model.columns import compacted
 from looptrace.model.reader import CaptureFile, valid_text
 
 Integers = NDArray[np.int64]
+
+_AT_A_TIME = 500_000
 
 SCHEMA = {
     "fetch": pl.UInt32,
@@ -36,43 +40,47 @@ class Blocks:
         values: Integers = self._words[self._at + field]
         return values
 
-    def samples(self, first_row: int, shift: int) -> pl.DataFrame:
+    def samples(self, first_row: int, shift: int) -> Iterator[pl.DataFrame]:
+        """A part at a time, since unpacking takes several times the memory of its result."""
+        cuts = np.flatnonzero(np.diff(np.cumsum(self._size) // _AT_A_TIME)) + 1
+        for blocks in np.split(np.arange(len(self.rows), dtype=np.uint32), cuts):
+            yield compacted(self._samples_of(blocks, first_row, shift))
+
+    def _samples_of(self, blocks: NDArray[np.uint32], first_row: int, shift: int) -> pl.DataFrame:
         """A sample that never returned has a null end."""
-        words, size = self._words, self._size
-        block = np.repeat(np.arange(len(size), dtype=np.uint32), size)
-        stamp = np.arange(len(block)) + (self._at + Block.STAMPS - (np.cumsum(size) - size))[block]
+        words, size = self._words, self._size[blocks]
+        block, first_stamp = np.repeat(blocks, size), self._at[blocks] + Block.STAMPS
+        stamp = np.arange(len(block)) + np.repeat(first_stamp - (np.cumsum(size) - size), size)
         start, end = words[stamp], words[stamp + 1]
-        stride = size[block]
+        stride, layout = self._size[block], self._layout[block]
         frame = pl.DataFrame(
             {
-                "fetch": (self.rows + first_row).astype(np.uint32)[block],
+                "fetch": (self.rows[block] + first_row).astype(np.uint32),
                 "start": _where(start != 0, start + shift),
                 "end": _where(end != 0, end + shift),
-                "index": self._column(Layout.INDICES, block, stamp + stride + 1),
-                "dataset_index": self._column(Layout.DATASET_INDICES, block, stamp + 2 * stride + 1),
-                "key": self._text_keys(),
+                "index": self._column(layout & Layout.INDICES > 0, stamp + stride + 1),
+                "dataset_index": self._column(layout & Layout.DATASET_INDICES > 0, stamp + 2 * stride + 1),
+                "key": self._text_keys(blocks),
                 "unfinished": (start != 0) & (end == 0),
             },
             schema=SCHEMA,
         )
         # A fetch that ended normally in the middle of a sample had only found the end of its stream.
-        was_cut_off = np.isin(self._outcome, (Outcome.OPEN, Outcome.RAISED))[block]
-        is_batched = ((self.header(Block.STAMPS) == 0) & (self._layout & (Layout.INDICES | Layout.TEXT_KEYS) != 0))[
-            block
-        ]
+        was_cut_off = np.repeat(np.isin(self._outcome[blocks], (Outcome.OPEN, Outcome.RAISED)), size)
+        is_batched = np.repeat(words[first_stamp] == 0, size) & (layout & (Layout.INDICES | Layout.TEXT_KEYS) != 0)
         return frame.filter((end != 0) | ((start != 0) & was_cut_off) | is_batched)
 
-    def _column(self, flag: Layout, block: NDArray[np.uint32], at: Integers) -> pl.Series:
-        has_it = self._layout & flag > 0
+    def _column(self, has_it: NDArray[np.bool_], at: Integers) -> pl.Series:
         if not has_it.any():
-            return pl.repeat(None, len(block), dtype=pl.Int64, eager=True)
-        return _where(has_it[block], self._words.take(at, mode="clip"))
+            return pl.repeat(None, len(at), dtype=pl.Int64, eager=True)
+        return _where(has_it, self._words.take(at, mode="clip"))
 
-    def _text_keys(self) -> pl.Series:
-        if not (self._layout & Layout.TEXT_KEYS).any():
-            return pl.repeat(None, int(self._size.sum()), dtype=pl.String, eager=True)
+    def _text_keys(self, blocks: NDArray[np.uint32]) -> pl.Series:
+        places, sizes, layouts = self._at[blocks], self._size[blocks], self._layout[blocks]
+        if not (layouts & Layout.TEXT_KEYS).any():
+            return pl.repeat(None, int(sizes.sum()), dtype=pl.String, eager=True)
         keys: list[str | None] = []
-        for at, size, layout in zip(self._at.tolist(), self._size.tolist(), self._layout.tolist(), strict=True):
+        for at, size, layout in zip(places.tolist(), sizes.tolist(), layouts.tolist(), strict=True):
             found = self._read_keys(at + Block.STAMPS + size + 1) if layout & Layout.TEXT_KEYS else []
             keys += found if len(found) == size else [None] * size
         return pl.Series(keys, dtype=pl.String)

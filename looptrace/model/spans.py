@@ -4,14 +4,14 @@ import numpy as np
 import polars as pl
 
 from looptrace.format import UNKNOWN, Block, Kind, Layout, Outcome
+from looptrace.model.columns import looked_up
 from looptrace.model.processes import Roster
 from looptrace.model.reader import EVENT, CaptureFile
 from looptrace.model.samples import SCHEMA, Blocks
 from looptrace.model.tables import KIND, OUTCOME
 
 _SUBJECTS = {
-    "file": pl.Int32,
-    "subject": pl.UInt32,
+    "instance": pl.Int64,
     "loader": pl.Int32,
     "source": pl.Int32,
     "name": pl.String,
@@ -22,32 +22,45 @@ _SUBJECTS = {
 
 
 def read_spans(files: list[CaptureFile], roster: Roster) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Spans are numbered in the order of the files, and samples refer to their fetch by that number."""
+    """Spans are numbered in the order of the files, and samples refer to their fetch by that number.
+
+    The files' own copies, which are as large, are let go.
+    """
     files = [file for file in files if file.name in roster.by_file]
-    events = np.concatenate([np.empty(0, EVENT), *(file.events for file in files)])
     sizes = [len(file.events) for file in files]
-    collate_start, process_cpu, layout = np.zeros((3, len(events)), np.int64)
+    collate_start, process_cpu = np.zeros(sum(sizes), np.int64), np.zeros(sum(sizes), np.int64)
+    detailed = np.zeros(sum(sizes), bool)
     samples = [pl.DataFrame(schema=SCHEMA)]
     for file, first_row in zip(files, np.cumsum([0, *sizes]).tolist(), strict=False):
-        blocks = Blocks(file)
-        if len(blocks.rows):
+        if len((blocks := Blocks(file)).rows):
             collate_start[first_row + blocks.rows] = blocks.header(Block.COLLATE_START)
             process_cpu[first_row + blocks.rows] = blocks.header(Block.PROCESS_CPU)
-            layout[first_row + blocks.rows] = blocks.header(Block.LAYOUT)
-            samples.append(blocks.samples(first_row, roster.shifts[file.host]))
-    spans = (
-        pl.DataFrame({name: np.ascontiguousarray(events[name]) for name in EVENT.names or ()})
-        .with_columns(
-            file=np.repeat(np.arange(len(files), dtype=np.int32), sizes),
-            collate_start=collate_start,
-            process_cpu=process_cpu,
-            detailed=layout & Layout.DETAILED.value != 0,
-        )
-        .with_row_index("span")
-        .join(_owners(files, roster), on="file")
-        .join(_subjects(files, roster), on=["file", "subject"], how="left")
+            detailed[first_row + blocks.rows] = blocks.header(Block.LAYOUT) & Layout.DETAILED.value != 0
+            samples += blocks.samples(first_row, roster.shifts[file.host])
+        file.words = np.empty(0, np.int64)
+    spans = _taken_events(files).with_columns(
+        file=np.repeat(np.arange(len(files), dtype=np.int32), sizes),
+        collate_start=collate_start,
+        process_cpu=process_cpu,
+        detailed=detailed,
+    )
+    subjects, instance = _subjects(files, roster), pl.col("file").cast(pl.Int64) * 2**32 + pl.col("subject")
+    spans = spans.with_columns(instance=instance).with_row_index("span")
+    rows = pl.int_range(subjects.height, dtype=pl.UInt32, eager=True)
+    subject = spans["instance"].replace_strict(subjects["instance"], rows, default=0)
+    spans = spans.with_columns(
+        *(looked_up(column, pl.col("file")) for column in _owners(files, roster)),
+        *(looked_up(column, pl.lit(subject)) for column in subjects.drop("instance")),
     )
     return _tidy(spans), pl.concat(samples)
+
+
+def _taken_events(files: list[CaptureFile]) -> pl.DataFrame:
+    none = np.empty(0, EVENT)
+    columns = {name: np.concatenate([none[name], *(file.events[name] for file in files)]) for name in EVENT.names or ()}
+    for file in files:
+        file.events = none
+    return pl.DataFrame(columns)
 
 
 def _tidy(spans: pl.DataFrame) -> pl.DataFrame:
@@ -68,7 +81,7 @@ def _tidy(spans: pl.DataFrame) -> pl.DataFrame:
         "name",
         "stage",
         "site",
-        (pl.col("file").cast(pl.Int64) * 2**32 + pl.col("subject")).alias("instance"),
+        "instance",
         "process",
         "pid",
         pl.col("tid").cast(pl.Int64),
@@ -96,11 +109,10 @@ def _tidy(spans: pl.DataFrame) -> pl.DataFrame:
 def _owners(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
     owners = [roster.by_file[file.name] for file in files]
     rows = [
-        (number, owner.id, owner.pid, owner.worker_id, owner.end, roster.shifts[owner.host], owner.sees_queueing)
-        for number, owner in enumerate(owners)
+        (owner.id, owner.pid, owner.worker_id, owner.end, roster.shifts[owner.host], owner.sees_queueing)
+        for owner in owners
     ]
     schema = {
-        "file": pl.Int32,
         "process": pl.Int32,
         "pid": pl.Int64,
         "worker_id": pl.Int32,
@@ -114,8 +126,7 @@ def _owners(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
 def _subjects(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
     rows = [
         (
-            number,
-            note["id"],
+            number * 2**32 + note["id"],
             roster.loader_ids.get(note.get("loader", "")),
             note.get("source"),
             note.get("name", note.get("operator")),
@@ -126,4 +137,5 @@ def _subjects(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
         for number, file in enumerate(files)
         for note in file.about("subject")
     ]
-    return pl.DataFrame(rows, schema=_SUBJECTS, orient="row").unique(["file", "subject"])
+    nothing = (-1, *[None] * (len(_SUBJECTS) - 1))  # first, for the events that have no subject
+    return pl.DataFrame([nothing, *rows], _SUBJECTS, orient="row").unique("instance", maintain_order=True)

@@ -1,5 +1,6 @@
 """Ties each sampled stack to the work that its thread was doing, and to the user's own line."""
 
+import numpy as np
 import polars as pl
 
 from looptrace.model.chains import CHAIN_KINDS
@@ -21,6 +22,7 @@ NONE = -1
 # A sample is slow if it takes this many times the median of its loader's, and longer than losing its core explains.
 SLOW_FACTOR, _SHORTEST_SLOW_NS = 5, 10_000_000
 
+_ENOUGH_FOR_A_MEDIAN = 500_000
 _THREAD = ["process", "tid"]
 
 
@@ -51,9 +53,10 @@ def staged(capture: Capture) -> pl.DataFrame:
 def _innermost_spans(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
     """row, span. Spans are numbered by start, outermost first, so the innermost has the highest number."""
     found = [pl.DataFrame(schema={"row": pl.UInt32, "span": pl.UInt32})]
-    spans = capture.spans.select("span", "kind", "loader", *_THREAD, "start", "end")
-    spans = spans.filter(pl.col("kind").is_in(list(_STAGE_OF_KIND)))
-    for alike in spans.partition_by("kind") if stacks.height else ():
+    spans, times = capture.spans.select("span", "kind", *_THREAD, "start", "end"), stacks["time"].to_numpy()
+    # Stacks are far fewer than spans, so most spans hold none.
+    holds_any = np.searchsorted(times, spans["start"].to_numpy()) < np.searchsorted(times, spans["end"].to_numpy())
+    for alike in spans.filter(holds_any, pl.col("kind").is_in(list(_STAGE_OF_KIND))).partition_by("kind"):
         left = stacks.select("row", *_THREAD, "time")
         # Spans of one kind nest only when loaders do: a validation loop's steps lie inside one training step.
         while alike.height:
@@ -64,7 +67,9 @@ def _innermost_spans(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_stages(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
-    spans = capture.spans.select("span", "kind", "loader", "collate_start", "fetch")
+    spans = capture.spans.select("span", "kind", "loader", "collate_start", "fetch")[
+        stacks["span"].drop_nulls().unique()
+    ]
     rows = [(p.id, p.pid, p.role, p.loader, p.ready) for p in capture.processes]
     schema = {"process": pl.Int32, "pid": pl.Int64, "role": pl.String, "works_for": pl.Int32, "ready": pl.Int64}
     stacks = stacks.join(spans, on="span", how="left").join(pl.DataFrame(rows, schema, orient="row"), on="process")
@@ -91,19 +96,17 @@ def _with_stages(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
 def _with_samples(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
     """A thread that helps with a sample is tied to the one that its fetch was on at the time."""
     loading = stacks.filter(pl.col("stage") == "sample").select("row", "time", fetch=pl.coalesce("fetch", "span"))
-    samples = capture.samples.select("fetch", "start", "end").with_row_index("sample").drop_nulls()
-    if not loading.height:
-        samples = samples.clear()
-    fetches = capture.spans.select("loader", "source", "detailed")[samples["fetch"]]
+    timed = capture.samples.select("fetch", "start", "end").with_row_index("sample")
+    samples = timed.filter(pl.col("fetch").is_in(loading["fetch"].implode())).drop_nulls()
+    some = timed.gather_every(max(1, timed.height // _ENOUGH_FOR_A_MEDIAN)).drop_nulls()
+    fetches, origin = capture.spans.select("loader", "source", "detailed"), ["loader", "source"]
     length = pl.col("end") - pl.col("start")
+    usual = some.hstack(fetches[some["fetch"]]).group_by(origin).agg(usual=length.median())
     is_slow = (
-        (length > _SHORTEST_SLOW_NS)
-        & (length > SLOW_FACTOR * length.median().over("loader", "source"))
-        & ~pl.col("detailed").fill_null(False)
+        (length > _SHORTEST_SLOW_NS) & (length > SLOW_FACTOR * pl.col("usual")) & ~pl.col("detailed").fill_null(False)
     )
-    samples = (
-        samples.hstack(fetches).with_columns(slow=is_slow).filter(pl.col("fetch").is_in(loading["fetch"].implode()))
-    )
+    samples = samples.hstack(fetches[samples["fetch"]]).join(usual, origin, "left", nulls_equal=True)
+    samples = samples.with_columns(slow=is_slow)
     placed = loading.sort("time").join_asof(
         samples.sort("start"), left_on="time", right_on="start", by="fetch", check_sortedness=False
     )

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from looptrace.model.batches import HOLDS_THE_LOOP
+from looptrace.model.columns import compacted
 from looptrace.model.gauges import Gauges
 from looptrace.model.graph import Role, Setting, Settings, Stage, Work, loading_stage
 from looptrace.model.inside import time_inside
@@ -59,20 +60,22 @@ class LoaderTrace(ABC):
         self.capture, self.record = capture, loader
         self.id, self.name, self.rank = loader.id, loader.name, loader.rank
         self.settings, self.facts = loader.settings, loader.facts
-        self.spans = capture.spans.filter(own)
         self.epochs = capture.epochs.filter(own)
         self.workers = capture.workers_of(loader)
         self.main = capture.processes[loader.process]
         # Only a stream's batch from a worker that we could not reach has no size.
         size = pl.col("size").fill_null(loader.settings.get("batch_size") or 1)
-        self.delivered = capture.batches.filter(own, "delivered").with_columns(size).sort("wait_end")
+        self.delivered = capture.batches.filter(own, "delivered").with_columns(size)
+        if not self.delivered["wait_end"].is_sorted():
+            self.delivered = self.delivered.sort("wait_end")
         self.others: list[LoaderTrace] = []
         """The run's other loaders."""
         self.stage_names: dict[int, str] = {}
         """By `source`, where several stages load."""
         self.memo: dict[object, Any] = {}
-        self._no_spans = self.spans.clear()
-        self._kinds = {kind: spans for (kind,), spans in self.spans.partition_by("kind", as_dict=True).items()}
+        self._no_spans = capture.spans.clear()
+        rows = capture.spans.select("span", "kind", "loader").filter(own).partition_by("kind", as_dict=True)
+        self._kinds = {kind: compacted(capture.spans[part["span"]]) for (kind,), part in rows.items()}
 
     @abstractmethod
     def own_stages(self, settings: Settings, spread: bool) -> list[Stage]:
@@ -388,7 +391,9 @@ class LoaderTrace(ABC):
     def seconds_per_sample(self, fetches: pl.DataFrame) -> float | None:
         """By the sizes of the batches that they went into, since one item of a dataset may be many rows."""
         batches = self.capture.batches.filter(pl.col("loader") == self.id)
-        sizes = batches.join(fetches, on=["epoch", "batch"], how="semi")["size"]
+        sizes = batches.select("epoch", "batch", "size").join(
+            fetches.select("epoch", "batch"), on=["epoch", "batch"], how="semi"
+        )["size"]
         samples = sizes.fill_null(self.settings.get("batch_size") or 1).sum()
         return float(fetches.select(LENGTH.sum()).item() / samples / 1e9) if samples else None
 

@@ -192,7 +192,7 @@ def _validate_blocks(file: CaptureFile, own: Lifetime, is_settled: bool) -> None
     rows = np.flatnonzero((file.events["kind"] == Kind.FETCH) & (file.events["value"] > 0))
     if not len(rows):
         return
-    fetches = file.events[rows]
+    fetches = file.events.take(rows)
     at = fetches["value"] // 8
     size, layout, process_cpu = (words.take(at + field, mode="clip") for field in list(Block)[: Block.COLLATE_START])
     columns = 1 + (layout & Layout.INDICES > 0).astype(int) + (layout & Layout.DATASET_INDICES > 0)

@@ -26,7 +26,7 @@ _OUTLINE_SHARE, _OUTLIER_SHARE = 0.75, 0.005
 _STRETCHES, _MOST_ANCHORS = 10, 5
 _PROBES = 100_000  # enough start times to tell how densely bars lie
 
-_kind, _duration = pl.col("kind").cast(pl.String), pl.col("end") - pl.col("start")
+_kind, _duration = pl.col("kind"), pl.col("end") - pl.col("start")
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,12 @@ def _outlying_spans(spans: pl.DataFrame, count: int) -> NDArray[np.bool_]:
     late = waits.top_k(count // 50 + 1, by=_duration).select(ADDRESS)
     journeys = spans.select("span", *ADDRESS).join(late, on=ADDRESS, how="semi")["span"].head(count)
     each = count // spans["kind"].n_unique() + 1
-    longest = spans.group_by("kind").agg(pl.col("span").top_k_by(_duration, each))["span"].to_list()
+    longest = (
+        spans.select("kind", "span", "start", "end")
+        .group_by("kind")
+        .agg(pl.col("span").top_k_by(_duration, each))["span"]
+        .to_list()
+    )
     is_outlier = spans["outcome"].is_in(["open", "raised"]).to_numpy().copy()
     is_outlier[np.concatenate([journeys.to_numpy(), *longest])] = True
     return is_outlier

@@ -149,7 +149,8 @@ class DataLoaderTrace(LoaderTrace):
 
     def own_records(self) -> dict[str, Records]:
         of_kind, batches = self.of_kind, max(1, self.delivered.height)
-        inner = of_kind("sampler", "fetch", "receive", "pin", "shutdown", "spawn").filter(self.is_callers)
+        kinds = ("sampler", "fetch", "receive", "pin", "shutdown", "spawn")
+        inner = pl.concat(of_kind(kind).select("lane", "start", "end", "cpu") for kind in kinds).filter(self.is_callers)
         calls = of_kind("prefetch") if of_kind("prefetch").height else of_kind("wait")
         inner = inner.filter(Intervals.of(calls).inside(inner) > 0)
         own = max(0.0, seconds_in(calls, pl.col("cpu")) - seconds_in(inner, pl.col("cpu"))) / batches

@@ -207,7 +207,7 @@ class PipelineTrace(LoaderTrace):
 
     def _mixed_work(self, fed: int) -> dict[str, pl.DataFrame | Work]:
         """The mixed decoder has a second pool of num_threads threads, and its operator sleeps while they work."""
-        mixed = self.spans.filter(pl.col("stage") == "mixed")
+        mixed = self.capture.spans.filter(loader=self.id, stage="mixed")
         runs, tasks = (mixed.filter(pl.col("kind").is_in(kinds)) for kinds in (_RUNS, ["operator_task"]))
         tasks = (
             tasks

@@ -4,6 +4,7 @@ Only the fetches that --detail slowed are left out.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,16 @@ _NAMED_WORK = ("operator", "python_function", "span")
 _INSIDE_SAMPLES = ("transform", "call")
 _MOST_NAMES = 200
 
-_kind, _duration = pl.col("kind").cast(pl.String), (pl.col("end") - pl.col("start")).alias("duration")
+_kind, _duration = pl.col("kind"), (pl.col("end") - pl.col("start")).alias("duration")
 _was_slowed = pl.col("detailed").fill_null(False)
 
 
 def statistics(capture: Capture) -> dict[int, dict[str, Any]]:
     """Per loader: distributions and work by kind of span, and its slowest samples. Times are nanoseconds."""
     found: dict[int, dict[str, Any]] = defaultdict(lambda: {"distributions": {}, "slowest": [], "work": {}})
-    for (loader,), samples in _timed_samples(capture).partition_by("loader", as_dict=True).items():
-        found[loader]["distributions"]["sample"] = distribution(samples["duration"].to_numpy())
-        found[loader]["slowest"] = _slowest(capture, samples)
+    for loader, rows, durations in _timed_samples(capture):
+        found[loader]["distributions"]["sample"] = distribution(durations)
+        found[loader]["slowest"] = _slowest(capture, rows, durations)
     done = capture.spans.lazy().filter(pl.col("outcome") == "done", ~_was_slowed)
     spans = done.select(_kind, "name", "site", "stage", "loader", "lane", _duration).collect()
     for (loader, kind), own in spans.filter(_kind.is_in(_DISTRIBUTIONS)).group_by("loader", "kind"):
@@ -65,14 +66,21 @@ def distribution(durations: NDArray[np.int64]) -> dict[str, Any]:
     }
 
 
-def _timed_samples(capture: Capture) -> pl.DataFrame:
-    loader = pl.lit(capture.spans.select(pl.when(~_was_slowed).then("loader")).to_series()).gather(pl.col("fetch"))
-    samples = capture.samples.lazy().with_row_index("row").filter(~pl.col("unfinished"))
-    return samples.select("row", _duration, loader=loader).drop_nulls().collect()
+def _timed_samples(capture: Capture) -> Iterator[tuple[int, NDArray[np.uint32], NDArray[np.int64]]]:
+    """Each loader's samples: their rows, and their durations."""
+    owners = capture.spans.select(pl.when(~_was_slowed).then("loader")).to_series()
+    is_timed = ~pl.col("unfinished") & pl.col("start").is_not_null() & pl.col("end").is_not_null()
+    loader = pl.when(is_timed).then(pl.lit(owners).gather(pl.col("fetch"))).alias("loader")
+    rows = capture.samples.select(loader).with_row_index("row").drop_nulls()
+    durations = capture.samples.select(_duration).to_series()
+    for (owner,), own in rows.partition_by("loader", include_key=False, as_dict=True).items():
+        whole = durations if own.height == len(durations) else durations.gather(own["row"])
+        yield owner, own["row"].to_numpy(), whole.to_numpy()
 
 
-def _slowest(capture: Capture, samples: pl.DataFrame) -> list[dict[str, Any]]:
-    slowest = capture.samples[samples.top_k(_SLOWEST, by="duration").sort("duration", descending=True)["row"]]
+def _slowest(capture: Capture, rows: NDArray[np.uint32], durations: NDArray[np.int64]) -> list[dict[str, Any]]:
+    least = np.partition(durations, -min(_SLOWEST, len(rows)))[-_SLOWEST:].min()
+    slowest: pl.DataFrame = capture.samples[rows[durations >= least]].sort(_duration, descending=True).head(_SLOWEST)
     return (
         slowest.hstack(capture.spans.select("lane", "worker_id", "epoch", "batch")[slowest["fetch"]])
         .with_columns(_duration, index=pl.coalesce("key", pl.col("index").cast(pl.String)))
