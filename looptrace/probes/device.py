@@ -118,17 +118,20 @@ def _nanoseconds(since: _Mark, until: _Mark) -> int:
     return max(0, round(1e6 * float(since.event.elapsed_time(until.event))))
 
 
-def begin_wait(recorder: Recorder, deliveries: int, is_tentative: bool = False) -> None:
+def begin_wait(recorder: Recorder, deliveries: int, is_tentative: bool = False) -> bool:
+    """Whether there is a device to time it on."""
     if probe.has_failed:
-        return
+        return False
     try:
         local = recorder.local
         if local.device is None and deliveries.bit_count() <= 1:  # a job may take up its GPU late, or never
             local.device = _clock_for_the_jobs_device(recorder)
         if local.device:
             local.device.begin_wait(is_tentative)
+            return True
     except Exception as error:
         probe.fail(error)
+    return False
 
 
 def end_wait(recorder: Recorder, subject: int, epoch: int, batch: int, was_tentative: bool = False) -> None:

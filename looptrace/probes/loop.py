@@ -117,9 +117,8 @@ class Loop:
         event = self.recorder.begin(kind, loader.subject, epoch, batch)
         if self._returned and self._tid == event.tid:
             self.recorder.add(_STEP, loader.subject, self._step_epoch, self._step_batch, self._returned, event.started)
-        self._is_on_the_device = kind is _WAIT and not loader.is_relayed
-        if self._is_on_the_device:
-            device.begin_wait(self.recorder, loader.delivered)
+        is_the_loops_wait = kind is _WAIT and not loader.is_relayed
+        self._is_on_the_device = is_the_loops_wait and device.begin_wait(self.recorder, loader.delivered)
         return event
 
     def leave(self, event: Event, error: BaseException | None) -> None:

@@ -24,7 +24,8 @@ from looptrace.probes.inside.fetch_sampling import FetchSampler, sampler_for
 from looptrace.probes.tally import publish_size
 
 _FETCH, _PROCESS_CPU, _THINNED_AT = Kind.FETCH, int(Block.PROCESS_CPU), int(Shared.THINNED_AT)
-_WORTH_A_READING_NS = 500_000
+# Reading the CPU time of a process's other threads costs more than a quick fetch does, so a run of them ends it.
+_QUICK_NS, _QUICK_IN_A_ROW = 500_000, 16
 
 
 class _Watch:
@@ -37,7 +38,7 @@ class _Watch:
         self._is_indexed = self._is_batch and not hasattr(fetcher, "dataset_iter")
         self._block: Any = None
         self._fetch_sampler: FetchSampler | None = None
-        self._is_slow = False
+        self._quick_ones = 0  # in a row
 
     def begin(
         self, recorder: Recorder, producer: Producer, fetcher: Any, keys: Any
@@ -55,7 +56,9 @@ class _Watch:
                 _plan(recorder, fetcher, keys) if is_timed else (recorder.sample_block(0), fetcher, keys)
             )
             self._size = block.size or self._asked_for
-        self._process_cpu = (producer.in_worker or self._is_slow) and family_cpu()
+        # In the loop's process, other threads' time is the fetch's only while the main thread is the one in it.
+        is_worth_it = self._quick_ones < _QUICK_IN_A_ROW and (producer.in_worker or recorder.tid() == os.getpid())
+        self._process_cpu = is_worth_it and family_cpu()
         event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, block.position)
         fetch_sampler = self._fetch_sampler
         if fetch_sampler is None or fetch_sampler.recorder is not recorder or fetch_sampler.tid != event.tid:
@@ -83,8 +86,7 @@ class _Watch:
     def end(self, producer: Producer, event: Event, fetch_sampler: FetchSampler, error: BaseException | None) -> None:
         fetch_sampler.close()
         ended = event.end(error, self._size if error is None else 0)
-        # In the loop's process, other threads' time is the fetch's only while the main thread is the one in it.
-        self._is_slow = ended[0] - event.started[0] > _WORTH_A_READING_NS and event.tid == os.getpid()
+        self._quick_ones = self._quick_ones + 1 if ended[0] - event.started[0] < _QUICK_NS else 0
         if self._process_cpu:
             self._block.write(_PROCESS_CPU, family_cpu() - self._process_cpu)
         self._block = None

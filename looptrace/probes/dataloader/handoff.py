@@ -51,6 +51,8 @@ def watch_sending(recorder: Recorder, queue: Any, subject: int, epoch: int) -> N
             event.end(error)
 
     probe.patch(pickler, "dumps", serialize)
+    if (loads := getattr(pickler.loads, "__wrapped__", None)) is sys.modules["pickle"].loads:
+        pickler.loads = staticmethod(loads)  # a worker receives no batches, so it need not pay for the hook
     probe.patch(queue, "_send_bytes", send)
     storage_type = sys.modules["torch"].UntypedStorage
     if reducer := pickler._extra_reducers.get(storage_type):
@@ -70,10 +72,26 @@ def watch_receipts(recorder: Recorder, iterator: Any, iteration: Iteration) -> N
             else:
                 event.end(error)
 
+    if not getattr(iterator, "_in_order", True):
+        _watch_arrivals(recorder, type(iterator))
     if not hasattr(queue := iterator._worker_result_queue, "_recv_bytes"):  # its workers are threads
         return
     # Set directly: an undo function would tie the queue into a cycle and delay its closing.
     queue._recv_bytes = probe.wrap(getattr(queue._recv_bytes, "__wrapped__", queue._recv_bytes), receive)
+
+
+def _watch_arrivals(recorder: Recorder, kind: type) -> None:
+    """Out of order, the loop gets whichever batch came last. Only jobs that do that pay for the hook."""
+
+    def take(recorder: Recorder, iterator: Any) -> Hook:
+        if iteration := recorder.attached.get(iterator):
+            message, error = yield None
+            if error is None and isinstance(message[0], int):
+                iteration.last_taken = message[0]
+
+    if kind not in (watched := recorder.shared.setdefault("out_of_order", set())):
+        watched.add(kind)
+        probe.keep(probe.patch(kind, "_get_data", take))
 
 
 def _unpickle(recorder: Recorder, *_: object, **__: object) -> Hook:

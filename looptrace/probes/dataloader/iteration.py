@@ -108,14 +108,6 @@ def _dispatch(recorder: Recorder, iterator: Any) -> Hook:
             recorder.add(Kind.DISPATCH, iteration.loader.subject, iteration.epoch, batch, since, now, worker_id)
 
 
-@_around_iterator("_get_data")
-def _take(recorder: Recorder, iterator: Any) -> Hook:
-    if not getattr(iterator, "_in_order", True) and (iteration := recorder.attached.get(iterator)):
-        message, error = yield None
-        if error is None and isinstance(message[0], int):
-            iteration.last_taken = message[0]
-
-
 @_around_iterator("_shutdown_workers")
 def _shut_down(recorder: Recorder, iterator: Any) -> Hook:
     iteration = recorder.attached.get(iterator)
