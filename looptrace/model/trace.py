@@ -1,19 +1,19 @@
-"""One loader's part of a run. Each library's subclass, in libraries/, adds what only that library knows."""
+"""One loader's part of a run, and what is measured of it in the same way for every library."""
 
 import functools
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from looptrace.model.batches import HOLDS_THE_LOOP
 from looptrace.model.columns import compacted
+from looptrace.model.contract import LoaderContract, Records
 from looptrace.model.gauges import Gauges
-from looptrace.model.graph import Role, Setting, Settings, Stage, Work, loading_stage
+from looptrace.model.graph import Setting, Settings, Stage, loading_stage
 from looptrace.model.inside import time_inside
 from looptrace.model.intervals import Intervals
 from looptrace.model.passes import find_passes
@@ -28,17 +28,6 @@ _FIRST_STEPS = 3  # in which a model may still be compiling
 _EVALUATION = re.compile(r"(?:^|[^a-zA-Z]|(?=[A-Z]))(?i:val|valid|validation|eval|evaluation|test)(?![a-z])")
 
 Result = TypeVar("Result")
-Topics = Iterator[tuple[str, str]]
-
-
-class Records(NamedTuple):
-    """A stage's cost: the spans in which it worked on batches, or else one figure for every batch."""
-
-    role: Role
-    work: pl.DataFrame | Work
-    """Spans have epoch, batch, cpu, blocked and queued, in nanoseconds, and perhaps process_cpu."""
-    is_assumed: bool = False
-    """The run did not have this stage, so its figure is a typical one."""
 
 
 def work_in(spans: pl.DataFrame, cpu: pl.Expr | None = None, blocked: pl.Expr = BLOCKED) -> pl.DataFrame:
@@ -48,12 +37,7 @@ def work_in(spans: pl.DataFrame, cpu: pl.Expr | None = None, blocked: pl.Expr = 
     return known.select("epoch", "batch", pl.col(*columns).cast(pl.Float64).fill_null(0))
 
 
-class LoaderTrace(ABC):
-    essential_probes: ClassVar[set[str]]
-    """As `probe-failed` notes name them."""
-    phrases: ClassVar[dict[str, str]]
-    """The words and advice that are particular to the library."""
-
+class LoaderTrace(LoaderContract):
     def __init__(self, capture: Capture, loader: Loader, run_stacks: Callable[[], pl.DataFrame]) -> None:
         self.run_stacks = run_stacks
         own = pl.col("loader") == loader.id
@@ -76,55 +60,6 @@ class LoaderTrace(ABC):
         self._no_spans = capture.spans.clear()
         rows = capture.spans.select("span", "kind", "loader").filter(own).partition_by("kind", as_dict=True)
         self._kinds = {kind: compacted(capture.spans[part["span"]]) for (kind,), part in rows.items()}
-
-    @abstractmethod
-    def own_stages(self, settings: Settings, spread: bool) -> list[Stage]:
-        """With `spread`, as if the data had been rewritten so that every worker can load any of it."""
-
-    @abstractmethod
-    def tunable(self, settings: Settings) -> list[Setting]:
-        """The settings that have an effect, given these. The number of workers comes first."""
-
-    @abstractmethod
-    def own_records(self) -> dict[str, Records]:
-        """By stage. Those named "spawn", "start-up" and "shut-down" are paid by each worker, and "prepare" and
-        "draw" in each epoch."""
-
-    @abstractmethod
-    def untraced_batches(self) -> int:
-        """How many of those delivered have no record of being loaded."""
-
-    @abstractmethod
-    def explain(self) -> Topics:
-        """How this loader works, from measurement."""
-
-    def topics_for(self, cause: str) -> set[str]:
-        """Those of `explain` that a reader of this verdict will want at once."""
-        return set()
-
-    def as_the_user_writes(self, settings: Settings) -> tuple[Settings, str]:
-        """The arguments that give these settings, and where they go."""
-        return self.spelled(settings), f"In the {self.phrases['loader']}"
-
-    def spelled(self, settings: Settings) -> Settings:
-        spellings = {setting.name: setting.spelled for setting in self.tunable(self.completed(settings))}
-        return {spellings.get(name) or name: value for name, value in settings.items()}
-
-    def completed(self, changes: Settings) -> Settings:
-        """All the settings, after these changes and any that they imply."""
-        return {**self.settings, **changes}
-
-    def caveats(self, settings: Settings) -> list[str]:
-        """What a prediction for these settings assumes of the library."""
-        return []
-
-    def details(self) -> dict[str, Any]:
-        """The library's own fields in summary.json."""
-        return {}
-
-    def notes(self) -> list[str]:
-        """What a reader must know about how much of this loader was seen."""
-        return []
 
     def operator_threads(self) -> pl.DataFrame:
         """The lanes of the threads that share the operators' work, with `in_pool` for those that do nothing else."""

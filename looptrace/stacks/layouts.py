@@ -59,7 +59,7 @@ class Layout:
     """The opcodes that return or yield."""
 
 
-NEXT_THREAD, THREADS_INTERPRETER = 8, 16
+NEXT_THREAD = 8
 GIL_HOLDER, GIL_LOCKED, GIL_SIZE = 8, 16, 256
 
 _3_10 = Layout(

@@ -146,7 +146,7 @@ class Job:
             if not (self.persistent and tasks):
                 tasks = []
                 for worker_id in range(self.workers):
-                    tasks.append((yield from self._hire(worker_id, epoch)))
+                    tasks.append((yield from self._start_worker(worker_id, epoch)))
             window = self.workers * self.prefetch
             for batch in range(window):
                 yield from self._dispatch(tasks, epoch, batch, ready)
@@ -199,7 +199,7 @@ class Job:
             yield self.tail or 0
             free_at, step = engine.now, fed
 
-    def _hire(self, worker_id, epoch):
+    def _start_worker(self, worker_id, epoch):
         file, tasks = self._process(max(self.files) + 1), Queue(self._engine)
         file.note("worker", loader=self._key, epoch=epoch, worker_id=worker_id)
         self.main.note("subject", id=file.pid, loader=self._key, worker_id=worker_id)

@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import polars as pl
 
 from looptrace import words
+from looptrace.model.contract import Records, Topics
 from looptrace.model.gil import Gil, gil_use
 from looptrace.model.graph import WIDTHS, Role, Setting, Settings, Stage, Work
 from looptrace.model.intervals import Intervals
 from looptrace.model.libraries.phrases import GRAIN, NODES
 from looptrace.model.tables import Capture, Loader
-from looptrace.model.trace import BLOCKED, LoaderTrace, Records, Topics, seconds_in, work_in
+from looptrace.model.trace import BLOCKED, LoaderTrace, seconds_in, work_in
 
 Link = dict[str, Any]
 

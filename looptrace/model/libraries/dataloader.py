@@ -7,13 +7,14 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
+from looptrace.model.contract import Records, Topics
 from looptrace.model.gil import Gil, gil_use
 from looptrace.model.graph import DEPTHS, WIDTHS, Setting, Settings, Stage, Work
 from looptrace.model.handoffs import held_up_by_loading
 from looptrace.model.intervals import Intervals
 from looptrace.model.libraries import explanation
 from looptrace.model.libraries.phrases import DATALOADER
-from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, Records, Topics, seconds_in, work_in
+from looptrace.model.trace import BLOCKED, LENGTH, LoaderTrace, seconds_in, work_in
 
 _DEFAULT_PREFETCH = 2
 _LIBRARY_SAMPLER = re.compile(r"(Sequential|\w*Random|\w*Distributed|Batch|_InfiniteConstant|_Repeat)Sampler\w*")

@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from looptrace import words
+from looptrace.model.contract import Topics
 from looptrace.model.graph import in_flight
 from looptrace.model.inside import time_inside
-from looptrace.model.trace import LENGTH, LoaderTrace, Topics
+from looptrace.model.trace import LENGTH, LoaderTrace
 
 
 def of_dataloader(loader: LoaderTrace) -> Topics:

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
+from looptrace.model.contract import Records, Topics
 from looptrace.model.graph import DEPTHS, WIDTHS, Setting, Settings, Stage, Work
 from looptrace.model.intervals import Intervals
 from looptrace.model.libraries import explanation
 from looptrace.model.libraries.phrases import PIPELINE
 from looptrace.model.libraries.pipeline_threads import thread_visibility
-from looptrace.model.trace import LENGTH, LoaderTrace, Records, Topics, seconds_in, work_in
+from looptrace.model.trace import LENGTH, LoaderTrace, seconds_in, work_in
 
 _NOTHING = pl.lit(0)
 _OFF_CORE = LENGTH - pl.col("cpu")

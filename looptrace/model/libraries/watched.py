@@ -10,13 +10,14 @@ from typing import ClassVar
 import polars as pl
 
 from looptrace import words
+from looptrace.model.contract import Topics
 from looptrace.model.graph import Setting, Settings
 from looptrace.model.intervals import Intervals
 from looptrace.model.libraries.dataloader import DataLoaderTrace
 from looptrace.model.libraries.phrases import WATCHED
 from looptrace.model.origins import with_packages
 from looptrace.model.tables import Capture, Loader
-from looptrace.model.trace import LoaderTrace, Topics, seconds_in
+from looptrace.model.trace import LoaderTrace, seconds_in
 
 _NO_WORKERS = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False, "in_order": None}
 _LOADS = re.compile(r"(?i)batch|load|data|sampl|read|fetch|next|iter")
