@@ -411,7 +411,7 @@ class HeldToAccumulateGradients(KeptByTheLoop):
 
 
 if __name__ == "__main__":
-    multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
+    multiprocessing.set_start_method("fork", force=True)  # no longer the default in Python 3.14
     warnings.simplefilter("ignore")
     for kind in [kind for kind in globals().values() if isinstance(kind, type) and kind.__module__ == __name__]:
         if issubclass(kind, Items | Stream) and kind not in (Items, Stream, Persistent):

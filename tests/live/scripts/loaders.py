@@ -189,7 +189,7 @@ def alarms():
 
 
 if __name__ == "__main__":
-    multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
+    multiprocessing.set_start_method("fork", force=True)  # no longer the default in Python 3.14
     warnings.simplefilter("ignore")
     random.seed(1), np.random.seed(2), torch.manual_seed(3)
     for scenario in (shapes, loops, out_of_order, early_break, errors, alarms):
