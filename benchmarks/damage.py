@@ -128,6 +128,16 @@ def absurd_reading(path: Path, random: Random) -> Harm:
     return _absurd_field(path, random, readings, "".join(fmt.READING_FIELDS.values()))
 
 
+def absurd_stack(path: Path, random: Random) -> Harm:
+    stacks = slots(path.read_bytes(), Stream.STACKS, fmt.STACK.size)
+    return _absurd_field(path, random, stacks, "".join(fmt.STACK_FIELDS.values()))
+
+
+def absurd_frame(path: Path, random: Random) -> Harm:
+    frames = slots(path.read_bytes(), Stream.FRAMES, fmt.FRAME.size)
+    return _absurd_field(path, random, frames, "".join(fmt.FRAME_FIELDS.values()))
+
+
 def events_by_offset(data: bytes) -> dict[int, dict[str, int]]:
     offsets = slots(data, Stream.EVENTS, fmt.EVENT.size)
     return {at: dict(zip(fmt.EVENT_FIELDS, fmt.EVENT.unpack_from(data, at), strict=True)) for at in offsets}
@@ -213,7 +223,7 @@ def damage_the_control_files(path: Path, random: Random) -> Harm:
 
 WEIGHTS: dict[Callable[[Path, Random], Harm], int] = {
     **dict.fromkeys((misshape_a_note,), 12),
-    **dict.fromkeys((flip_bits, absurd_event, mistake_an_event), 6),
+    **dict.fromkeys((flip_bits, absurd_event, mistake_an_event, absurd_stack, absurd_frame), 6),
     **dict.fromkeys((truncate, zero_a_block, scramble_a_block, lose_or_repeat_a_note), 4),
     **dict.fromkeys((absurd_header, absurd_segment, absurd_note_length, absurd_reading, absurd_block), 2),
     **dict.fromkeys((nest_a_note, replace_the_file, remove_the_file, copy_the_file), 1),

@@ -51,6 +51,8 @@ JOBS = {
         *("--budget=1MB", "--", sys.executable, "-c"),
         "from torch.utils.data import DataLoader as D; list(D(range(150_000), 200, num_workers=2))",
     ],
+    "prefetching": [TESTS / "analysis" / "scripts" / "shapes.py", "PREFETCH"],
+    "watched": ["--watch=get_batch", "--watch=readers:Reader", TESTS / "live" / "scripts" / "plain_functions.py"],
     "ranks": ["--", *TORCHRUN, TESTS / "live" / "scripts" / "ranks.py"],
 }
 PATIENCE_S = 60
@@ -118,8 +120,9 @@ def try_case(number: int, sources: list[Path], run: Path, has_outputs: bool) -> 
     if random.random() < 0.25:
         forget_the_end(run)
     paths = capture_files(run)
-    (path,) = random.choices(paths, [1 + 3 * (b'"topic": "loader"' in path.read_bytes()) for path in paths])
     (mutation,) = random.choices(list(damage.WEIGHTS), list(damage.WEIGHTS.values()))
+    topic = b'"topic": "function"' if mutation in (damage.absurd_stack, damage.absurd_frame) else b'"topic": "loader"'
+    (path,) = random.choices(paths, [1 + 3 * (topic in path.read_bytes()) for path in paths])
     sound, harm = path.read_bytes(), mutation(path, random)
     try:
         problems = read_run(run).problems

@@ -50,8 +50,8 @@ def read_run(path: Path) -> Capture:
     spans = place_on_devices(spans)
     lanes = find_lanes(files, roster, spans, readings)
     thread = pl.col("process").cast(pl.Int64) * 2**32 + pl.col("tid")
-    lane = thread.replace_strict(lanes.select(thread).to_series(), lanes["lane"])
-    spans = spans.with_columns(lane=lane.cast(pl.UInt32))
+    lane = spans.select(thread.replace_strict(lanes.select(thread).to_series(), lanes["lane"])).to_series()
+    spans = spans.with_columns(lane=lane.cast(pl.UInt32))  # with no spans, Polars leaves it the type of `thread`
     spans = number_streams(dali.resolve(spans, lanes, roster.loaders), roster.loaders)
     spans, samples = place_elements(spans, samples, roster.loaders)
     spans, samples = _in_time_order(end_where_fed(follow_relays(spans), roster), samples)

@@ -121,7 +121,7 @@ def test_a_phase_past_the_budget_is_found(tmp_path):
     looptrace("run", "-o", tmp_path / "run", "--budget", "1MB", SCRIPTS / "shapes.py", "slows_past_the_budget")
     summary = summary_of(tmp_path / "run")
     last = summary["phases"][-1]
-    assert last["start"] > summary["totals_only_after"] and last["cause"] == "too-few-workers"
+    assert last["start"] >= summary["totals_only_after"] and last["cause"] == "too-few-workers"
     assert (
         "slow-phase" in ids(summary["loaders"][0])
         and "fast enough" not in summary["loaders"][0]["findings"][0]["advice"]

@@ -40,7 +40,8 @@ def _live(recorder: Recorder, thread: Any) -> Hook:
 
 
 def _work(recorder: Recorder, item: Any, *_: object) -> Hook:
-    return _help(recorder, item, Kind.THREAD_TASK, getattr(item, "fn", item))
+    task = getattr(item, "task", None)  # from Python 3.14, the function with its arguments
+    return _help(recorder, item, Kind.THREAD_TASK, task[0] if type(task) is tuple else getattr(item, "fn", item))
 
 
 @probe.on_import("torch.utils.data.dataloader")

@@ -25,6 +25,6 @@ class Locked:
 
 
 with lock:
-    batches = iter(DataLoader(Locked(), 4, num_workers=2))
+    batches = iter(DataLoader(Locked(), 4, num_workers=2, multiprocessing_context="fork"))
 for _ in batches:
     pass

@@ -1,11 +1,14 @@
 """Ends badly in the middle of sample 9. Usage: endings.py HOW WORKERS"""
 
+import multiprocessing
 import os
 import signal
 import sys
 import time
 
 from torch.utils.data import DataLoader
+
+multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
 
 HOW, WORKERS = sys.argv[1], int(sys.argv[2])
 MAIN = os.getpid()

@@ -114,7 +114,8 @@ except ValueError:
 
 image = torch.ones(3, 4, 4)
 sequence = torch.nn.Sequential(v1.CenterCrop(2), v1.Normalize([0.5], [2.0]))
-tell(scripted=torch.jit.script(sequence)(image).sum().item())
+scripted = torch.jit.script(sequence) if hasattr(torch.jit, "script") else sequence  # torch 2.16 has no TorchScript
+tell(scripted=scripted(image).sum().item())
 if torch.__version__ >= "2.2":
     compiled = torch.compile(v2.Compose([v2.CenterCrop([2, 2]), Invert()]), backend="eager", fullgraph=True)
 else:  # traced or not, it compiles neither v2 nor a crop of varying size
