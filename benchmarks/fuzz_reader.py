@@ -34,7 +34,7 @@ from looptrace.cli import commands
 from looptrace.layout import capture_files
 from looptrace.model import read_run
 from looptrace.model.sources import read_launch
-from looptrace.report.export import export_chrome, export_parquet
+from looptrace.report.export import export_chrome, export_markdown, export_parquet, export_speedscope
 from looptrace.report.outputs import publish
 from looptrace.report.predictions import print_predictions
 
@@ -51,7 +51,9 @@ JOBS = {
         *("--budget=1MB", "--", sys.executable, "-c"),
         "from torch.utils.data import DataLoader as D; list(D(range(150_000), 200, num_workers=2))",
     ],
-    "prefetching": [TESTS / "analysis" / "scripts" / "shapes.py", "PREFETCH"],
+    "prefetching": [TESTS / "analysis" / "scripts" / "shapes.py", "prefetching"],
+    "elements": [TESTS / "live" / "scripts" / "chains.py", "nodes"],
+    "device": [TESTS / "gpu" / "train.py", "stand-in", "HiddenByTheQueue"],
     "watched": ["--watch=get_batch", "--watch=readers:Reader", TESTS / "live" / "scripts" / "plain_functions.py"],
     "ranks": ["--", *TORCHRUN, TESTS / "live" / "scripts" / "ranks.py"],
 }
@@ -93,6 +95,9 @@ def make_every_output(run: Path) -> None:
     json.loads((run / fmt.TRACE_FILE).read_bytes())
     export_chrome(capture, (capture.end // 2, capture.end), run / "export.json")
     export_parquet(capture, (0, capture.end), run / "parquet")
+    export_markdown(capture, run / "verdict.md")
+    with contextlib.suppress(looptrace.LooptraceError):  # it has no stacks
+        export_speedscope(capture, (0, capture.end), run / "speedscope.json")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "looptrace:")
         repr(looptrace.load(run))

@@ -1,6 +1,6 @@
 """What a large run costs to report: building its outputs, and using its page in Chromium.
 
-python benchmarks/report_scale.py [--samples 1000000] [--batch-size 32] [--run DIR]
+python benchmarks/report_scale.py [--samples 1000000] [--batch-size 32] [--workers 8] [--run DIR]
 """
 
 import argparse
@@ -21,8 +21,8 @@ JOB = """
 import sys
 from torch.utils.data import DataLoader
 
-samples, batch_size = map(int, sys.argv[1:])
-for _ in DataLoader(range(samples), batch_size, shuffle=True, num_workers=8, collate_fn=list):
+samples, batch_size, workers = map(int, sys.argv[1:])
+for _ in DataLoader(range(samples), batch_size, shuffle=True, num_workers=workers, collate_fn=list):
     pass
 """
 # Reading a pixel back makes the canvas finish its drawing inside the timed callback.
@@ -40,8 +40,8 @@ window.requestAnimationFrame = (callback) => request(() => {
 """
 
 
-def record(run: Path, samples: int, batch_size: int) -> None:
-    job = [sys.executable, "-W", "ignore", "-c", JOB, str(samples), str(batch_size)]
+def record(run: Path, samples: int, batch_size: int, workers: int) -> None:
+    job = [sys.executable, "-W", "ignore", "-c", JOB, str(samples), str(batch_size), str(workers)]
     subprocess.run([*LOOPTRACE, "run", "-o", run, "--", *job], check=True, stderr=subprocess.DEVNULL)
 
 
@@ -79,6 +79,7 @@ def redraws(page: Page) -> list[float]:
 def measure(run: Path) -> None:
     seconds, memory = map(statistics.median, zip(*(build(run) for _ in range(REPEATS)), strict=True))
     print(f"all outputs    {seconds:.1f} s, {memory:.2f} GB at the peak")
+    print(f"capture        {sum(path.stat().st_size for path in run.glob('capture/*')) / 1e6:.0f} MB")
     for name in ("report.html", "trace.json"):
         print(f"{name:14} {(run / name).stat().st_size / 1e6:.1f} MB")
     with sync_playwright() as playwright:
@@ -97,12 +98,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=1_000_000)
     parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--workers", type=int, default=8)
     parser.add_argument("--run", type=Path, help="keep the run here, and measure the one that is there already")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         run = options.run or Path(scratch, "run")
         if not run.exists():
-            record(run, options.samples, options.batch_size)
+            record(run, options.samples, options.batch_size, options.workers)
         measure(run)
 
 

@@ -4,8 +4,6 @@ import argparse
 import compileall
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -119,30 +117,6 @@ def start(rounds: int) -> Iterator[Row]:
     yield "The start of a Python child that loads nothing", "10 ms", seconds(added, 1e3), "{:.1f} ms"
 
 
-def report(rounds: int) -> Iterator[Row]:
-    def build(run: Path) -> tuple[float, float]:
-        began = time.perf_counter()
-        child = subprocess.Popen(
-            [sys.executable, "-m", "looptrace", "report", run], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            sys.exit("`looptrace report` failed")
-        return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
-
-    for millions, size, aims in ((1, 64, ("", "")), (10, 64, ("30 s", "2 GB")), (1, 1, ("8 s", "2 GB"))):
-        with tempfile.TemporaryDirectory() as folder:
-            whole_command("looptrace", ["plenty", str(millions), str(size)], keep_in=Path(folder))
-            times, peaks = zip(*(build(Path(folder, "run")) for _ in range(min(rounds, 3))), strict=True)
-        yield (
-            f"Report on {millions} million samples in batches of {size}",
-            aims[0],
-            {"looptrace": list(times)},
-            "{:.1f} s",
-        )
-        yield "The same, peak memory", aims[1], {"looptrace": list(peaks)}, "{:.2f} GB"
-
-
 def workers(rounds: int) -> Iterator[Row]:
     """The first 500 workers warm the job up."""
 
@@ -160,10 +134,7 @@ def workers(rounds: int) -> Iterator[Row]:
     yield "The same, capture size per worker", "", {"looptrace": [disk / 2000 / 1e3]}, "{:.0f} kB"
 
 
-PARTS = {
-    part.__name__: part
-    for part in (samples, batches, elements, jpegs, epochs, command, launcher, start, report, workers)
-}
+PARTS = {part.__name__: part for part in (samples, batches, elements, jpegs, epochs, command, launcher, start, workers)}
 
 
 def cell(figures: list[float] | None, form: str) -> str:

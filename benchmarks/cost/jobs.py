@@ -43,12 +43,6 @@ def trivial() -> Turn:
     return epochs(Numbers(1_000_000), 1000, num_workers=1, persistent_workers=True)
 
 
-def plenty(millions: str, batch_size: str) -> Turn:
-    return epochs(
-        Numbers(int(millions) * 1_000_000), int(batch_size), num_workers=2 * (batch_size != "1"), collate_fn=list
-    )
-
-
 def single() -> Turn:
     return epochs(Numbers(10_000), 1, collate_fn=list)
 

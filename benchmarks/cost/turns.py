@@ -142,10 +142,10 @@ class Command(NamedTuple):
     recorded_bytes: int
 
 
-def whole_command(tool: str, job: Sequence[str], keep_in: Path | None = None) -> Command:
+def whole_command(tool: str, job: Sequence[str]) -> Command:
     """One turn, from the start of the command until its outputs are written."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder, began = keep_in or Path(scratch), time.perf_counter()
+        folder, began = Path(scratch), time.perf_counter()
         player = Player(tool, job, folder)
         player.turn(stop=False)
         player.process.communicate()
