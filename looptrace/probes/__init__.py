@@ -22,6 +22,7 @@ PROBES = {
     "grain._src.python.dataset.transformations.prefetch": ["grain"],
     "grain._src.python.dataset.transformations.process_prefetch": ["grain"],
     "torch._dynamo.trace_rules": ["compiler"],
+    "torch._dynamo.skipfiles": ["compiler"],
     "pdb": ["debugger"],
     "concurrent.futures.thread": ["inside.threads"],
     "torchvision.transforms.transforms": ["inside.transforms"],

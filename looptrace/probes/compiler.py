@@ -13,6 +13,7 @@ _TRACEABLE = ("span.py", "compiling.py", "transforms.py", "watched.py")
 
 
 @probe.on_import("torch._dynamo.trace_rules")
+@probe.on_import("torch._dynamo.skipfiles")  # before torch 2.3
 def _skip_our_files(rules: ModuleType) -> None:
     if hasattr(rules, "SKIP_DIRS") and OWN_CODE + "format.py" not in rules.SKIP_DIRS:
         rules.SKIP_DIRS.append(OWN_CODE + "format.py")

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from constructed import Job, Run, in_step, run_of, steady
 from running import traced
+from versions import with_pools
 
 from looptrace.analysis import summarize
 from looptrace.analysis.predictions import predictions
@@ -67,6 +68,7 @@ def test_a_neighbours_busy_gpu_caps_nothing(tmp_path):
 
 
 @pytest.mark.needs("nvidia.dali")
+@with_pools
 def test_more_threads_help_a_mixed_decoder(tmp_path):
     """A stand-in: a real run's decoder on the CPU, relabelled."""
     capture = traced("decoding.py", cwd=tmp_path).capture

@@ -20,6 +20,11 @@ def test_a_patched_subset_gives_the_programs_own_batches(tmp_path):
     assert len(alike("subsets", tmp_path).summary["loaders"]) == 4
 
 
+def test_a_traceback_through_nested_subsets_shows_each(tmp_path):
+    run = alike("nested", tmp_path)
+    assert run.stdout.count("in __getitems__") == 3 and run.capture.samples["unfinished"].to_list() == [False, True]
+
+
 def test_a_setting_may_be_anything_that_torch_takes(tmp_path):
     first, second = sorted(alike("settings", tmp_path).summary["loaders"], key=lambda loader: loader["samples"])
     assert first["settings"]["pin_memory"] is True and second["settings"]["persistent_workers"] is True

@@ -18,7 +18,7 @@ from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
 from looptrace.format import UNKNOWN, Block, Kind, Shared
 from looptrace.probes.dataloader.frameworks import PLAIN_SEQUENCES, is_array
 from looptrace.probes.dataloader.state import MODULE, Producer, probe
-from looptrace.probes.dataloader.subsets import is_torchs, through_subsets
+from looptrace.probes.dataloader.subsets import is_torchs, through_subsets, timed_within
 from looptrace.probes.failures import note_failure
 from looptrace.probes.inside.fetch_sampling import FetchSampler, sampler_for
 from looptrace.probes.tally import publish_size
@@ -147,5 +147,6 @@ def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleBlock, Any
     block.items = listed
     if len(subsets) > 1:  # only the innermost has the loop that loads samples
         fetcher = copy.copy(fetcher)
-        fetcher.dataset, block.items = subsets[-1]
+        fetcher.dataset, block.items = timed_within([subset for subset, _ in subsets], block), subsets[-1][1]
+        return block, fetcher, keys
     return block, fetcher, block

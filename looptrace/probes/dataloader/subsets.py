@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from looptrace.capture.interruptions import pass_on_if_the_programs
+from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
 from looptrace.probes.dataloader.frameworks import PLAIN_SEQUENCES, is_array
 
 _METHODS = ("__getitem__", "__getitems__")
@@ -24,6 +25,28 @@ def through_subsets(dataset: Any, keys: list[Any]) -> list[tuple[Any, list[Any]]
             pass_on_if_the_programs(error)
             return layers[:1]
     return layers
+
+
+def timed_within(subsets: list[Any], keys: Any) -> Any:
+    """A twin of the outermost of nested Subsets, whose innermost is given `keys`. Tracebacks show each as before."""
+    kind, twin = sys.modules["torch.utils.data.dataset"].Subset, _WithKeys(subsets[-1], keys)
+    for subset in reversed(subsets[:-1]):
+        inner, twin = twin, object.__new__(kind)  # the program may have patched __init__
+        twin.dataset, twin.indices = inner, subset.indices
+    return twin
+
+
+class _WithKeys:
+    def __init__(self, subset: Any, keys: Any) -> None:
+        self._subset, self._keys = subset, keys
+
+    @unseen_by_warnings
+    def __getitems__(self, _: object) -> Any:
+        try:
+            return self._subset.__getitems__(self._keys)
+        except BaseException as error:
+            drop_this_frame(error)
+            raise
 
 
 def _is_plain_subset(dataset: Any) -> bool:

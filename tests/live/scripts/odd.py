@@ -4,6 +4,7 @@ import functools
 import resource
 import sys
 import time
+import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -73,6 +74,13 @@ def at_once():
 
     loaders = [DataLoader(range(20_000), 4, collate_fn=list) for _ in range(4)]
     print(*ThreadPoolExecutor(4).map(load, loaders))
+
+
+def nested():
+    try:
+        batches(Subset(Subset(Subset({0: 0}, [1, 0]), [1, 0]), [0, 1]))
+    except KeyError:
+        traceback.print_exc(file=sys.stdout)
 
 
 def compiled():
