@@ -1,6 +1,7 @@
 """odd_programs.py FIRST END FOLDER: runs each seed's program in a forked process, with its output in FOLDER/SEED."""
 
 import copy
+import gc
 import itertools
 import multiprocessing
 import os
@@ -138,10 +139,13 @@ def program(seed, path):
     warnings.simplefilter(rng.choice(("default", "always", "error")))
     # Whether torch's feeder thread from the last epoch has gone by the next fork is a race, traced or not.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+    # When a collection comes depends on every allocation. Without any, a cycle of ours would show as workers left alive.
+    gc.disable()
     try:
         loader = loader_of(rng)
         for loop in rng.choices(list(LOOPS), list(LOOPS.values()), k=rng.randint(1, 3)):
             loop(loader)
+            print("workers alive:", len(multiprocessing.active_children()))
     finally:
         print("random state:", random.random(), np.random.rand(), torch.rand(1).item(), flush=True)
     rng.choice((int, int, sys.exit))(3)
