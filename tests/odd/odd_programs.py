@@ -139,7 +139,7 @@ def program(seed, path):
     warnings.simplefilter(rng.choice(("default", "always", "error")))
     # Whether torch's feeder thread from the last epoch has gone by the next fork is a race, traced or not.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")
-    # When a collection comes depends on every allocation. Without any, a cycle of ours would show as workers left alive.
+    # Any allocation can move a collection. With none, a cycle of ours shows as workers left alive.
     gc.disable()
     try:
         loader = loader_of(rng)
