@@ -137,8 +137,6 @@ def program(seed, path):
     for library in (random.seed, np.random.seed, torch.manual_seed):
         library(seed)
     warnings.simplefilter(rng.choice(("default", "always", "error")))
-    # Whether torch's feeder thread from the last epoch has gone by the next fork is a race, traced or not.
-    warnings.filterwarnings("ignore", "This process .* is multi-threaded")
     # Any allocation can move a collection. With none, a cycle of ours shows as workers left alive.
     gc.disable()
     try:
