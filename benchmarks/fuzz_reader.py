@@ -163,7 +163,7 @@ def campaign(cases: range, sources: list[Path], outputs_every: int, keep: Path |
                 last = [frame for frame in frames if "-packages" not in frame.filename][-1]
                 print(f"case {number}: {Path(last.filename).name}:{last.lineno}: {error!r:.200}", flush=True)
                 if keep:
-                    Path(scratch).rename(keep / str(number))
+                    shutil.move(scratch, keep / str(number))
             finally:
                 signal.alarm(0)
             slowest = max(slowest, time.perf_counter() - began)

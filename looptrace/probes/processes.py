@@ -1,5 +1,6 @@
 """Carries the run into processes that `multiprocessing` starts, and tells workers whom they work for."""
 
+import sys
 from collections.abc import Callable
 from time import monotonic_ns, process_time_ns
 from typing import Any, NamedTuple
@@ -95,3 +96,9 @@ def _reap(recorder: Recorder, popen: Any, *_: object, **__: object) -> Hook:
         status, _error = yield None
         if status is not None:
             recorder.note("worker-exit", pid=popen.pid, status=status, time=monotonic_ns())
+
+
+def arguments_of(worker: Any) -> dict[str, Any]:
+    """Of a process's or thread's target, by name. `torch.compile` would compile a call to `Signature.bind`."""
+    names = list(sys.modules["inspect"].signature(worker._target).parameters)
+    return dict(zip(names[: len(worker._args)], worker._args, strict=True))

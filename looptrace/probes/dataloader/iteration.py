@@ -1,6 +1,5 @@
 """The loop's side of a DataLoader: epochs, dispatch and shutting down."""
 
-import inspect
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,7 @@ from looptrace.probes.dataloader.handoff import watch_receipts
 from looptrace.probes.dataloader.state import MODULE, STATEFUL, Iteration, loader_for, probe
 from looptrace.probes.dataloader.waiting import adopt
 from looptrace.probes.failures import note_failure
-from looptrace.probes.processes import WorkerLaunch
+from looptrace.probes.processes import WorkerLaunch, arguments_of
 
 _Register = Callable[[Callable[..., Hook]], Callable[..., Hook]]
 
@@ -70,7 +69,7 @@ def _is_worker_loop(target: Any) -> bool:
 
 
 def _worker_id(process: Any) -> int:
-    return int(inspect.signature(process._target).bind(*process._args).arguments["worker_id"])
+    return int(arguments_of(process)["worker_id"])
 
 
 @probe.around(MODULE, "_BaseDataLoaderIter.__init__")

@@ -1,6 +1,5 @@
 """Workers that are threads, as MONAI makes with a multiprocessing context of its own."""
 
-import inspect
 from collections.abc import Callable
 from threading import Thread
 from types import ModuleType
@@ -9,11 +8,16 @@ from typing import Any
 from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.probes.dataloader.state import MODULE, Producer, is_new_epoch, probe
+from looptrace.probes.processes import arguments_of
 
 
 def _start(recorder: Recorder, thread: Any) -> Hook:
     launch = getattr(recorder.local, "launch", None)
-    if launch and launch.is_entry(getattr(thread, "_target", None)) and "index_queue" in (given := _arguments(thread)):
+    if (
+        launch
+        and launch.is_entry(getattr(thread, "_target", None))
+        and "index_queue" in (given := arguments_of(thread))
+    ):
         subject = recorder.subject(loader=launch.loader, worker_id=given["worker_id"])
         producer = Producer(launch.loader, subject, launch.epoch, in_worker=False)
 
@@ -27,10 +31,6 @@ def _start(recorder: Recorder, thread: Any) -> Hook:
 
         probe.patch(given["index_queue"], "get", take_task)
     yield None
-
-
-def _arguments(thread: Any) -> dict[str, Any]:
-    return inspect.signature(thread._target).bind(*thread._args).arguments
 
 
 @probe.on_import(MODULE)

@@ -1,6 +1,5 @@
 """A DataLoader worker's life."""
 
-import inspect
 import sys
 from time import monotonic_ns, process_time_ns
 from typing import Any
@@ -11,11 +10,11 @@ from looptrace.format import Kind
 from looptrace.probes.dataloader.handoff import watch_sending
 from looptrace.probes.dataloader.state import Producer, is_new_epoch, probe
 from looptrace.probes.loop import allowed_cores
-from looptrace.probes.processes import WORKER_SETUPS
+from looptrace.probes.processes import WORKER_SETUPS, arguments_of
 
 
 def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
-    call = inspect.signature(process._target).bind(*process._args)
+    arguments = arguments_of(process)
     subject = recorder.subject(loader=loader)
     producer = recorder.local.producer = Producer(loader, subject, epoch, in_worker=True)
     is_ready = False
@@ -38,11 +37,11 @@ def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
         elif is_new_epoch(task):
             producer.epoch += 1
 
-    if (init_fn := call.arguments["init_fn"]) is not None:
-        call.arguments["init_fn"] = probe.wrap(init_fn, initialize)
-        process._args = call.args
-    probe.patch(call.arguments["index_queue"], "get", take_task)
-    watch_sending(recorder, call.arguments["data_queue"], subject, epoch)
+    if (init_fn := arguments["init_fn"]) is not None:
+        arguments["init_fn"] = probe.wrap(init_fn, initialize)
+        process._args = tuple(arguments.values())
+    probe.patch(arguments["index_queue"], "get", take_task)
+    watch_sending(recorder, arguments["data_queue"], subject, epoch)
 
 
 WORKER_SETUPS["torch.utils.data._utils.worker"] = _set_up

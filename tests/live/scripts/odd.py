@@ -110,7 +110,8 @@ def compiled():
 
     loader = DataLoader(torch.ones(16), 4)
     print(torch.compile(step, backend=backend, fullgraph=True)(torch.ones(4)), torch.compile(epoch, backend=backend)())
-    print(graphs)
+    loader = DataLoader(torch.ones(16), 4, num_workers=1, multiprocessing_context="fork")
+    print(torch.compile(epoch, backend=backend)(), graphs, torch._dynamo.convert_frame.FRAME_COUNTER)
 
 
 def clients():
