@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import scipy.stats
 from jobs import write_jpegs
+from side_by_side import side_by_side
 from turns import TWIN, UNTRACED, Added, Player, one_round, playing, whole_command
 
 import looptrace
@@ -49,28 +50,40 @@ def count(capture: Capture, kind: str) -> int:
 
 
 def samples(rounds: int) -> Iterator[Row]:
-    added = rounds_of(rounds, COLUMNS, ["trivial"], 2, lambda capture: capture.samples.height == 3 * MILLION)
+    added = rounds_of(rounds, COLUMNS, ["trivial", "50"], 50, lambda c: c.samples.height >= 55 * 50_000)
     yield "A trivial sample", "200 ns", seconds(added, 1e9), "{:,.0f} ns"
 
 
 def command(rounds: int) -> Iterator[Row]:
-    def added_to(job: str, tools: Sequence[str]) -> tuple[Figures, Figures]:
-        runs = [{tool: whole_command(tool, [job]) for tool in (UNTRACED, *tools)} for _ in range(min(rounds, 3))]
+    def added_to(job: list[str], tools: Sequence[str]) -> tuple[Figures, Figures]:
+        runs = [{tool: whole_command(tool, job) for tool in (UNTRACED, *tools)} for _ in range(min(rounds, 3))]
         return (
             {tool: [run[tool].seconds - run[UNTRACED].seconds for run in runs] for tool in tools},
             {tool: [run[tool].recorded_bytes / MILLION for run in runs] for tool in tools[:2]},
         )
 
-    added, sizes = added_to("trivial", EVERYONE)
+    added, sizes = added_to(["trivial", "1000"], EVERYONE)
     yield "A million trivial samples, the whole command's wall time", "4 s", added, "{:.1f} s"
     yield "The same, capture size per sample", "32 bytes", sizes, "{:.0f} bytes"
-    yield "1,000 short loaders, the whole command's wall time", "4 s", added_to("clients", OURS)[0], "{:.1f} s"
+    yield "1,000 short loaders, the whole command's wall time", "4 s", added_to(["clients"], OURS)[0], "{:.1f} s"
+
+
+def has_transforms(capture: Capture) -> bool:
+    return count(capture, "transform") >= 5 * 8 * 256
+
+
+def precise(rounds: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_jpegs(Path(folder))
+        shares = [side_by_side(["images", folder, "2"], has_transforms) for _ in range(rounds)]
+    added = {tool: [100 * share[tool] for share in shares] for tool in PAIRED}
+    yield "ImageFolder JPEGs, side by side", "1%", added, "{:.1f}%"
 
 
 def jpegs(rounds: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         write_jpegs(Path(folder))
-        added = rounds_of(rounds, COLUMNS, ["images", folder], 10, lambda c: count(c, "transform") >= 5 * 8 * 256)
+        added = rounds_of(rounds, COLUMNS, ["images", folder, "16"], 10, has_transforms)
         yield "ImageFolder JPEGs, both cores full", "1%", percent(added), "{:.1f}%"
         added = rounds_of(rounds, PAIRED, ["pipeline", folder], 20, lambda c: count(c, "operator_task") >= 21 * 128)
         yield "DALI decode and resize, every work item timed", "2%", percent(added), "{:.1f}%"
@@ -79,7 +92,7 @@ def jpegs(rounds: int) -> Iterator[Row]:
 def batches(rounds: int) -> Iterator[Row]:
     added = rounds_of(rounds, COLUMNS, ["single"], 5, lambda capture: capture.samples.height == 60_000)
     yield "A batch, with no workers", "8 us", seconds(added, 1e6), "{:.1f} us"
-    added = rounds_of(rounds, PAIRED, ["handed_over"], 5, lambda capture: capture.samples.height == 12_000)
+    added = rounds_of(rounds, PAIRED, ["handed_over"], 50, lambda capture: capture.samples.height >= 55 * 200)
     yield "A batch from a worker", "25 us", seconds(added, 1e6), "{:.0f} us"
 
 
@@ -134,7 +147,10 @@ def workers(rounds: int) -> Iterator[Row]:
     yield "The same, capture size per worker", "", {"looptrace": [disk / 2000 / 1e3]}, "{:.0f} kB"
 
 
-PARTS = {part.__name__: part for part in (samples, batches, elements, jpegs, epochs, command, launcher, start, workers)}
+PARTS = {
+    part.__name__: part
+    for part in (samples, batches, elements, precise, jpegs, epochs, command, launcher, start, workers)
+}
 
 
 def cell(figures: list[float] | None, form: str) -> str:

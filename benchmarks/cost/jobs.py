@@ -1,5 +1,6 @@
 """The work that is timed. `jobs.py NAME [ARGS]` does a turn for each line on stdin, and prints its size and time."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -39,8 +40,16 @@ def epochs(dataset: Any, batch_size: int, **settings: Any) -> Turn:
     return per_sample(lambda: loader, len(dataset))
 
 
-def trivial() -> Turn:
-    return epochs(Numbers(1_000_000), 1000, num_workers=1, persistent_workers=True)
+def stretches(dataset: Any, batch_size: int, length: int, **settings: Any) -> Turn:
+    """A turn is the next `length` batches, of one epoch after another."""
+    from torch.utils.data import DataLoader
+
+    batches = itertools.chain.from_iterable(itertools.repeat(DataLoader(dataset, batch_size, **settings)))
+    return per_sample(lambda: itertools.islice(batches, length), length * batch_size)
+
+
+def trivial(batches: str) -> Turn:
+    return stretches(Numbers(1_000_000), 1000, int(batches), num_workers=1, persistent_workers=True)
 
 
 def single() -> Turn:
@@ -48,7 +57,7 @@ def single() -> Turn:
 
 
 def handed_over() -> Turn:
-    return epochs(Numbers(2000), 1, collate_fn=list, num_workers=1, persistent_workers=True)
+    return stretches(Numbers(100_000), 1, 200, collate_fn=list, num_workers=1, persistent_workers=True)
 
 
 def elements() -> Turn:
@@ -82,14 +91,14 @@ def brief(count: str) -> Turn:
     return per_sample(lambda: (epoch() for _ in range(int(count))), int(count))
 
 
-def images(folder: str) -> Turn:
+def images(folder: str, batches: str) -> Turn:
     import torch
     from torchvision import datasets
     from torchvision.transforms import Compose, Normalize, RandomHorizontalFlip, RandomResizedCrop, ToTensor
 
     torch.manual_seed(0)  # the same crops under every tool
     steps = Compose([RandomResizedCrop(224), RandomHorizontalFlip(), ToTensor(), Normalize(0.5, 0.2)])
-    return epochs(datasets.ImageFolder(folder, steps), 16, num_workers=2, persistent_workers=True)
+    return stretches(datasets.ImageFolder(folder, steps), 16, int(batches), num_workers=2, persistent_workers=True)
 
 
 def pipeline(folder: str) -> Turn:

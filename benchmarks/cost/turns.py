@@ -5,6 +5,7 @@ out whatever else the machine ran.
 """
 
 import contextlib
+import math
 import os
 import signal
 import statistics
@@ -39,7 +40,7 @@ class Turn(NamedTuple):
     wall: float
 
 
-def _cpu_time(process: psutil.Process) -> float:
+def cpu_time(process: psutil.Process) -> float:
     """Of its threads, to the nanosecond, and of the children that it has reaped, to the tick."""
     clock = ~process.pid << 3 | 2  # what clock_getcpuclockid() returns
     times = process.cpu_times()
@@ -51,6 +52,8 @@ class Player:
 
     def __init__(self, tool: str, job: Sequence[str], folder: Path) -> None:
         self.tool, self.folder = tool, folder
+        self.spent = 0.0
+        """CPU time until the end of its last turn."""
         self.process = subprocess.Popen(
             [*TOOLS[tool], _JOBS, *job],
             cwd=folder,
@@ -68,14 +71,14 @@ class Player:
         self.process.stdin.write(b"\n")
 
     def turn(self, stop: bool = True) -> Turn:
-        before = self._cpu_time()
         self.begin_turn()
         for line in self.process.stdout or ():
             if line.startswith(b"turn "):
                 if stop:
                     self._signal(signal.SIGSTOP)
                 units, seconds = map(float, line.split()[1:])
-                return Turn((self._cpu_time() - before) / units, seconds / units)
+                before, self.spent = self.spent, self._cpu_time()
+                return Turn((self.spent - before) / units, seconds / units)
         sys.exit(f"the job failed under {self.tool}: {self.process.args}")
 
     def kill(self) -> None:
@@ -90,7 +93,7 @@ class Player:
         seconds = 0.0
         for process in self._family():
             with contextlib.suppress(psutil.NoSuchProcess, OSError):
-                seconds += _cpu_time(process)
+                seconds += cpu_time(process)
         return seconds
 
     def _signal(self, number: int) -> None:
@@ -126,8 +129,10 @@ def one_round(
         players = []
         for tool in (tools[0], UNTRACED, *tools[1:]):
             players.append(stack.enter_context(playing(tool, job)))
-            players[-1].turn()  # to warm up
-        times = [{p.tool: p.turn() for p in players[:: -1 if number % 2 else 1]} for number in range(turns)]
+            for _ in range(math.ceil(turns / 10)):  # to warm up
+                players[-1].turn()
+        # Always in one order: a job that had two turns running would find its caches warm.
+        times = [{player.tool: player.turn() for player in players} for _ in range(turns)]
         if not check(read_run(players[0].folder / "run")):
             sys.exit(f"looptrace did not record all that it should of {job[0]}")
     means = {tool: Turn(*map(statistics.mean, zip(*(turn[tool] for turn in times), strict=True))) for tool in times[0]}
