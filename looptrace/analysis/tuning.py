@@ -97,7 +97,8 @@ class Tuner:
     def next_plan(self) -> Plan | None:
         """The untried change that the replays of the runs so far expect most of, if it would beat them all.
 
-        Failing that, a guess, where the loop still waits for a reason that the replay is known to underrate.
+        Failing that, a guess, where the loop still waits after a change that paid, or for a reason that the replay
+        is known to underrate.
         """
         sound = [attempt for attempt in self.attempts if not self.objection(attempt)]
         top, tried = max(map(self.gain, sound)), [attempt.plan for attempt in self.attempts]
@@ -168,7 +169,8 @@ def _guess(attempt: Attempt) -> Plan:
     plan = Plan()
     for entry in attempt.trial.loaders:
         loader, is_unpredicted = attempt.loaders.get(entry["name"]), (entry["self_check"] or {}).get("warning")
-        if not loader or not (is_unpredicted or entry["cause"] in _UNDERRATED) or cores_of(loader).are_full:
+        is_promising = is_unpredicted or entry["cause"] in _UNDERRATED or entry["name"] in attempt.plan
+        if not loader or not is_promising or cores_of(loader).are_full:
             continue
         if wait_share(loader, "loading") < 1 - 1 / _WORTH_AN_EDIT or not (loader.worker_count or is_unpredicted):
             continue

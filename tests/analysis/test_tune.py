@@ -61,6 +61,16 @@ def test_where_the_replay_offers_nothing_but_the_loop_waits_it_guesses_once(tmp_
     assert tuner.next_plan() is None and tuner.conclusion()["edits"] == []
 
 
+def test_it_goes_further_than_the_replay_while_a_change_pays_and_the_loop_still_waits(tmp_path):
+    first, second = trial(tmp_path, 1), trial(tmp_path, 2)
+    for each in (first, second):
+        each.loaders[0]["suggestions"].clear()
+    tuner = Tuner(first)
+    assert tuner.next_plan() is None
+    tuner.attempts.append(Attempt({NAME: {"num_workers": 2}}, second))
+    assert tuner.next_plan()[NAME]["num_workers"] == 4
+
+
 @pytest.mark.parametrize("costs", [{"blocked": steady(0.1)}, {"cpu": 10, "cores": 2, "blocked": steady(0)}])
 def test_it_does_not_guess_where_the_loader_keeps_up_or_the_cores_are_full(tmp_path, costs):
     assert Tuner(trial(tmp_path, 2, **costs)).next_plan() is None
