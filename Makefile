@@ -12,7 +12,9 @@ LIBRARY_WORDS := $(LIBRARY_WORDS)|queue_depth|persistent_workers|\bin_order|work
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
+# Under PYTHONDONTWRITEBYTECODE, each process of each test and benchmark would otherwise compile looptrace again.
 install: $(VENV)/.installed ## Set up .venv with looptrace, torch, DALI and the test tools
+	@$(BIN)/python -m compileall -q looptrace
 
 demo: install ## Trace a DataLoader and a DALI pipeline on generated JPEGs
 	$(BIN)/python examples/make_jpegs.py
