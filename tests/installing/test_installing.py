@@ -142,7 +142,7 @@ def test_the_wheel_suits_every_python_and_holds_the_package_with_its_libraries(w
 def test_the_sdist_holds_the_sources_and_nothing_built(sdist, package):
     with tarfile.open(sdist) as archive:
         names = {member.name.partition("/")[2] for member in archive if member.isfile()}
-    beside = {"PKG-INFO", "README.md", "pyproject.toml", "setup.cfg"}
+    beside = {"PKG-INFO", "README.md", "pyproject.toml", "setup.cfg", "setup.py"}
     assert {name for name in names if ".egg-info/" not in name} == package | beside
 
 
