@@ -15,7 +15,6 @@ SEGMENT_MAGIC = b"LTSG"
 CAPTURE_FOLDER = "capture"
 CAPTURE_SUFFIX = ".ltc"
 CONTROL_FILE = "control"
-STACKS_FILE = "stacks"
 SCRATCH_FOLDER = "scratch"  # inside the capture folder, for what only a running job needs
 SIZES_SUFFIX = ".sizes"
 SUMMARY_FILE, TRACE_FILE, REPORT_FILE = OUTPUTS = "summary.json", "trace.json", "report.html"
@@ -85,7 +84,18 @@ class Shared(IntEnum):
     SPENT_AT = 8
     WRITE_FAILED_AT = 9
     STACK_READER = 10  # the pid of the watcher behind trace(), which each process must allow to read it
+    HASH_KEY = 11  # random, and zero again once the run is closed
+    STOP = 12  # how far --stop-after has got, as a `Stop`
+    HAS_SHORT_BATCH = 13  # a worker has published the size of a batch that is not the size that was asked for
     OPTIONS = 16  # JSON, to the end of the file
+
+
+class Stop(IntEnum):
+    """The steps of --stop-after."""
+
+    NOT_YET = 0
+    HOLD = 1  # each loop is to hold still as it next asks for a batch
+    INTERRUPTED = 2
 
 
 class Stream(IntEnum):

@@ -5,6 +5,7 @@ A job with several launchers has one part for each, in folders named part-*. Eac
 
 import contextlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from looptrace.errors import LooptraceError
@@ -40,6 +41,16 @@ def records(run: Path) -> Path:
 def capture_files(run: Path) -> list[Path]:
     """Not the hidden files that macOS and rsync leave beside them."""
     return sorted(records(run).glob("[!.]*" + CAPTURE_SUFFIX))
+
+
+def make_unused(folders: Iterable[Path]) -> Path:
+    """Make the first of these that does not exist, whatever other processes are making meanwhile."""
+    for folder in folders:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
 
 
 def run_folder(path: Path) -> Path:

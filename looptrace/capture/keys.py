@@ -1,4 +1,4 @@
-"""A batch's keys as bytes: indices as they are, and anything else as short text."""
+"""A batch's keys as bytes: indices as they are, and anything else as short text that holds no credential."""
 
 import json
 from array import array
@@ -7,8 +7,9 @@ from typing import Any
 
 from looptrace.capture.interruptions import pass_on_if_the_programs
 from looptrace.format import Layout
+from looptrace.redaction import safe_key
 
-_LONGEST_KEY = 120
+_LONGEST_KEY, _LONGEST_READ = 120, 4096
 _INDICES, _DATASET_INDICES, _TEXT_KEYS = map(int, (Layout.INDICES, Layout.DATASET_INDICES, Layout.TEXT_KEYS))
 
 
@@ -34,13 +35,13 @@ def _describe(key: Any, depth: int = 0) -> str:
     """A key as text, without running the user's `__repr__` or walking far."""
     kind = type(key)
     if isinstance(key, str):
-        return str.__getitem__(key, slice(_LONGEST_KEY))
+        return safe_key(str.__getitem__(key, slice(_LONGEST_READ)))
     if kind in (int, float, bool, type(None)):
         return repr(key)
     if kind is bytes:
-        return repr(key[:_LONGEST_KEY])
+        return f"b'{safe_key(key[:_LONGEST_READ].decode('latin-1'))}'"
     if kind.__module__.partition(".")[0] == "pathlib" or (kind.__module__ == "numpy" and key.ndim == 0):
-        return str(key)
+        return safe_key(str(key)[:_LONGEST_READ])
     if depth < 2 and (kind is list or isinstance(key, tuple)):
         parts = [_describe(part, depth + 1) for part in key[:6]] + ["..."] * (len(key) > 6)
         return ("[{}]" if kind is list else "({})").format(", ".join(parts))

@@ -40,7 +40,7 @@ class Names:
         self._is_searching = True
         try:
             if recorder := session.recorder():
-                watch_name = __import__("looptrace.probes.watched", fromlist=["watch_name"]).watch_name
+                watch_name = __import__("looptrace.probes.watching", fromlist=["watch_name"]).watch_name
                 for name in [name for name in self._wanted if watch_name(module, _path_in(module, name))]:
                     recorder.note("watching", name=name)
                     self._wanted.remove(name)

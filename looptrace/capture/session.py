@@ -42,7 +42,10 @@ def recorder() -> "Recorder | None":
 def note_probe_failure(observes: str, error: Exception) -> None:
     try:
         if current := recorder():
-            current.note("probe-failed", observes=observes, error=f"{type(error).__name__}: {error}"[:300])
+            from looptrace.redaction import safe_message
+
+            message = f"{type(error).__name__}: {safe_message(str(error))}"
+            current.note("probe-failed", observes=observes, error=message[:300])
     except (ImportError, AttributeError):  # what stopped the probe, such as a half-imported module, stops the recorder
         pass
 

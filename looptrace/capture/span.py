@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from looptrace.capture import session
 from looptrace.capture.compiling import compile_check
 from looptrace.format import Kind
+from looptrace.redaction import safe_label
 
 if TYPE_CHECKING:
     from looptrace.capture.event_writer import Event
@@ -39,7 +40,7 @@ class span:
 
     def __enter__(self) -> None:
         if not compile_check()() and (recorder := session.recorder()):
-            event = recorder.begin(Kind.SPAN, recorder.subject(name=str(self._name)[:_LONGEST_NAME]))
+            event = recorder.begin(Kind.SPAN, recorder.subject(name=safe_label(str(self._name))[:_LONGEST_NAME]))
             self._open.setdefault(recorder.tid(), []).append((recorder, event))
 
     def __exit__(

@@ -3,17 +3,17 @@
 import dis
 import functools
 import itertools
-import os
 import sys
-import sysconfig
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from looptrace.probes.callers import STANDARD_LIBRARY, is_users_file
 from looptrace.probes.dataset_state.files import inherited_position, raw_file
 from looptrace.probes.dataset_state.generators import GeneratorReader, global_generators
 from looptrace.probes.peek import attributes, bounded, digest, is_a, is_scalar
+from looptrace.redaction import is_plain_name
 
 _MOST_OBJECTS = 400
 _DEEPEST = 10
@@ -26,7 +26,6 @@ _ORDERING = {"shuffle", "sample", "permutation", "randperm", "randrange", "randi
 _NOISE = {"random", "rand", "randn", "normal", "standard_normal", "uniform", "gauss", "beta", "binomial"}
 _HARMLESS_BASES = ("builtins", "typing", "torch", "collections", "abc")
 _NOT_ENTERED = ("multiprocessing", "threading", "logging")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _LRU_CACHE = type(functools.lru_cache(len))
 
 Children = Iterator[tuple[str, Any]]
@@ -126,7 +125,7 @@ def _is_all_users_code(kind: type) -> bool:
 
 
 def _is_users_class(kind: type) -> bool:
-    return _is_users_file(getattr(sys.modules.get(str(kind.__module__)), "__file__", None) or "main")
+    return is_users_file(getattr(sys.modules.get(str(kind.__module__)), "__file__", None) or "main")
 
 
 def _package(kind: type) -> str:
@@ -144,7 +143,7 @@ def _items(path: str, container: Any) -> Children:
         yield from ((f"{path}[{position}]", item) for position, item in enumerate(base.__iter__(container)))
         return
     for position, (key, item) in enumerate(list(dict.items(container))):
-        is_name = type(key) is str and key.isidentifier() and len(key) < 30  # other keys may be data
+        is_name = type(key) is str and len(key) < 30 and is_plain_name(key)  # other keys may be data
         yield f"{path}[{key!r}]" if is_name else f"{path}[#{position}]", item
 
 
@@ -177,7 +176,7 @@ def _reached_by(function: FunctionType) -> Children:
     for name in filter(function.__globals__.__contains__, global_names):
         value = function.__globals__[name]
         if type(value) is ModuleType:
-            members = vars(value) if _is_users_file(vars(value).get("__file__") or _STANDARD_LIBRARY) else {}
+            members = vars(value) if is_users_file(vars(value).get("__file__") or STANDARD_LIBRARY) else {}
             yield from ((f"{name}.{used}", members[used]) for used in attribute_names if used in members)
         elif is_a(value, type):
             yield from ((f"{name}.{used}", vars(value)[used]) for used in attribute_names if used in vars(value))
@@ -192,11 +191,7 @@ def _reached_by(function: FunctionType) -> Children:
 
 
 def _is_users(code: CodeType) -> bool:
-    return _is_users_file(code.co_filename)
-
-
-def _is_users_file(path: str) -> bool:
-    return "-packages" + os.sep not in path and not path.startswith((_STANDARD_LIBRARY, "<frozen"))
+    return is_users_file(code.co_filename)
 
 
 @functools.lru_cache(maxsize=512)

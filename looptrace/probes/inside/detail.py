@@ -11,7 +11,7 @@ from typing import Any
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.sample_block import SampleBlock
 from looptrace.format import UNKNOWN, Block, Kind, Layout
-from looptrace.probes.loop import OWN_CODE
+from looptrace.probes.callers import OWN_CODE
 
 _FETCHES = (1, 3, 7)  # not the first, which pays for lazy imports
 _MOST_CALLS = 10_000  # a sample with more keeps those that returned last, so always the outer ones
