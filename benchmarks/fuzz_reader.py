@@ -89,7 +89,8 @@ def watch(run: Path) -> None:
 
 
 def make_every_output(run: Path) -> None:
-    capture, notes = read_run(run), publish(run, io.StringIO())["notes"]
+    publish(run, io.StringIO())
+    capture, notes = read_run(run), json.loads((run / fmt.SUMMARY_FILE).read_bytes())["notes"]
     if faults := [note for note in notes if "could not be diagnosed" in note]:
         raise Broken(faults[0])
     json.loads((run / fmt.TRACE_FILE).read_bytes())

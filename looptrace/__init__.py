@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from looptrace.launch.context import trace
     from looptrace.open_run import load
     from looptrace.probes.metrics import metrics
-    from looptrace.probes.watched import watch
+    from looptrace.probes.watching import watch
 
 _HOMES = {
     "LooptraceError": "looptrace.errors",
@@ -24,7 +24,7 @@ _HOMES = {
     "metrics": "looptrace.probes.metrics",
     "span": "looptrace.capture.span",
     "trace": "looptrace.launch.context",
-    "watch": "looptrace.probes.watched",
+    "watch": "looptrace.probes.watching",
     "whoami": "looptrace.capture.identity",
 }
 

@@ -21,8 +21,20 @@ _UNITS |= {prefix + "i": 1024**n for n, prefix in enumerate("kmgt", 1)}
 class Budget:
     def __init__(self, words: memoryview) -> None:
         self._words = words
-        self.size: int = words[Shared.BUDGET]
         self._fetches: Counter[int] = Counter()
+
+    @property
+    def size(self) -> int:
+        return self._words[Shared.BUDGET]
+
+    @property
+    def used(self) -> int:
+        return self._words[Shared.USED]
+
+    def lower_to(self, size: int) -> None:
+        """Small changes are passed over, since each is noted in the capture."""
+        if (size := max(size, self.used)) < 0.9 * self.size:
+            self._words[Shared.BUDGET] = size
 
     @property
     def thinned_at(self) -> int:
@@ -52,7 +64,7 @@ class Budget:
         """Whether its samples get times of their own: in four times fewer fetches whenever what is left has halved."""
         if not self.thinned_at or self.spent_at:  # then nothing is kept, and a stall should name its sample
             return True
-        halvings = (self.size // max(1, self.size - self._words[Shared.USED])).bit_length() - 1
+        halvings = (self.size // max(1, self.size - self.used)).bit_length() - 1
         self._fetches[subject] += 1
         return (self._fetches[subject] - 1) % (1 << 2 * halvings) == 0
 

@@ -13,6 +13,24 @@ from looptrace.format import CONTROL_FILE, MAGIC, Shared
 _OPTIONS_OFFSET = 8 * Shared.OPTIONS
 
 
+def has_delivered(capture_folder: os.PathLike[str]) -> bool:
+    """Whether the run in this folder had a batch."""
+    try:
+        with open(os.path.join(capture_folder, CONTROL_FILE), "rb") as file:
+            return any(os.pread(file.fileno(), 8, 8 * Shared.FIRST_BATCH))
+    except OSError:
+        return False
+
+
+def options_of(capture_folder: os.PathLike[str]) -> dict[str, Any]:
+    """Those of another run. Empty if they cannot be read."""
+    try:
+        with open(os.path.join(capture_folder, CONTROL_FILE), "rb") as file:
+            return dict(json.loads(file.read()[_OPTIONS_OFFSET:]))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
 class Control:
     def __init__(self, capture_folder: str) -> None:
         with open(os.path.join(capture_folder, CONTROL_FILE), "r+b") as file:
@@ -32,7 +50,7 @@ class Control:
         return self.words[Shared.CLOSED] != 0
 
     def close(self) -> None:
-        self.words[Shared.CLOSED] = 1
+        self.words[Shared.CLOSED], self.words[Shared.HASH_KEY] = 1, 0
 
     @property
     def first_batch(self) -> int:

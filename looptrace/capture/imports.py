@@ -28,9 +28,13 @@ def _install(module: "ModuleType") -> None:
         except Exception as error:  # the import that we interrupted must succeed whatever happens here
             _on_failure(module.__name__, error)
             continue
-        if probe not in _installed:
-            _installed.append(probe)
+        uninstall_at_the_end(probe)
         probe.install(module)
+
+
+def uninstall_at_the_end(probe: "Any") -> None:
+    if probe not in _installed:
+        _installed.append(probe)
 
 
 class _NotifyingLoader:

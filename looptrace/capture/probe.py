@@ -167,6 +167,30 @@ class Probe:
             vars(wrapper)["__signature__"] = inspect.signature(original)
         return wrapper
 
+    def wrap_coroutine(self, original: Callable[..., Any], hook: Callable[..., Hook]) -> Callable[..., Any]:
+        """The same for a coroutine function, whose hook is resumed once it has been awaited."""
+
+        @unseen_by_warnings
+        async def wrapper(*args: Any, **kwargs: Any) -> Any:
+            watching = None
+            if not self.has_failed and (recorder := session.recorder()):
+                try:
+                    watching = next((started for started in [hook(recorder, *args, **kwargs)] for _ in started), None)
+                except Exception as error:
+                    self.fail(error)
+            try:
+                result = await original(*args, **kwargs)
+            except BaseException as error:
+                drop_this_frame(error)
+                if watching:
+                    self._resume(watching, None, error)
+                raise
+            if watching:
+                self._resume(watching, result, None)
+            return result
+
+        return wrapper
+
     def _resume(self, watching: Hook, result: object, error: BaseException | None) -> None:
         try:
             watching.send((result, error))

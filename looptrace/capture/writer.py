@@ -16,6 +16,7 @@ from looptrace.capture.mapping import map_file
 from looptrace.format import Stream
 
 _SCRATCH_FILE, _SCRATCH_SEGMENT = 1 << 20, 1 << 16
+_SCRATCH_FILES_IN_A_BUDGET, _SMALLEST_SCRATCH_FILE = 16, 1 << 15  # a small budget may be a nearly full disk's
 _IS_FREE_THREADED = "t" in sys.abiflags
 
 
@@ -108,7 +109,7 @@ class Writer:
     def note(self, topic: str, /, **fields: object) -> None:
         text = json.dumps({"topic": topic, **fields}).encode()
         self._write_note(text)
-        if topic in ("loader", "worker", "ready", "stack-signal") or (topic == "subject" and "loader" in fields):
+        if topic in ("loader", "worker", "ready", "relay") or (topic == "subject" and "loader" in fields):
             self._standing_notes.append(text)
 
     def _write_note(self, text: bytes) -> None:
@@ -125,7 +126,7 @@ class Writer:
             try:
                 if budget.claim(size) or self._is_exempt:
                     return self._file.extend(stream, size)
-                if self._file is not self._kept_file and self._file.length < _SCRATCH_FILE + self._standing_size:
+                if self._file is not self._kept_file and self._file.length < self._scratch_size:
                     return self._file.extend(stream, max(min(size, _SCRATCH_SEGMENT), least))
                 self._start_scratch_file()
                 return None
@@ -137,8 +138,9 @@ class Writer:
         return Segment(bytearray(size))
 
     @property
-    def _standing_size(self) -> int:
-        return 3 * sum(map(len, self._standing_notes))  # with room for headers and unfilled segments
+    def _scratch_size(self) -> int:
+        size = min(_SCRATCH_FILE, max(_SMALLEST_SCRATCH_FILE, self._control.budget.size // _SCRATCH_FILES_IN_A_BUDGET))
+        return size + 3 * sum(map(len, self._standing_notes))  # with room for headers and unfilled segments
 
     def _start_scratch_file(self) -> None:
         if self._file is not self._kept_file:

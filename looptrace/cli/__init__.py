@@ -35,6 +35,7 @@ def commands() -> None:
 for _command in (
     run.run,
     run.watch_a_block,
+    run.report_for_a_launcher,
     report.report,
     open_run,
     export.export,

@@ -40,7 +40,7 @@ def job_command(words: list[str]) -> tuple[list[str], str]:
             is_script = rest[0].endswith(".py") and os.path.exists(rest[0])
             hint = " For a Python script, leave out the `--`." if is_script else ""
             raise LooptraceError(f"cannot run {rest[0]}: command not found, or not executable.{hint}")
-        return rest, Path(next((word for word in rest if word.endswith(".py")), rest[0])).stem
+        return rest, Path(next((word for word in rest if word.endswith(".py") and os.path.exists(word)), rest[0])).stem
     if not os.path.exists(first):
         hint = f" To run a command, put `--` before it: looptrace run -- {first} ..." if shutil.which(first) else ""
         raise LooptraceError(f"cannot find the script {first}: no such file.{hint}")

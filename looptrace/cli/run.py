@@ -1,8 +1,9 @@
+import contextlib
 import json
 import os
 import sys
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
 
@@ -11,12 +12,13 @@ from looptrace.cli import settings, values
 from looptrace.cli.console import say
 from looptrace.cli.launching import JobCommand, job_command
 from looptrace.errors import LooptraceError
+from looptrace.format import SUMMARY_FILE
 from looptrace.launch import job
-from looptrace.launch.folder import NoRoom
-from looptrace.launch.signals import become, exit_as, interruptible
+from looptrace.launch.folder import DELETED, NoRoom
+from looptrace.launch.reporting import report_in_a_child
+from looptrace.launch.signals import become, exit_as
+from looptrace.launch.stopping import StopAfter
 from looptrace.launch.watch import watch_block
-
-_DELETED = "the records in {} were deleted while the job ran, so there is no report. The job was not affected."
 
 
 @click.command(cls=JobCommand)
@@ -27,6 +29,7 @@ _DELETED = "the records in {} were deleted while the job ran, so there is no rep
     metavar="LIMIT",
     help="Interrupt the job this long after its first batch: 60s, 1.5m or 200batches.",
 )
+@click.option("--give-up-after", type=float, hidden=True)  # from `tune` and `sweep`
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="Impose a setting, such as num_workers=8.")
 @settings.loader_option
 @click.option("--overrides", "per_loader", type=json.loads, default="[]", hidden=True)  # from `tune`
@@ -50,7 +53,8 @@ _DELETED = "the records in {} were deleted while the job ran, so there is no rep
 )
 def run(
     output: Path | None,
-    stop_after: job.StopAfter | None,
+    stop_after: StopAfter | None,
+    give_up_after: float | None,
     changes: list[str],
     loader: str | None,
     per_loader: list[dict[str, Any]],
@@ -68,20 +72,28 @@ def run(
     imposed = settings.single(changes, settings.IMPOSABLE)
     overrides = (*({"name": name, "value": value, "loader": loader} for name, value in imposed.items()), *per_loader)
     plan = job.Job(
-        command, label, stop_after, not no_native, detail, stall_after or None, overrides, budget, not no_stacks, watch
+        command,
+        label,
+        stop_after,
+        native=not no_native,
+        detail=detail,
+        stall_after=stall_after or None,
+        overrides=overrides,
+        budget=budget,
+        stacks=not no_stacks,
+        watch=watch,
+        give_up_after=give_up_after,
     )
     try:
         ending = job.run(plan, output, say)
     except NoRoom as error:
         say(str(error))
         become(command)
-    if ending.was_deleted:
-        say(_DELETED.format(ending.folder))
-    elif not ending.is_ours_to_report:
-        say(f"this part of the job has ended; the last to end writes the report, or `looptrace report {ending.folder}`")
-    elif summary := _report(ending.folder, sys.stderr):
-        for warning in settings.without_effect(imposed, loader, summary["loaders"]):
-            say(warning)
+    if ending.to_report and report_in_a_child(ending.to_report, sys.stderr, say) and imposed:
+        with contextlib.suppress(OSError, ValueError):
+            loaders = json.loads((ending.to_report / SUMMARY_FILE).read_bytes())["loaders"]
+            for warning in settings.without_effect(imposed, loader, loaders):
+                say(warning)
     exit_as(0 if ending.stopped else ending.status)
 
 
@@ -93,24 +105,24 @@ def watch_a_block(folder: Path, pid: int | None) -> None:
     was_deleted = pid is not None and not watch_block(folder.resolve(), pid)
     terminal = sys.stdout if pid in (None, os.getppid()) else sys.stderr
     if was_deleted:
-        say(_DELETED.format(folder))
+        say(DELETED.format(folder))
     else:
-        _report(folder, terminal)
+        report_in_a_child(folder, terminal, say)
     exit_as(0)
 
 
-def _report(folder: Path, terminal: IO[str]) -> dict[str, Any] | None:
-    """Returns the summary. It never raises: the exit status is the job's, whatever becomes of the report."""
+@click.command("_report", hidden=True)
+@click.argument("folder", type=click.Path(path_type=Path))
+def report_for_a_launcher(folder: Path) -> None:
+    """The child that builds the outputs as a job or a block ends. It exits with 0 if it wrote them."""
     try:
-        with interruptible():
-            from looptrace.report.outputs import publish
+        from looptrace.report.outputs import publish
 
-            return publish(folder, terminal)
-    except KeyboardInterrupt:
-        say(f"interrupted; `looptrace report {folder}` will finish the report")
+        publish(folder, sys.stdout, spares_the_disk=True)
     except BrokenPipeError:  # the files are written, and nobody is listening
         pass
     except BaseException as error:  # a panic in Polars is no Exception
         cause = error if isinstance(error, LooptraceError | OSError) else repr(error)
         say(f"the report could not be written: {cause}. `looptrace report {folder}` tries again.")
-    return None
+        exit_as(1)
+    exit_as(0)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from looptrace.launch.folder import latest_run
-from looptrace.launch.job import StopAfter
+from looptrace.launch.stopping import StopAfter
 
 _SECONDS = {
     **dict.fromkeys(("us", "µs", "μs", "usec"), 1e-6),

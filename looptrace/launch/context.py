@@ -18,9 +18,11 @@ from looptrace.capture.writer import Writer
 from looptrace.capture.yama import admit_reader
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE, Shared
-from looptrace.launch.folder import NoRoom, RunFolder, claim, is_last_to_end
-from looptrace.launch.siblings import part_name
+from looptrace.launch.folder import EARLIER_RUN_KEPT, NoRoom, RunFolder, claim
+from looptrace.launch.own_command import own_command
+from looptrace.launch.siblings import launcher_count, part_name
 from looptrace.notebook import inline_frame
+from looptrace.redaction import safe_command
 
 
 class trace:
@@ -42,14 +44,14 @@ class trace:
     ) -> None:
         self._requested = folder
         self._options = {"native": native, "detail": detail, "budget": budget_in_bytes(budget), "sample_stacks": stacks}
-        self._folder: Path | None = None
+        self._folder: RunFolder | None = None
         self._exits: list[contextlib.ExitStack] = []
 
     @property
     def folder(self) -> Path:
         if self._folder is None:
             raise LooptraceError("a trace has no folder until its `with` block is entered and has room to record")
-        return self._folder
+        return self._folder.resolved
 
     @property
     def report(self) -> Path:
@@ -74,8 +76,9 @@ class trace:
             return None
 
     def __enter__(self) -> "trace":
-        options = {"began": time.monotonic_ns(), "python": sys.executable, **self._options}
-        options["command"] = [os.path.basename(sys.executable), *sys.argv]
+        options = {"began": time.monotonic_ns(), "python": sys.executable, "launchers": launcher_count()}
+        options |= self._options
+        options["command"] = [os.path.basename(sys.executable), *safe_command(sys.argv)]
         try:
             folder = claim(self._requested, Path(sys.argv[0]).stem, options, part_name(), _say)
         except NoRoom as error:
@@ -83,14 +86,16 @@ class trace:
             self._folder = None
             self._exits.append(contextlib.ExitStack())
             return self
-        self._folder = folder.resolved
+        self._folder = folder
         with contextlib.ExitStack() as stack:
             outer = session.recorder()
             stack.enter_context(_excerpt(folder, outer) if outer else _recording(folder))
             self._exits.append(stack.pop_all())
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
+        if self._folder and error and not (isinstance(error, SystemExit) and not error.code):
+            self._folder.raised = type(error).__name__
         self._exits.pop().close()
 
 
@@ -110,6 +115,7 @@ def _recording(folder: RunFolder) -> Iterator[None]:
     finally:
         session.stop()
         if os.getpid() == pid:  # a forked child may leave the block too
+            _note_error(folder)
             folder.control.close()
             _finish(folder, watcher, sys.executable)
 
@@ -118,6 +124,7 @@ def _recording(folder: RunFolder) -> Iterator[None]:
 def _excerpt(folder: RunFolder, outer: Recorder) -> Iterator[None]:
     """Inside another trace, this one is a copy of that one's records, limited to the block."""
     pid, began, python = os.getpid(), time.monotonic_ns(), outer.control.options["python"]
+    delivered = _deliveries(outer)
     try:
         yield
     finally:
@@ -127,23 +134,40 @@ def _excerpt(folder: RunFolder, outer: Recorder) -> Iterator[None]:
                 for file in Path(outer.folder).glob("*" + CAPTURE_SUFFIX):
                     shutil.copy(file, folder.capture)
                 Writer(str(folder.capture), folder.control).note("window", start=began, end=ended)
-            _finish(folder, _start_looptrace(python, "_watch", str(folder.resolved)), python)
+            _note_error(folder)
+            folder.control.mark_first_batch(outer.control.first_batch if _deliveries(outer) > delivered else 0)
+            _finish(folder, None, python)
 
 
-def _finish(folder: RunFolder, reporter: "subprocess.Popen[bytes]", python: str) -> None:
+def _deliveries(recorder: Recorder) -> int:
+    return sum(meter.loader.delivered for meter in recorder.shared.get("meters", {}).values())
+
+
+def _note_error(folder: RunFolder) -> None:
+    if folder.raised:
+        Writer(str(folder.capture), folder.control, is_exempt=True).note("job", pid=os.getpid(), raised=folder.raised)
+
+
+def _finish(folder: RunFolder, watcher: "subprocess.Popen[bytes] | None", python: str) -> None:
     """Each rank gets its own part's outputs, and the last to finish also reports on the whole job."""
 
     def report(run: Path) -> bytes:
-        return _start_looptrace(python, "_watch", str(run)).communicate()[0]
+        try:
+            return _start_looptrace(python, "_watch", str(run)).communicate()[0]
+        except OSError as error:  # the program goes on without its report
+            return f"looptrace: the report could not be written: {error.strerror}.\n".encode()
 
     try:
-        text = reporter.communicate()[0]
+        text = watcher.communicate()[0] if watcher else b""
     finally:
         folder.release()
-    if reporter.returncode < 0:  # it was killed, but the records are whole
+    if watcher is None or watcher.returncode < 0:  # one that was killed leaves the records whole
         text = report(folder.resolved)
-    if folder.whole:
-        text = report(folder.resolved.parent) if is_last_to_end(folder.resolved.parent) else b""
+    recorded_in, run = folder.resolved, folder.settle(has_succeeded=not folder.raised)
+    if has_moved := folder.resolved != recorded_in:
+        _say(EARLIER_RUN_KEPT.format(folder.whole or folder.path, run))
+    if folder.whole or has_moved:
+        text = report(folder.resolved.parent if folder.whole else folder.resolved) if run else b""
     _show(text.decode(errors="replace"))
 
 
@@ -161,11 +185,8 @@ def _start_looptrace(python: str, *arguments: str) -> "subprocess.Popen[bytes]":
     environment = {name: value for name, value in os.environ.items() if name != session.CAPTURE_VARIABLE}
     if sys.stderr is not None and sys.stderr.isatty() and "NO_COLOR" not in environment:
         environment["FORCE_COLOR"] = "1"
-    # Not `-m`, which would let a file in the working directory shadow one of our imports.
-    package_parent = str(Path(__file__).parents[2])
-    script = f"import sys; del sys.path[0]; sys.path.append({package_parent!r}); import looptrace.cli as c; c.main()"
     return subprocess.Popen(
-        [python, "-c", script, *arguments],
+        own_command(python, *arguments),
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -8,23 +8,33 @@ import itertools
 import os
 import re
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from looptrace import layout
-from looptrace.capture.control import Control
+from looptrace.capture.control import Control, options_of
 from looptrace.capture.writer import unique_stem
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, MAGIC, OUTPUTS, SCRATCH_FOLDER, STACKS_FILE
+from looptrace.format import CAPTURE_FOLDER, CONTROL_FILE, SCRATCH_FOLDER, Shared
+from looptrace.launch import earlier_run, room
+from looptrace.launch.run_files import (
+    REPORTER_MARK,
+    control_files,
+    holds_run,
+    is_recording,
+    move_run,
+    own_files,
+    remove_if_empty,
+    try_lock,
+)
 from looptrace.launch.siblings import job_id
-from looptrace.launch.staging import LOCAL_VARIABLE, gather, remove_scratch, stage
+from looptrace.launch.staging import LOCAL_VARIABLE, gather, stage
 
 RUNS = Path("looptrace-runs")
-_REPORTER_MARK = ".reported"
+DELETED = "the records in {} were deleted while the job ran, so there is no report. The job was not affected."
+EARLIER_RUN_KEPT = "no batch was delivered, so the earlier run stays in {}. This one is in {}."
 _CHOOSE_ANOTHER = " Choose another folder."
-_SILENCE_S = 30.0  # after which a launcher on another machine is taken to be dead
 _LEAST_ROOM = 16384  # for the launcher's own first records
 
 
@@ -74,43 +84,83 @@ class RunFolder:
     def __init__(
         self, path: str | os.PathLike[str] | None, label: str, options: dict[str, Any], part: str | None = None
     ) -> None:
-        if path is None and part and (job := job_id()):
-            path = RUNS / f"{_plain(label)}-{job}"
+        options = {"launchers": 1, **options, "job": job_id()}
+        self.whole: Path | None = None
+        self.raised: str | None = None
+        """Under `trace()`, the type of the error that ended the block."""
+        is_claimed = False
         try:
-            self.whole = _joined(Path(path).expanduser()) if path is not None and part else None
-            self.path = choose_empty(self.whole / part if self.whole and part else path, label)
-            home = self.path.resolve() / CAPTURE_FOLDER
-            home.mkdir(exist_ok=True)
-            _check_room(home)
+            if path is None and part and options["job"]:
+                self.path = _part_of_a_new_run(f"{_plain(label)}-{options['job']}", part)
+            elif path is not None and part:
+                self.path = _joined(Path(path).expanduser(), part, options)
+            else:
+                self.path = choose_empty(path, label)
+            self.whole = self.path.parent if part and (path is not None or options["job"]) else None
+            self.capture = home = self.path.resolve() / CAPTURE_FOLDER
+            self.resolved, self._top = home.parent, (self.whole or self.path).resolve()
+            home.mkdir(parents=True, exist_ok=True)
             self._lock = open(home / CONTROL_FILE, "xb", buffering=0)  # noqa: SIM115
-            _try_lock(self._lock.fileno())
-            self._lock.write(content := Control.initial_content(options))
-            self.capture = stage(home)
-            if self.capture != home:
-                (self.capture / CONTROL_FILE).write_bytes(content)
-            (self.capture / SCRATCH_FOLDER).mkdir(exist_ok=True)
-            self.control = Control(str(self.capture))
+            is_claimed = try_lock(self._lock.fileno())
+            self._prepare(home, {**options, "top": str(self._top)})
         except OSError as error:
+            if is_claimed:
+                self.discard()
             where = (os.environ.get(LOCAL_VARIABLE) and error.filename) or path or RUNS
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise NoRoom(f"cannot write to {where} ({error.strerror}), so nothing is traced.") from None
             fault = InUse if error.errno == errno.EEXIST else LooptraceError  # two launchers took one name at once
             raise fault(f"cannot write a run to {where}: {error.strerror}.{_CHOOSE_ANOTHER}") from None
-        self.resolved = home.parent
         remember(self.whole or self.path)
 
+    def _prepare(self, home: Path, options: dict[str, Any]) -> None:
+        self._lock.write(content := Control.initial_content(options))
+        _check_room(home)
+        self.capture = stage(home)
+        if self.capture != home:
+            (self.capture / CONTROL_FILE).write_bytes(content)
+        (self.capture / SCRATCH_FOLDER).mkdir(exist_ok=True)
+        self.control = Control(str(self.capture))
+        self.control.words[Shared.HASH_KEY] = int.from_bytes(os.urandom(8), "little", signed=True)
+        for folder in {home, self.capture}:
+            room.fit_budget(self.control.budget, folder, options["launchers"], is_shared_storage=folder != self.capture)
+        if self.control.budget.size < room.LEAST_BUDGET:
+            raise OSError(errno.ENOSPC, "The job may need the little space that is left")
+
     def release(self) -> None:
+        if hasattr(self, "control"):  # whose file may be on a local disk, and about to go
+            with contextlib.suppress(OSError):
+                os.pwrite(self._lock.fileno(), self.control.first_batch.to_bytes(8, "little"), 8 * Shared.FIRST_BATCH)
         gather(self.resolved, self.capture)
         with contextlib.suppress(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_UN)  # closing is not enough: forked workers share the lock
         self._lock.close()
 
+    def settle(self, has_succeeded: bool) -> Path | None:
+        """Call after `release`. Returns the run to report on, or None if another launcher of the job is to do so.
+
+        That is another folder than was asked for if the job had no batch, and an earlier run has kept its place.
+        """
+        run = self.whole or self.path
+        if self.whole and not is_last_to_end(self._top):
+            return None
+        with contextlib.suppress(OSError):
+            if self.control.first_batch:
+                earlier_run.discard(self._top)
+            elif (moved := earlier_run.keep_the_better(self._top, has_succeeded)) != self._top:
+                self.resolved = moved / self.resolved.relative_to(self._top)
+                remember(run := run / moved.name)
+        return run
+
     def discard(self) -> None:
         """Undo the claim, for a job that never started."""
         self.release()
         with contextlib.suppress(OSError):
-            _remove_run(self.path)
-            self.path.rmdir()
+            move_run(self.resolved, None)
+            (self.resolved / CAPTURE_FOLDER / CONTROL_FILE).unlink(missing_ok=True)  # a full disk leaves it empty
+            remove_if_empty(self.resolved / CAPTURE_FOLDER)
+            earlier_run.restore(self._top)
+            self.resolved.rmdir()
 
 
 def _check_room(capture: Path) -> None:
@@ -118,20 +168,16 @@ def _check_room(capture: Path) -> None:
     trial = capture / ".room"
     try:
         trial.write_bytes(bytes(_LEAST_ROOM))
-    except OSError:
+    finally:
         trial.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            capture.rmdir()  # or the next run would take the folder for somebody else's
-        raise
-    trial.unlink()
 
 
 def is_last_to_end(whole: Path) -> bool:
     """Call after releasing a part. Of launchers that end together, the first to ask gets True."""
-    if any(map(_is_recording, parts := layout.launcher_folders(whole))):
+    if any(map(is_recording, parts := layout.launcher_folders(whole))):
         return False
     try:
-        (whole / f"{_REPORTER_MARK}-{len(parts)}").touch(exist_ok=False)  # a part that began late reports again
+        (whole / f"{REPORTER_MARK}-{len(parts)}").touch(exist_ok=False)  # a part that began late reports again
     except FileExistsError:
         return False
     except OSError:  # writing the report will say what is wrong
@@ -140,53 +186,63 @@ def is_last_to_end(whole: Path) -> bool:
 
 
 def choose_empty(path: str | os.PathLike[str] | None, label: str) -> Path:
-    return _numbered(label) if path is None else _emptied(Path(path).expanduser())
+    """Any run that `path` holds is set aside, and is not yet deleted."""
+    return new_numbered(label) if path is None else _emptied(Path(path).expanduser())
 
 
 def _plain(label: str) -> str:
     return re.sub(r"[^\w.-]+", "-", label).strip("-.")[:60] or "run"
 
 
-def _numbered(label: str) -> Path:
+def new_numbered(label: str) -> Path:
     label = _plain(label)
     RUNS.mkdir(exist_ok=True)
     taken = (re.fullmatch(rf"{re.escape(label)}-(\d+)", name) for name in os.listdir(RUNS))
-    for number in itertools.count(max((int(match[1]) for match in taken if match), default=0) + 1):
-        path = RUNS / f"{label}-{number:04}"
-        with contextlib.suppress(FileExistsError):
-            path.mkdir()
-            break
-    return path
+    numbers = itertools.count(max((int(match[1]) for match in taken if match), default=0) + 1)
+    return layout.make_unused(RUNS / f"{label}-{number:04}" for number in numbers)
+
+
+def _part_of_a_new_run(name: str, part: str) -> Path:
+    """A job's launchers cannot confer. Each takes the first folder that lacks its part, and so they take the same."""
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return layout.make_unused(RUNS / each / part for each in names)
 
 
 def _emptied(path: Path) -> Path:
-    """Make `path` an empty folder, or clear an earlier run's own files out of it."""
     _make_or_check(path)
-    if any(map(_is_recording, layout.launcher_folders(path))):
+    if any(map(is_recording, layout.launcher_folders(path))):
         raise InUse(f"another job is still recording into {path}.{_CHOOSE_ANOTHER}")
-    for part in layout.parts(path):
-        _remove_run(part)
-        with contextlib.suppress(OSError):
-            part.rmdir()
-    _remove_run(path)
+    earlier_run.set_aside(path, [path, *layout.parts(path)])
     return path
 
 
-def _joined(path: Path) -> Path:
-    """Make `path` ready to hold parts, as other launchers may be doing too."""
-    _make_or_check(path)
-    if not _is_recording(path):  # it is under Lightning, whose first process starts the other ranks later
-        _remove_run(path)
-    return path
+def _joined(whole: Path, part: str, options: dict[str, Any]) -> Path:
+    """Make `whole` ready to hold this part, as other launchers may be doing for theirs."""
+    _make_or_check(whole)
+    if is_recording(own := whole / part):
+        raise InUse(f"another job is still recording into {own}.{_CHOOSE_ANOTHER}")
+    # Under Lightning, the first process records at the top, and starts the other ranks later.
+    earlier = [] if is_recording(whole) or not own_files(whole) else [whole]
+    if earlier or part == f"{layout.PART_PREFIX}0":  # a larger job leaves parts that no launcher of this one replaces
+        earlier += (other for other in layout.parts(whole) if other != own and _is_another_jobs(other, options))
+    earlier_run.set_aside(whole, [*earlier, own])
+    return own
+
+
+def _is_another_jobs(part: Path, options: dict[str, Any]) -> bool:
+    theirs = options_of(part / CAPTURE_FOLDER)
+    return (
+        bool(theirs) and any(theirs.get(key) != options[key] for key in ("job", "launchers")) and not is_recording(part)
+    )
 
 
 def _make_or_check(path: Path) -> None:
     if path.exists() and not path.is_dir():
         raise LooptraceError(f"{path} is a file, not a folder.{_CHOOSE_ANOTHER}")
     path.mkdir(parents=True, exist_ok=True)
-    was_ours = _holds_run(path)
+    was_ours = holds_run(path)
     strangers = [entry for entry in path.iterdir() if not _is_a_part(entry)]
-    if strangers and not (was_ours or _holds_run(path)):
+    if strangers and not (was_ours or (path / earlier_run.ASIDE).is_dir() or holds_run(path)):
         raise LooptraceError(
             f"{path} is not empty and is not a looptrace run (it holds {strangers[0].name}).{_CHOOSE_ANOTHER}"
         )
@@ -196,62 +252,6 @@ def _is_a_part(path: Path) -> bool:
     """One that another launcher is still making may be empty."""
     is_named_so = path.name.startswith(layout.PART_PREFIX) and path.is_dir()
     return is_named_so and (not any(path.iterdir()) or (path / CAPTURE_FOLDER).is_dir())
-
-
-def _is_recording(run: Path) -> bool:
-    """Shared storage may hide another machine's lock, so a launcher that records elsewhere also shows signs of life."""
-    with contextlib.suppress(OSError):
-        is_elsewhere = layout.records(run) == run / CAPTURE_FOLDER
-        if is_elsewhere and time.time() - (run / CAPTURE_FOLDER / layout.STAGING_POINTER).stat().st_mtime < _SILENCE_S:
-            return True
-    try:
-        with open(run / CAPTURE_FOLDER / CONTROL_FILE, "rb") as control:
-            return not _try_lock(control.fileno(), fcntl.LOCK_SH)
-    except OSError:
-        return False
-
-
-def _control_files(path: Path) -> list[Path]:
-    controls = (run / CAPTURE_FOLDER / CONTROL_FILE for run in layout.launcher_folders(path))
-    return list(filter(_starts_with_magic, controls))
-
-
-def _holds_run(path: Path) -> bool:
-    return bool(_control_files(path))
-
-
-def _starts_with_magic(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(len(MAGIC)) == MAGIC
-    except OSError:
-        return False
-
-
-def _remove_run(path: Path) -> None:
-    """Remove what looptrace wrote, and nothing else."""
-    if not _holds_run(path):
-        return
-    capture = path / CAPTURE_FOLDER
-    written = [*(path / name for name in OUTPUTS), *path.glob(_REPORTER_MARK + "*")]
-    if _starts_with_magic(capture / CONTROL_FILE):
-        remove_scratch(capture)
-        written += filter(_starts_with_magic, capture.glob("*" + CAPTURE_SUFFIX))
-        written += (capture / name for name in (STACKS_FILE, layout.STAGING_POINTER, CONTROL_FILE))
-    for file in written:
-        file.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        capture.rmdir()
-
-
-def _try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:  # a file system without locks
-        pass
-    return True
 
 
 def _pointer() -> Path:
@@ -270,7 +270,7 @@ def latest_run() -> Path:
     candidates = list(RUNS.glob("*"))
     with contextlib.suppress(OSError):
         candidates.append(Path(os.fsdecode(_pointer().read_bytes())))
-    runs = list(filter(_holds_run, candidates))
+    runs = list(filter(holds_run, candidates))
     if not runs:
         raise LooptraceError("no run has been recorded from this folder. Name one, or try `looptrace run train.py`.")
-    return max(runs, key=lambda run: max(control.stat().st_mtime_ns for control in _control_files(run)))
+    return max(runs, key=lambda run: max(control.stat().st_mtime_ns for control in control_files(run)))

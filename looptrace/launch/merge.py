@@ -7,7 +7,9 @@ from pathlib import Path
 from looptrace import layout
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_FOLDER, CONTROL_FILE, MAGIC
+from looptrace.launch import earlier_run
 from looptrace.launch.folder import choose_empty, remember
+from looptrace.launch.run_files import move_run, remove_if_empty
 from looptrace.model import sources
 
 
@@ -19,16 +21,28 @@ def merge(runs: list[Path], output: Path | None) -> Path:
     _check_one_job(folders)
     try:
         merged = choose_empty(output, "merged")
-        for number, folder in enumerate(folders):
-            capture = merged / f"{layout.PART_PREFIX}{number}" / CAPTURE_FOLDER
-            capture.mkdir(parents=True, exist_ok=True)
-            (capture / CONTROL_FILE).write_bytes(MAGIC)  # marks the folder as ours
-            for file in filter(Path.is_file, layout.capture_files(folder)):
-                _link_or_copy(file, capture / file.name)
+        try:
+            _gather(folders, merged)
+        except BaseException:
+            for part in layout.parts(merged):
+                move_run(part, None)
+                remove_if_empty(part)
+            earlier_run.restore(merged)
+            raise
+        earlier_run.discard(merged)
     except OSError as error:
         raise LooptraceError(f"cannot write the merged run: {error.strerror}. Choose another folder with -o.") from None
     remember(merged)
     return merged
+
+
+def _gather(folders: list[Path], merged: Path) -> None:
+    for number, folder in enumerate(folders):
+        capture = merged / f"{layout.PART_PREFIX}{number}" / CAPTURE_FOLDER
+        capture.mkdir(parents=True, exist_ok=True)
+        (capture / CONTROL_FILE).write_bytes(MAGIC)  # marks the folder as ours
+        for file in filter(Path.is_file, layout.capture_files(folder)):
+            _link_or_copy(file, capture / file.name)
 
 
 def _check_one_job(folders: list[Path]) -> None:

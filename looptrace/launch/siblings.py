@@ -17,12 +17,17 @@ def part_name(command: Sequence[str] = ()) -> str | None:
         return f"{PART_PREFIX}{rank}"
     if (node := number_in("NODE_RANK")) is not None:  # Lightning's, whose first process on each node starts the rest
         return f"{PART_PREFIX}{node}.{number_in('LOCAL_RANK') or 0}"
-    nodes = _option(command, "nnodes|num[-_]machines") or os.environ.get("PET_NNODES", "1")
-    most = nodes.rpartition(":")[2]  # an elastic job gives a range
-    if size == 1 and (not most.isdecimal() or int(most) < 2):
+    if launcher_count(command) == 1:
         return None
     given = _option(command, "(?:node|machine)[-_]rank") or ""
     return PART_PREFIX + (given if given.isdecimal() else unique_stem())
+
+
+def launcher_count(command: Sequence[str] = ()) -> int:
+    """As far as the environment or the command says."""
+    nodes = _option(command, "nnodes|num[-_]machines") or os.environ.get("PET_NNODES", "1")
+    most = nodes.rpartition(":")[2]  # an elastic job gives a range
+    return max(place_in_job()[1], int(most) if most.isdecimal() else 1, 1)
 
 
 def job_id() -> str | None:
@@ -31,7 +36,8 @@ def job_id() -> str | None:
     # One batch script may call mpirun many times, and its tasks then all have the same step.
     if "OMPI_COMM_WORLD_RANK" in os.environ and (namespace := os.environ.get("PMIX_NAMESPACE")):
         return f"{job or 'mpi'}.{zlib.crc32(os.fsencode(namespace)):08x}"
-    return None if job is None else f"{job}.{number_in('SLURM_STEP_ID') or 0}"
+    restarts = number_in("SLURM_RESTART_COUNT")  # a requeued job keeps its id
+    return None if job is None else f"{job}.{number_in('SLURM_STEP_ID') or 0}" + (f".r{restarts}" if restarts else "")
 
 
 def _option(command: Sequence[str], names: str) -> str | None:

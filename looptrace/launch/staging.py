@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 
 from looptrace.capture.writer import unique_stem
-from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, SCRATCH_FOLDER, SIZES_SUFFIX, STACKS_FILE
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, SCRATCH_FOLDER, SIZES_SUFFIX
 from looptrace.layout import STAGING_POINTER, records
 
 LOCAL_VARIABLE = "LOOPTRACE_LOCAL_DIR"
@@ -44,7 +44,7 @@ def gather(run: Path, staged: Path) -> None:
             for file in files:
                 shutil.copyfile(file, home / file.name)
             (home / STAGING_POINTER).unlink()
-        for file in (*files, staged / CONTROL_FILE, staged / STACKS_FILE):
+        for file in (*files, staged / CONTROL_FILE):
             file.unlink(missing_ok=True)
         staged.rmdir()
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +11,7 @@ from looptrace import layout
 from looptrace.capture.control import Control
 from looptrace.capture.writer import Writer
 from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX
-from looptrace.launch import machine
+from looptrace.launch import earlier_run, machine, room
 from looptrace.launch.mirror import Mirror
 from looptrace.launch.orphans import let_orphans_finish
 from looptrace.launch.pauses import Pauses
@@ -22,18 +21,18 @@ from looptrace.live.digests import Digests
 from looptrace.live.job import remove_dead_scratch_files
 from looptrace.stacks.sampler import StackSampler
 
-_SECRET_OPTION = re.compile(r"(?i)(token|secret|password|passwd|api[-_]?key|access[-_]?key)$")
 _POLL_S = 0.02
 _BUDGET_POLL_S = 1.0
 
 
 class Watch:
-    def __init__(self, run: Path, control: Control, command: list[str], way_in: str) -> None:
+    def __init__(self, run: Path, control: Control, way_in: str) -> None:
         self._run = run
         self._control = control
         self._capture = layout.records(run)
         self._noted_budget = control.budget.state()
         self._budget_due = 0.0
+        self._has_replaced = False
         self._stacks: StackSampler | None = None
         self._digests: Digests | None = None
         self._mirror = Mirror(self._capture, run / CAPTURE_FOLDER)
@@ -41,9 +40,10 @@ class Watch:
         self._log, self.writer = (Writer(str(self._capture), control, is_exempt=True) for _ in range(2))
         self._log.note(
             "run",
-            command=_without_secrets(command),
+            command=control.options["command"],
             way_in=way_in,
             watch=control.options.get("watch", []),
+            budget=control.options.get("budget"),
             version=looptrace.__version__,
             machine=machine.describe(),
             time=control.options["began"],
@@ -61,8 +61,12 @@ class Watch:
             self._mirror.start()
         return sampler
 
-    def mind_budget(self) -> float:
+    def mind_disk(self) -> float:
         """Returns the seconds until it should be called again."""
+        if self._control.first_batch and not self._has_replaced:
+            self._has_replaced = True
+            with contextlib.suppress(OSError):
+                earlier_run.discard(Path(self._control.options["top"]))
         if self._control.budget.state() != self._noted_budget:
             self._noted_budget = self._control.budget.state()
             self._log.note("budget", **self._noted_budget)
@@ -70,25 +74,29 @@ class Watch:
             self._digests = self._digests or Digests(self._capture, spent_at)
             for digest in self._digests.if_due():
                 self._log.note("digest", **digest)
-        if spent_at and time.monotonic() >= self._budget_due:
+        if time.monotonic() >= self._budget_due:
             self._budget_due = time.monotonic() + _BUDGET_POLL_S
             with contextlib.suppress(OSError):
-                remove_dead_scratch_files(self._capture)
+                if spent_at:
+                    remove_dead_scratch_files(self._capture)
+                else:  # the job may be filling the disk too
+                    room.fit_budget(self._control.budget, self._capture, self._control.options["launchers"])
         return _BUDGET_POLL_S
 
-    def finish(self, status: int | None, stopped: bool = False) -> None:
+    def finish(self, status: int | None, stopped: bool = False, **more: object) -> None:
+        """`more` is what else the `end` note says."""
         control, note = self._control, self._log.note
         if self._stacks:
             self._stacks.stop()
         self._mirror.stop()
         control.close()
-        self.mind_budget()
+        self.mind_disk()
         if self.pauses.stretches:
             note("job", pid=self.pauses.job, pauses=self.pauses.stretches)
         if control.write_failed_at:
             note("write-failed", at=control.write_failed_at)
         failure = os.strerror(control.write_errno) if control.write_errno else None
-        note("end", status=status, stopped=stopped, write_failure=failure, time=time.monotonic_ns())
+        note("end", status=status, stopped=stopped, write_failure=failure, time=time.monotonic_ns(), **more)
 
     @property
     def was_deleted(self) -> bool:
@@ -100,16 +108,16 @@ def watch_block(run: Path, pid: int) -> bool:
     """Sample the process that entered `trace()` until it leaves the block or dies. False if the run was deleted."""
     capture = layout.records(run)
     control = Control(str(capture))
-    watch = Watch(run, control, control.options["command"], "trace")
+    watch = Watch(run, control, "trace")
     sampler = watch.follow(pid, leave_out=os.getpid())
     with contextlib.suppress(BrokenPipeError):
         os.write(1, b"ready\n")
     while not control.closed and os.getppid() == pid:
-        time.sleep(min(attempt(sampler.sample_if_due), watch.mind_budget(), watch.pauses.check_if_due(), _POLL_S))
-    if not control.closed:
+        time.sleep(min(attempt(sampler.sample_if_due), attempt(watch.mind_disk), watch.pauses.check_if_due(), _POLL_S))
+    if has_died := not control.closed:
         let_orphans_finish(sampler, capture)
     sampler.sample()
-    watch.finish(None)
+    watch.finish(None, died_in_block=has_died)
     is_intact = not watch.was_deleted
     gather(run, capture)
     return is_intact
@@ -121,16 +129,3 @@ def attempt(chore: Callable[[], float]) -> float:
         return chore()
     except Exception:  # whatever goes wrong with it, the job keeps its supervisor
         return 1.0
-
-
-def _without_secrets(command: list[str]) -> list[str]:
-    """Reports get passed around, and command lines carry credentials."""
-    shown = []
-    for previous, word in zip(["", *command], command, strict=False):
-        name, equals, _ = word.partition("=")
-        if equals and _SECRET_OPTION.search(name):
-            word = f"{name}=***"
-        elif previous.startswith("-") and "=" not in previous and _SECRET_OPTION.search(previous):
-            word = "***"
-        shown.append(word)
-    return shown

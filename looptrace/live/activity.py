@@ -20,6 +20,8 @@ class Activity(NamedTuple):
     loader: str | None
     """The loader's key."""
     tid: int
+    is_asking: bool = False
+    """Whether its thread is inside a call to the loader."""
 
 
 def activity(tail: Tail) -> Activity | None:
@@ -27,7 +29,7 @@ def activity(tail: Tail) -> Activity | None:
     for event in islice(tail.newest_events(), _MOST_EVENTS):
         is_open, loader = event.outcome == Outcome.OPEN, tail.subjects.get(event.subject, {}).get("loader")
         if event.kind == Kind.FETCH and is_open:
-            return Activity(*_place_in_fetch(tail, event), True, loader, event.tid)
+            return Activity(*_place_in_fetch(tail, event), True, loader, event.tid, is_asking=True)
         if event.kind == Kind.WORKER_INIT and is_open:
             return Activity("in worker_init_fn", event.start, True, loader, event.tid)
         if event.kind in (Kind.FETCH, Kind.WORKER_INIT, Kind.WORKER) and "worker" in tail.latest:
@@ -36,9 +38,8 @@ def activity(tail: Tail) -> Activity | None:
             return Activity("starting", max(event.start, event.end), True, loader, event.tid)
         if event.kind in (Kind.WAIT, Kind.PREPARE):
             waiting = "waiting for a batch" if event.kind == Kind.WAIT else "starting an epoch"
-            return Activity(
-                waiting if is_open else "in its own code", max(event.start, event.end), False, loader, event.tid
-            )
+            since = max(event.start, event.end)
+            return Activity(waiting if is_open else "in its own code", since, False, loader, event.tid, is_open)
     return None
 
 
@@ -80,15 +81,26 @@ def paces(tail: Tail, now: int, window: int) -> dict[str, Pace]:
     """By the key of each loader that the loop has asked for a batch lately."""
     waits: dict[str, list[Any]] = defaultdict(list)
     sizes: dict[str, list[int]] = defaultdict(list)
+    takes: dict[tuple[str, int, int], int] = defaultdict(int)  # one may have been seen in two ways
     for event in islice(tail.newest_events(), _MOST_EVENTS):
         loader = tail.subjects.get(event.subject, {}).get("loader", "")
-        if event.kind in (Kind.WAIT, Kind.PREPARE):
+        if event.kind == Kind.TAKE:
+            takes[loader, event.epoch, event.batch] = max(
+                takes[loader, event.epoch, event.batch], event.end - event.start
+            )
+        elif event.kind in (Kind.WAIT, Kind.PREPARE):
             waits[loader].append(event)
             if 0 < event.end < now - window:
                 break
         elif event.kind == Kind.SAMPLER and event.outcome == Outcome.DONE and event.count > 0:
             sizes[loader].append(event.count)
-    return {loader: _pace(events, sizes[loader], now) for loader, events in waits.items()}
+    found = {loader: _pace(events, sizes[loader], now) for loader, events in waits.items()}
+    for loader in found.keys() & tail.relayed:  # whose calls are a prefetching thread's, and not the loop's
+        newest, waited = waits[loader][0], sum(length for (key, *_), length in takes.items() if key == loader)
+        is_stuck = newest.outcome == Outcome.OPEN and now - newest.start > window / 2
+        waited += now - newest.start if is_stuck else 0
+        found[loader].wait_fraction = min(1, waited / max(1, now - waits[loader][-1].start))
+    return found
 
 
 def _pace(waits: list[Any], sampled_sizes: list[int], now: int) -> Pace:

@@ -6,6 +6,8 @@ import platform
 import re
 from pathlib import Path
 
+from looptrace.redaction import safe_path
+
 # Parts of the names of kernel functions, and what sleeping in one means. The first match counts.
 _MEANINGS = (
     ("futex", "a lock"),
@@ -37,13 +39,9 @@ def blocked_on(pid: int) -> str | None:
     with contextlib.suppress(OSError, ValueError):
         call, descriptor, *_ = _read(pid, "syscall").split()
         if call in _READS:
-            words += f", reading {os.readlink(f'/proc/{pid}/fd/{int(descriptor, 16)}')}"
+            target = os.readlink(f"/proc/{pid}/fd/{int(descriptor, 16)}")
+            words += f", reading {safe_path(target) if target.startswith('/') else target}"
     return words
-
-
-def catches(pid: int, signal_number: int) -> bool:
-    mask = re.search(r"SigCgt:\s*(\w+)", _read(pid, "status"))
-    return bool(mask and int(mask[1], 16) >> signal_number - 1 & 1)
 
 
 def _read(pid: int, name: str) -> str:

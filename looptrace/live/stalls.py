@@ -1,14 +1,12 @@
 """Says so, while the job runs, when loading makes no progress for a long time."""
 
-import os
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from looptrace.capture.writer import Writer
-from looptrace.format import STACKS_FILE
 from looptrace.live.activity import Activity, activity
-from looptrace.live.blocking import blocked_on, catches
+from looptrace.live.blocking import blocked_on
 from looptrace.live.job import LiveJob
 from looptrace.live.lines import without_looptrace
 from looptrace.live.tail import Tail
@@ -17,9 +15,7 @@ from looptrace.stacks.snapshot import stack_now
 _LOOKS_PER_PATIENCE = 4
 _SECOND_LOOK_S = 0.05
 _MOST_WARNINGS = 8  # a dataset whose every sample is slow must not bury the job's own output
-_STACK_WAIT_S, _STACK_POLLS = 0.02, 25
-_DEEPEST = 100  # frames, as faulthandler shows
-_OWN_CODE = str(Path(__file__).parents[1]) + os.sep
+_DEEPEST = 100  # frames
 
 
 class StallWatch:
@@ -35,7 +31,6 @@ class StallWatch:
         self._reads_stacks = reads_stacks
         self._pauses = pauses
         self._job = LiveJob([capture])
-        self._stacks = capture / STACKS_FILE
         self._patience_s = patience_s
         self._writer = writer
         self._say = say
@@ -73,8 +68,7 @@ class StallWatch:
         if (tail.pid, doing.since) in self._warned or len(self._warned) >= _MOST_WARNINGS:
             return
         self._warned.add((tail.pid, doing.since))
-        now, blocked, stack = time.monotonic_ns(), blocked_on(tail.pid), self._stack(tail)
-        stack = stack or self._stack_from_outside(tail.pid, doing.tid)
+        now, blocked, stack = time.monotonic_ns(), blocked_on(tail.pid), self._stack(tail.pid, doing.tid)
         self._writer.note(
             "stall", pid=tail.pid, time=now, since=doing.since, doing=doing.what, blocked=blocked, stack=stack
         )
@@ -89,23 +83,7 @@ class StallWatch:
             for line in ("Its Python stack, innermost call first:", *stack):
                 self._say(f"  {line}")
 
-    def _stack_from_outside(self, pid: int, tid: int) -> tuple[str, ...]:
-        """For a process that takes no signal from us, as the main one does not. In faulthandler's words."""
+    def _stack(self, pid: int, tid: int) -> tuple[str, ...]:
+        """It is read from outside. A signal could make the call that the thread is waiting in fail."""
         frames = without_looptrace(stack_now(pid, tid)) if self._reads_stacks else []
         return tuple(f'File "{file}", line {line} in {name}' for (file, name, _), line in frames[: -_DEEPEST - 1 : -1])
-
-    def _stack(self, tail: Tail) -> tuple[str, ...]:
-        """Have the worker's faulthandler write it. That needs no GIL, so it works in a deadlock."""
-        number = tail.latest.get("stack-signal", {}).get("number")
-        if number is None or not catches(tail.pid, number):
-            return ()
-        with self._stacks.open(errors="replace") as file:
-            file.seek(0, os.SEEK_END)
-            os.kill(tail.pid, number)
-            text = ""
-            for _ in range(_STACK_POLLS):
-                time.sleep(_STACK_WAIT_S)
-                if not (more := file.read()) and text:
-                    break
-                text += more
-        return tuple(line.strip() for line in text.splitlines() if line.startswith("  File") and _OWN_CODE not in line)

@@ -21,6 +21,8 @@ class Tail:
         self.pid = 0
         self.subjects: dict[int, Note] = {}
         self.loaders: dict[str, Note] = {}
+        self.relayed: set[str] = set()
+        """The loaders whose batches a thread prefetches for the loop."""
         self.functions: dict[int, Note] = {}
         self.latest: dict[str, Note] = {}
         """The newest note on each topic."""
@@ -85,5 +87,7 @@ class Tail:
             self.subjects[note["id"]] = note
         elif note["topic"] == "function":
             self.functions[note["id"]] = note
+        elif note["topic"] == "relay":
+            (self.relayed.add if note["tid"] else self.relayed.discard)(note["loader"])
         elif note["topic"] == "loader":
             self.loaders[note["key"]] = note

@@ -49,7 +49,13 @@ def read_budget(files: list[CaptureFile], shifts: dict[str, int]) -> BudgetUse:
         if len(words := file.words[note["at"] // 8 :][: len(Tally)].tolist()) == len(Tally) and min(words) >= 0
     }
     digests = [note for file in files for note in file.about("digest")]
-    return BudgetUse(notes[0][0]["size"] if notes else 0, earliest("thinned_at"), earliest("spent_at"), totals, digests)
+    return BudgetUse(
+        min((note["size"] for note, _ in notes), default=0),
+        earliest("thinned_at"),
+        earliest("spent_at"),
+        totals,
+        digests,
+    )
 
 
 def stop_where_spent(files: list[CaptureFile]) -> dict[int, int]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from looptrace.capture import boot
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
-from looptrace.capture.stacks import offer_stack
 from looptrace.capture.yama import admit_reader
 from looptrace.format import UNKNOWN, Kind, Shared
 
@@ -81,7 +80,6 @@ def _run(recorder: Recorder, process: Any) -> Hook:
         return
     recorder.note("worker", **job)
     recorder.shared["started_in_epoch"] = job["epoch"]
-    offer_stack(recorder)
     subject = recorder.subject(loader=job["loader"])
     event = recorder.begin(Kind.WORKER, subject, job["epoch"], UNKNOWN, process_time_ns())
     WORKER_SETUPS[process._target.__module__](recorder, process, job["loader"], job["epoch"])

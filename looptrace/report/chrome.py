@@ -3,6 +3,7 @@
 Events are formatted by Polars, a column at a time, which is many times faster than `json`.
 """
 
+import io
 import itertools
 import json
 from collections.abc import Iterable, Iterator
@@ -185,7 +186,9 @@ def _names(capture: Capture, lanes: pl.DataFrame) -> Iterator[Event]:
 def _write(file: IO[bytes], rows: pl.DataFrame, line: pl.Expr) -> None:
     for part in rows.iter_slices(_ROWS_AT_A_TIME):
         lines = part.lazy().select(line).collect()
-        lines.write_csv(file, include_header=False, quote_style="never", line_terminator=",\n")
+        # Not straight to the file, since Polars would turn a full disk into an error of its own.
+        lines.write_csv(text := io.BytesIO(), include_header=False, quote_style="never", line_terminator=",\n")
+        file.write(text.getbuffer())
 
 
 def _thread(lanes: pl.DataFrame, lane: str = "lane") -> pl.Expr:

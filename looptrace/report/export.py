@@ -1,7 +1,10 @@
 """`looptrace export`: a run, or a window of it, with nothing thinned."""
 
+import contextlib
+import io
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 
@@ -10,8 +13,8 @@ from looptrace.errors import LooptraceError
 from looptrace.model import Capture
 from looptrace.report import selection
 from looptrace.report.chrome import write_trace
+from looptrace.report.files import replacing
 from looptrace.report.markdown import render_markdown
-from looptrace.report.outputs import replacing
 from looptrace.report.progress import progress
 from looptrace.report.run import Run
 from looptrace.report.selection import Stretch
@@ -59,6 +62,7 @@ def export_parquet(capture: Capture, window: Stretch, folder: Path) -> None:
     """The frames of `looptrace.load()`, a file each."""
     run, shown = Run(capture), selection.window(capture, *window)
     earliest, latest = pl.min_horizontal("^.*_start$"), pl.max_horizontal("^.*_end$")
+    is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -71,6 +75,19 @@ def export_parquet(capture: Capture, window: Stretch, folder: Path) -> None:
             "lanes": run.lanes,
             "stacks": run.stacks.filter(pl.col("time").is_between(*window)),
         }
-        for name, frame in frames.items():
-            with replacing(folder / f"{name}.parquet") as file:
-                frame.write_parquet(file)
+        try:
+            with contextlib.ExitStack() as drafts:  # no file takes its place unless all were written
+                for name, frame in frames.items():
+                    _write_parquet(frame, drafts.enter_context(replacing(folder / f"{name}.parquet")))
+        except BaseException:
+            with contextlib.suppress(OSError):
+                if is_new:
+                    folder.rmdir()
+            raise
+
+
+def _write_parquet(frame: pl.DataFrame, file: IO[bytes]) -> None:
+    """By way of memory, since Polars turns a full disk into an error of its own that names no file."""
+    frame.write_parquet(content := io.BytesIO())
+    file.write(content.getbuffer())
+    file.flush()

@@ -1,10 +1,10 @@
 """Builds all of a run's outputs from its capture."""
 
-import contextlib
 import json
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,20 +14,22 @@ from looptrace.format import REPORT_FILE, SUMMARY_FILE, TRACE_FILE
 from looptrace.layout import run_folder
 from looptrace.model import Capture, read_run
 from looptrace.report.chrome import TRACE_BUDGET, write_trace
+from looptrace.report.files import TooLarge, replacing
 from looptrace.report.html.page import render_page
 from looptrace.report.progress import progress
 from looptrace.report.selection import finding_starts, thinned
 from looptrace.report.terminal import print_summary
 
+_SHARE_OF_FREE_SPACE = 0.1  # for each output that is written unasked
 
-def publish(run: Path, terminal: IO[str]) -> dict[str, Any]:
+
+def publish(run: Path, terminal: IO[str], spares_the_disk: bool = False) -> None:
     capture = read(run)
     folder = output_folder(capture)
-    summary = write_outputs(capture, folder)
+    summary = write_outputs(capture, folder, spares_the_disk)
     if folder != capture.folder:
         summary["notes"].append(f"{capture.folder} is read-only, so its outputs are in {folder}.")
-    print_summary(summary, folder / REPORT_FILE, terminal)
-    return summary
+    print_summary(summary, folder / REPORT_FILE if (folder / REPORT_FILE).exists() else None, terminal)
 
 
 def built(run: Path, output: str) -> Path:
@@ -55,32 +57,23 @@ def read(run: Path) -> Capture:
         return read_run(run)
 
 
-def write_outputs(capture: Capture, folder: Path) -> dict[str, Any]:
-    """Returns the summary, with a note for the terminal if the trace was thinned."""
+def write_outputs(capture: Capture, folder: Path, spares_the_disk: bool = False) -> dict[str, Any]:
+    """Returns the summary, with notes for the terminal on what was thinned or left out."""
     with progress("working out what limits the loop"):
         summary = summarize(capture)
     with replacing(folder / SUMMARY_FILE) as file:
         file.write(json.dumps(summary, indent=1, allow_nan=False).encode() + b"\n")
-    with progress(f"writing {REPORT_FILE}"), replacing(folder / REPORT_FILE) as file:
-        file.write(render_page(capture, summary))
-    with progress(f"writing {TRACE_FILE}"), replacing(folder / TRACE_FILE) as file:
-        selection = thinned(capture, TRACE_BUDGET, finding_starts(summary))
-        write_trace(capture, selection, file)
-    if selection.thinning:
-        return {**summary, "notes": [*summary["notes"], f"{TRACE_FILE}: {selection.thinning.note}"]}
-    return summary
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write beside `path` and swap, so that a failure leaves the earlier output whole."""
-    draft = path.parent / f".{path.name}.{os.getpid()}"
-    try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    except OSError as error:
-        raise LooptraceError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    disk, selection = shutil.disk_usage(folder), thinned(capture, TRACE_BUDGET, finding_starts(summary))
+    most_bytes = int(_SHARE_OF_FREE_SPACE * disk.free) if spares_the_disk and disk.total else None
+    writers: dict[str, Callable[[IO[bytes]], object]] = {
+        REPORT_FILE: lambda file: file.write(render_page(capture, summary)),
+        TRACE_FILE: lambda file: write_trace(capture, selection, file),
+    }
+    notes = [f"{TRACE_FILE}: {selection.thinning.note}"] if selection.thinning else []
+    for name, write in writers.items():
+        try:
+            with progress(f"writing {name}"), replacing(folder / name, most_bytes) as file:
+                write(file)
+        except TooLarge:
+            notes.append(f"{name} was left out, since the disk is nearly full. `looptrace report {folder}` writes it.")
+    return {**summary, "notes": [*summary["notes"], *notes]}

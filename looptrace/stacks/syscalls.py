@@ -8,6 +8,7 @@ import struct
 import time
 from collections.abc import Callable
 
+from looptrace.redaction import safe_path
 from looptrace.stacks.procfs import read_once
 
 # By what the arguments say: the numbers of the calls on x86-64, and on aarch64.
@@ -60,9 +61,9 @@ class Blockers:
         if kind in ("poll", "select"):
             return _SEVERAL if (second if kind == "poll" else first) else SLEEP
         if kind == "path":
-            return _text(read, first) or FILE
+            return _path(read, first) or FILE
         if kind == "folder and path":
-            return _text(read, second) or self._descriptor(pid, first) or FILE
+            return _path(read, second) or self._descriptor(pid, first) or FILE
         return _PLAIN[kind]
 
     def _descriptor(self, pid: int, descriptor: int) -> str | None:
@@ -72,7 +73,9 @@ class Blockers:
             return None
         if target.startswith("socket:["):
             return self._socket(pid, descriptor, target[8:-1])
-        return PIPE if target.startswith("pipe:") else _SEVERAL if target.startswith("anon_inode:") else target
+        if target.startswith(("pipe:", "anon_inode:")):
+            return PIPE if target.startswith("pipe:") else _SEVERAL
+        return safe_path(target)
 
     def _socket(self, pid: int, descriptor: int, inode: str) -> str:
         if inode not in self._peers and time.monotonic() >= self._next_lookup:
@@ -90,9 +93,9 @@ def run_state(pid: int, tid: int) -> bytes:
     return read_once(f"/proc/{pid}/task/{tid}/stat").rpartition(b")")[2][1:2]
 
 
-def _text(read: Callable[[int, int], bytes], address: int) -> str:
-    path, end, _ = read(1024, address).partition(b"\0")
-    return os.fsdecode(path) if end else ""
+def _path(read: Callable[[int, int], bytes], address: int) -> str:
+    text, end, _ = read(1024, address).partition(b"\0")
+    return safe_path(os.fsdecode(text)) if end else ""
 
 
 def _peer(pid: int, descriptor: int, inode: str) -> str | None:

@@ -65,7 +65,7 @@ def test_a_disk_that_stays_full_has_no_room_for_the_report(troubled, way_in, lib
 def test_a_disk_that_is_full_already_lets_the_job_run_untraced(troubled, way_in, library):
     run, warning = troubled(way_in, library, mount=SMALL_DISK + " && head -c 32m /dev/zero > disk/filler")
     assert warning == "cannot write to disk/run (No space left on device), so nothing is traced."
-    assert os.listdir(run.folder) == []
+    assert os.listdir(run.folder.parent) == ["filler"]
 
 
 def test_so_does_a_limit_on_the_size_of_files(tmp_path):

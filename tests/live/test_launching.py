@@ -98,8 +98,8 @@ def test_an_earlier_run_is_replaced_and_the_users_files_beside_it_are_kept(here)
     mine = [here / "run" / "notes.txt", here / "run" / "capture" / "mine.ltc"]
     for path in mine:
         path.write_text("mine")
-    result = looptrace("run", "-o", "run", "job.py", "second", cwd=here, input="")
-    assert result.summary["command"][-1] == "second"
+    result = looptrace("run", "-o", "run", "job.py", "--second", cwd=here, input="")
+    assert result.summary["command"][-1] == "--second"
     assert [path.read_text() for path in mine] == ["mine", "mine"]
 
 

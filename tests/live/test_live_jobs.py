@@ -34,7 +34,7 @@ def test_a_stall_is_reported_while_the_job_runs(hang):
         r"worker 0 \(pid \d+\) of Locked \(deadlock.py:\d+\) has been in sample 41 for \d+ s, blocked on a lock",
         hang.warning,
     )
-    assert re.findall(r" in (\S+)\n", hang.warning)[:2] == ["read_index", "__getitem__"]
+    assert re.findall(r" in (?:Locked\.)?(\S+)\n", hang.warning)[:2] == ["read_index", "__getitem__"]
     assert "probe.py" not in hang.warning
 
 

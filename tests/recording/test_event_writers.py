@@ -19,6 +19,7 @@ from looptrace.capture.event_writer import EventWriter
 from looptrace.capture.recorder import Recorder
 from looptrace.format import Block, Kind
 from looptrace.model import read_run
+from looptrace.redaction import safe_key
 
 INDICES = st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=700)
 KEYS = st.lists(st.text(max_size=20), min_size=1, max_size=5)
@@ -58,7 +59,7 @@ def test_every_sample_is_read_back_in_order(new_recorder, batches):
             fetch(recorder, keys)
         samples = read_run(Path(run)).samples
     found = [index if key is None else key for index, key in samples.select("index", "key").iter_rows()]
-    assert found == [key for keys in batches for key in keys]
+    assert found == [safe_key(key) if type(key) is str else key for keys in batches for key in keys]
     assert samples["start"].is_sorted() and (samples["end"] >= samples["start"]).all()
 
 
