@@ -13,6 +13,7 @@ import warnings
 
 import numpy as np
 import odd_data as data
+import odd_sources
 import torch
 from odd_data import SIZE
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, StackDataset, Subset, TensorDataset
@@ -108,6 +109,13 @@ def watched(loader):
     whole(looptrace.watch(batch for batch in loader))
 
 
+def watching_something(rng):
+    """Traced, it is watched. Untraced, it is not even passed to `watch`."""
+    source = getattr(odd_sources, rng.choice(odd_sources.NAMES))
+    is_traced = "LOOPTRACE_CAPTURE" in os.environ
+    odd_sources.use(looptrace.watch(source) if is_traced else source, rng.choices(list(odd_sources.USES), k=8))
+
+
 def copied(loader):
     print(sorted(vars(loader)), len(pickle.dumps(loader.dataset)))
     whole(copy.copy(loader))
@@ -116,11 +124,16 @@ def copied(loader):
 def compiled(loader):
     graphs = []
 
+    def ones():
+        return torch.ones(2)
+
+    ones = looptrace.watch(ones) if "LOOPTRACE_CAPTURE" in os.environ else ones
+
     @torch.compile(backend=lambda graph, _: graphs.append(graph.code) or graph.forward)
     def epoch():
         for _ in loader:
             with looptrace.span("step"):
-                print(torch.ones(2) * 2)
+                print(ones() * 2)
 
     epoch()
     print(graphs)
@@ -140,6 +153,7 @@ def program(seed, path):
     # Any allocation can move a collection. With none, a cycle of ours shows as workers left alive.
     gc.disable()
     try:
+        watching_something(random.Random(f"source {seed}"))
         loader = loader_of(rng)
         for loop in rng.choices(list(LOOPS), list(LOOPS.values()), k=rng.randint(1, 3)):
             loop(loader)

@@ -51,7 +51,8 @@ def names_not_found(capture: Capture) -> list[str]:
     notes = [note for process in capture.processes for note in process.notes]
     found = {note["name"] for note in notes if note["topic"] == "watching"}
     known = sorted({name for note in notes if note["topic"] == "watchable" for name in note["names"]})
-    told = []
+    refused = sorted({note["name"] for note in notes if note["topic"] == "unwatchable"})
+    told = [f"{name} is an asynchronous generator, which looptrace cannot watch. It ran as usual." for name in refused]
     for name in (name for name in capture.job.get("watch", ()) if name not in found):
         near = difflib.get_close_matches(name.rpartition(":")[2], known, 3, 0.4)
         told.append(

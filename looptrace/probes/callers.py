@@ -1,0 +1,43 @@
+"""Whose code is calling: the user's, a library's or our own."""
+
+import os
+import sys
+import sysconfig
+from types import FrameType
+
+import looptrace
+
+OWN_CODE = os.path.dirname(looptrace.__file__) + os.sep
+STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_NOT_THE_USERS = (OWN_CODE, STANDARD_LIBRARY, "<frozen")
+_INSTALLED = "-packages" + os.sep
+_LOADER_LIBRARIES = ("torch", "nvidia")
+
+CallSite = tuple[tuple[str, int], ...]
+
+
+def is_users_file(path: str) -> bool:
+    return _INSTALLED not in path and not path.startswith(_NOT_THE_USERS)
+
+
+def call_site() -> CallSite:
+    """The user's frames that led here, innermost first, as (file, line)."""
+    users: list[tuple[str, int]] = []
+    libraries: list[tuple[str, int]] = []
+    frame: FrameType | None = sys._getframe()
+    while frame and len(users) < 4:
+        path = frame.f_code.co_filename
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if is_users_file(path):
+            users.append((path, frame.f_lineno))
+        elif _INSTALLED in path and package not in _LOADER_LIBRARIES and not path.startswith(OWN_CODE):
+            libraries.append((path, frame.f_lineno))
+        frame = frame.f_back
+    return tuple(users or libraries[:4]) or (("unknown", 0),)
+
+
+def users_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and not is_users_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
