@@ -17,7 +17,7 @@ from looptrace.model.inside import place_in_fetches
 from looptrace.model.lanes import find_lanes
 from looptrace.model.processes import Roster, index_processes
 from looptrace.model.readings import read_readings
-from looptrace.model.relays import end_where_fed, follow_relays
+from looptrace.model.relays import end_where_fed, follow_relays, place_observed_waits
 from looptrace.model.sources import Launch, read_files, whole_job
 from looptrace.model.spans import read_spans
 from looptrace.model.stack_tables import read_stacks
@@ -47,15 +47,15 @@ def read_run(path: Path) -> Capture:
         if budget.spent_at is not None and budget.spent_at < since:  # its totals began before the block did
             problems.append("The trace around this block had spent its budget, so nothing in the block was recorded.")
             budget = BudgetUse()
-    spans = place_on_devices(spans)
+    spans = place_on_devices(place_observed_waits(spans, roster))
     lanes = find_lanes(files, roster, spans, readings)
     thread = pl.col("process").cast(pl.Int64) * 2**32 + pl.col("tid")
     lane = spans.select(thread.replace_strict(lanes.select(thread).to_series(), lanes["lane"])).to_series()
     spans = spans.with_columns(lane=lane.cast(pl.UInt32))  # with no spans, Polars leaves it the type of `thread`
     spans = number_streams(dali.resolve(spans, lanes, roster.loaders), roster.loaders)
     spans, samples = place_elements(spans, samples, roster.loaders)
-    spans, samples = _in_time_order(end_where_fed(follow_relays(spans), roster), samples)
-    spans = with_sample_indices(place_in_fetches(spans), samples)
+    spans, samples = _in_time_order(end_where_fed(follow_relays(spans, roster), roster), samples)
+    spans = with_sample_indices(place_in_fetches(spans), samples, roster.loaders)
     return Capture(
         folder=folder,
         origin=origin,

@@ -122,7 +122,8 @@ def _launch(files: list[CaptureFile]) -> Launch:
             launch.update(note, host=file.host)
         for note in file.about("end"):
             launch.update(status=note["status"], stopped=note["stopped"], write_failure=note["write_failure"])
-            launch["ended"] = note["time"]
+            launch.update(ended=note["time"], gave_up_after=note.get("gave_up_after"))
+            launch["died_in_block"] = bool(note.get("died_in_block"))
     return launch
 
 

@@ -113,6 +113,16 @@ class LoaderTrace(LoaderContract):
         named = f"{self.facts.get('purpose') or ''} {self.facts['title']}"
         return self.facts.get("purpose") != "train" and bool(self.facts.get("no_grad") or _EVALUATION.search(named))
 
+    @cached_property
+    def may_repeat_data(self) -> bool:
+        """Whether further workers might each yield the same samples."""
+        return False
+
+    @property
+    def larger_batches(self) -> str:
+        """How its user gets more samples into each batch, as the start of a sentence."""
+        return "Raise batch_size"
+
     @property
     def shuffles(self) -> bool:
         """Whether its sampler is of a kind that draws a new order for each epoch."""
@@ -162,7 +172,16 @@ class LoaderTrace(LoaderContract):
     def passes(self) -> Intervals:
         """The loop's time that belongs to this loader."""
         parts = (each.delivered.select("loader", start="wait_start", end="wait_end") for each in (self, *self.beside))
-        return find_passes(self.capture, self.record, pl.concat(parts).sort("end"))
+        return find_passes(self.capture, self.record, pl.concat(parts).sort("end")) - self.held
+
+    @cached_property
+    def held(self) -> Intervals:
+        """When --stop-after kept its loop still, until the job could be interrupted safely."""
+        ends = {note["start"]: note["end"] for note in self.main.notes if note["topic"] == "held"}
+        shift = self.main.shift
+        return Intervals.between(
+            [(start + shift, end + shift if end else self.main.end) for start, end in ends.items()]
+        )
 
     @cached_property
     def in_epochs(self) -> Intervals:
@@ -379,8 +398,10 @@ class LoaderTrace(LoaderContract):
 
     @cached_property
     def uses_gpu(self) -> bool:
+        """Or any other device that works through a queue while the host runs ahead."""
         on_device = self.of_kind("operator")["stage"].is_in(["mixed", "gpu"]).any()
-        return bool(on_device) or any(note.get("uses_cuda") or note["topic"] == "device" for note in self.main.notes)
+        signs = (note.get("uses_cuda") or note["topic"] in ("device", "accelerator") for note in self.main.notes)
+        return bool(on_device) or any(signs)
 
 
 def share_of(spans: pl.DataFrame, part: pl.Expr) -> float:

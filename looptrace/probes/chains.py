@@ -11,9 +11,10 @@ from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
 from looptrace.format import UNKNOWN, Kind
-from looptrace.probes.dataloader.frameworks import samples_in
+from looptrace.probes.batch_sizes import samples_in
+from looptrace.probes.callers import CallSite
 from looptrace.probes.failures import note_failure
-from looptrace.probes.loop import CallSite, Loader, Loop, allowed_cores, is_under_no_grad
+from looptrace.probes.loop import Loader, Loop, allowed_cores, is_under_no_grad
 
 
 class Link(TypedDict, total=False):
@@ -78,7 +79,7 @@ class Chain(Loop):
             self.has_ended = isinstance(error, StopIteration)
             self.leave(event, error)
         else:
-            self.deliver(event, epoch, batch, size)
+            self.deliver(event, epoch, batch, size, data)
             self.batch += 1
 
 

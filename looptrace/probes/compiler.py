@@ -4,12 +4,13 @@ import os
 from types import ModuleType
 
 from looptrace.capture.probe import Probe
-from looptrace.probes.loop import OWN_CODE
+from looptrace.probes.callers import OWN_CODE
 
 probe = Probe("torch.compile")
 
 # These stand around code that it should compile, and do nothing while it does.
-_TRACEABLE = ("span.py", "compiling.py", "transforms.py", "watched.py")
+_TRACEABLE = ("span.py", "compiling.py", "transforms.py")
+_TRACEABLE_FOLDER = os.path.join(OWN_CODE, "probes", "watching")
 
 
 @probe.on_import("torch._dynamo.trace_rules")
@@ -20,5 +21,5 @@ def _skip_our_files(rules: ModuleType) -> None:
         for package in ("capture", "probes"):
             for folder, _, names in os.walk(OWN_CODE + package):
                 ours = (name for name in names if name.endswith(".py") and name not in _TRACEABLE)
-                rules.SKIP_DIRS.extend(os.path.join(folder, name) for name in ours)
+                rules.SKIP_DIRS.extend(os.path.join(folder, name) for name in ours if folder != _TRACEABLE_FOLDER)
         rules._recompile_re()

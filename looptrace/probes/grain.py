@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Attachments, Recorder
 from looptrace.format import UNKNOWN, Kind
+from looptrace.probes.callers import call_site
 from looptrace.probes.chains import Chain, Link, Place, chain_for, note_ready, timed_elements
-from looptrace.probes.loop import call_site
 from looptrace.probes.overrides import wanted
 from looptrace.probes.peek import attributes
 from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch
 
 DATASET = "grain._src.python.dataset.dataset"
+DATA_LOADER = "grain._src.python.data_loader"
 THREADS = "grain._src.python.dataset.transformations.prefetch"
 PROCESSES = "grain._src.python.dataset.transformations.process_prefetch"
 
@@ -192,6 +193,12 @@ def _set_up_worker(recorder: Recorder, process: Any, loader: str, epoch: int) ->
 
 
 WORKER_SETUPS[PROCESSES] = _set_up_worker
+
+
+@probe.around(DATA_LOADER, "DataLoader._create_dataset")
+def _impose_on_a_data_loader(recorder: Recorder, loader: Any) -> Hook:
+    """It decides by these options whether batches go through shared memory, before it asks for any process."""
+    return _impose_workers(recorder, None, loader.multiprocessing_options)
 
 
 @probe.around(DATASET, "IterDataset.mp_prefetch")

@@ -3,57 +3,28 @@
 import itertools
 import os
 import sys
-import sysconfig
 import threading
 import time
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
-import looptrace
 from looptrace.capture.clock import Moment
 from looptrace.capture.event_writer import Event
 from looptrace.capture.identity import rank, world_size
 from looptrace.capture.recorder import Recorder
-from looptrace.format import UNKNOWN, Kind, Shared, loader_name
+from looptrace.format import UNKNOWN, Kind, Shared, Stop, loader_name
 from looptrace.probes import device
+from looptrace.probes.accelerators import note_accelerator
+from looptrace.probes.callers import CallSite
 from looptrace.probes.failures import note_failure
+from looptrace.probes.holding import hold_still
 from looptrace.probes.metrics import Meter
-from looptrace.probes.relay import Delivery, carry
+from looptrace.probes.prefetching import channels, observer
+from looptrace.probes.prefetching.relay import Relay
 from looptrace.probes.tally import Totals
 
-OWN_CODE = os.path.dirname(looptrace.__file__) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_NOT_THE_USERS = (OWN_CODE, _STANDARD_LIBRARY, "<frozen")
-_LOADER_LIBRARIES = ("torch", "nvidia")
-_INTERRUPT_PATIENCE_S = 1.0
-_WAIT, _STEP, _SPENT_AT = Kind.WAIT, Kind.STEP, int(Shared.SPENT_AT)
-
-CallSite = tuple[tuple[str, int], ...]
-
-
-def call_site() -> CallSite:
-    """The user's frames that led here, innermost first, as (file, line)."""
-    users: list[tuple[str, int]] = []
-    libraries: list[tuple[str, int]] = []
-    frame: FrameType | None = sys._getframe()
-    while frame and len(users) < 4:
-        path = frame.f_code.co_filename
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if "-packages" + os.sep in path:
-            if package not in (*_LOADER_LIBRARIES, "looptrace"):
-                libraries.append((path, frame.f_lineno))
-        elif not path.startswith(_NOT_THE_USERS):
-            users.append((path, frame.f_lineno))
-        frame = frame.f_back
-    return tuple(users or libraries[:4]) or (("unknown", 0),)
-
-
-def users_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe()
-    while frame and ("-packages" + os.sep in (path := frame.f_code.co_filename) or path.startswith(_NOT_THE_USERS)):
-        frame = frame.f_back
-    return frame
+_WAIT, _STEP, _HOLD = Kind.WAIT, Kind.STEP, int(Stop.HOLD)
+_SPENT_AT, _STOP = int(Shared.SPENT_AT), int(Shared.STOP)
 
 
 def is_under_no_grad() -> bool:
@@ -76,13 +47,17 @@ class Loader:
         self.epochs_begun = 0
         self.iterator: Callable[[], object] = lambda: None  # the newest, while it lives
         self.delivered = 0
+        self.relay: Relay | None = None
         self.is_relayed = False  # by a thread that prefetches, whose waits are not the loop's
-        self.batch_limit = recorder.control.options.get("batch_limit")
+        self.can_hold = "started_in_epoch" not in recorder.shared  # one inside a worker would hold up the real loop
+        self.batch_limit = recorder.control.options.get("batch_limit") if self.can_hold else None
         file, line = site[0]
         self.facts = {"file": file, "line": line, "callers": site[1:], **description}
         self._totals: Totals | None = None
         recorder.shared.setdefault("metered_since", time.monotonic_ns())
-        self.meter = recorder.shared.setdefault("meters", {})[self.subject] = Meter(description["title"], file, line)
+        self.meter = recorder.shared.setdefault("meters", {})[self.subject] = Meter(
+            self, description["title"], file, line
+        )
         recorder.note("loader", key=self.key, rank=rank(), world_size=world_size(), cores=allowed_cores(), **self.facts)
 
     def tally(self, start: int, end: int, previous_end: int | None = None) -> Totals:
@@ -92,10 +67,10 @@ class Loader:
         self._totals.add_time(0 if self.is_relayed else end - start, end - (previous_end or start))
         return self._totals
 
-    def count_relayed_wait(self, start: int, end: int) -> None:
-        self.meter.waited += end - start
-        if self._totals:
-            self._totals.add_time(end - start, 0)
+    def count_relayed_wait(self, nanoseconds: int) -> None:
+        self.meter.relayed_wait += nanoseconds
+        if self._totals and self.is_relayed:
+            self._totals.add_time(nanoseconds, 0)
 
 
 class Loop:
@@ -112,11 +87,13 @@ class Loop:
 
     def enter(self, kind: Kind, epoch: int, batch: int = UNKNOWN) -> Event:
         loader = self.loader
-        if loader.delivered == loader.batch_limit and kind is _WAIT:
+        if kind is _WAIT and (loader.delivered == loader.batch_limit or self.recorder.flags[_STOP] == _HOLD):
             self._await_interrupt()
         event = self.recorder.begin(kind, loader.subject, epoch, batch)
         if self._returned and self._tid == event.tid:
             self.recorder.add(_STEP, loader.subject, self._step_epoch, self._step_batch, self._returned, event.started)
+        if event.tid != self._main_tid and kind is _WAIT:
+            _follow(self._tell_relay_of_request, event.started[0])
         is_the_loops_wait = kind is _WAIT and not loader.is_relayed
         self._is_on_the_device = is_the_loops_wait and device.begin_wait(self.recorder, loader.delivered)
         return event
@@ -127,15 +104,17 @@ class Loop:
             device.end_wait(self.recorder, self.loader.subject, self._step_epoch, UNKNOWN)
         returned = event.end(error)
         note_failure(self.recorder, error)
-        self.loader.meter.waited += 0 if self.loader.is_relayed else returned[0] - event.started[0]
+        self.loader.meter.waited += returned[0] - event.started[0]
         if self.recorder.flags[_SPENT_AT] and (error is None or isinstance(error, StopIteration)):
             self._tally(event, returned, None)
         self._returned = returned if self._returned and error is None else None
         self._tid = event.tid
-        if event.tid != self._main_tid and isinstance(error, StopIteration):
-            carry(self.recorder, Delivery(self.loader, self._step_epoch, UNKNOWN))
+        if event.tid != self._main_tid and error is not None:
+            _follow(
+                self._tell_relay_of_answer, returned[0], self._step_epoch, None, isinstance(error, StopIteration), 0
+            )
 
-    def deliver(self, event: Event, epoch: int, batch: int, samples: int) -> None:
+    def deliver(self, event: Event, epoch: int, batch: int, samples: int, data: object = None) -> None:
         if self._is_on_the_device:
             device.end_wait(self.recorder, self.loader.subject, epoch, batch)
         returned = event.end(None, samples)
@@ -147,18 +126,19 @@ class Loop:
         loader.delivered += 1
         meter = loader.meter
         meter.batches += 1
-        meter.samples += self.expected_size(batch) if samples == UNKNOWN else samples
-        meter.waited += 0 if loader.is_relayed else returned[0] - event.started[0]
+        meter.samples += self.expected_size(epoch, batch) if samples == UNKNOWN else samples
+        meter.waited += returned[0] - event.started[0]
         if event.tid != self._main_tid:
-            carry(self.recorder, Delivery(loader, epoch, batch))
-        if loader.delivered == 1:
+            _follow(self._tell_relay_of_answer, returned[0], epoch, batch, True, 0 if data is None else id(data))
+        if not loader.delivered & loader.delivered - 1:  # at each power of two
             self.recorder.control.mark_first_batch(returned[0])
+            note_accelerator(self.recorder)
 
     def forget_step(self) -> None:
         """The loop left this epoch early, so the time since its last batch is not a step."""
         self._returned = None
 
-    def expected_size(self, batch: int) -> int:
+    def expected_size(self, epoch: int, batch: int) -> int:
         """As far as that is known at once."""
         return 1
 
@@ -174,11 +154,33 @@ class Loop:
             epoch, batch, samples = delivery
             totals.add_batch(self.size_of(epoch, batch) if samples == UNKNOWN else samples)
 
+    def _tell_relay_of_request(self, now: int) -> None:
+        if self.loader.relay is None:
+            self.loader.relay = Relay(self.recorder, self.loader)
+            channels.watch_channels()
+        self.loader.relay.ask(now)
+
+    def _tell_relay_of_answer(self, now: int, epoch: int, batch: int | None, is_passed_on: bool, identity: int) -> None:
+        """The end of an epoch is passed on as a batch is."""
+        if relay := self.loader.relay:
+            relay.answer(now, epoch, batch)
+            if is_passed_on:
+                delivery = channels.Delivery(relay, epoch, UNKNOWN if batch is None else batch, identity, now)
+                channels.carry(self.recorder, delivery)
+
     def _await_interrupt(self) -> None:
-        """Ask the launcher to stop the job, and hold still so that the count comes out exact."""
+        """For --stop-after. A count of batches comes out exact, since the loop does not ask for another."""
+        if not self.loader.can_hold:
+            return
         if self._returned and self._tid == self.recorder.tid():
             step = self._step_epoch, self._step_batch, self._returned, self.recorder.now()
             self.recorder.add(_STEP, self.loader.subject, *step)
         self._returned = self.loader.batch_limit = None
         self.recorder.control.mark_limit_reached()
-        time.sleep(_INTERRUPT_PATIENCE_S)
+        hold_still(self.recorder, is_the_loop=not self.loader.is_relayed)
+
+
+def _follow(step: Callable[..., None], *arguments: object) -> None:
+    """A fault in following batches between threads must not stop the loader from being recorded."""
+    if not observer.probe.has_failed:
+        observer.probe.attempt(step, *arguments)

@@ -3,6 +3,7 @@
 import os
 import re
 from time import monotonic_ns
+from typing import Any
 
 from looptrace.capture import session
 
@@ -10,13 +11,19 @@ from looptrace.capture import session
 class Meter:
     """One loader's running totals since they were last read."""
 
-    __slots__ = ("batches", "device_idle", "name", "samples", "waited")
+    __slots__ = ("batches", "device_idle", "loader", "name", "relayed_wait", "samples", "waited")
 
-    def __init__(self, title: str, file: str, line: int) -> None:
+    def __init__(self, loader: Any, title: str, file: str, line: int) -> None:
         # MLflow allows the fewest characters in a name.
         self.name = re.sub(r"[^\w.-]+", "_", f"{title}-{os.path.basename(file)}-{line}", flags=re.ASCII)
-        self.batches = self.samples = self.waited = 0
+        self.loader = loader
+        self.batches = self.samples = self.waited = self.relayed_wait = 0
         self.device_idle: int | None = None
+
+    @property
+    def loops_wait(self) -> int:
+        """Both are kept, since it takes a few batches to learn whether the thread that asks is the one that trains."""
+        return self.relayed_wait if self.loader.is_relayed else self.waited
 
 
 def metrics() -> dict[str, float]:
@@ -25,17 +32,17 @@ def metrics() -> dict[str, float]:
         return {}
     now, since = monotonic_ns(), recorder.shared["metered_since"]
     recorder.shared["metered_since"], seconds = now, max(now - since, 1) / 1e9
-    active = [meter for meter in meters.values() if meter.batches or meter.waited]
+    active = [meter for meter in meters.values() if meter.batches or meter.loops_wait]
     found = _figures("looptrace", active, seconds)
     for meter in active:
         found |= _figures(f"looptrace/{meter.name}", [meter], seconds) if len(meters) > 1 else {}
-        meter.batches = meter.samples = meter.waited = 0
+        meter.batches = meter.samples = meter.waited = meter.relayed_wait = 0
         meter.device_idle = None
     return found
 
 
 def _figures(prefix: str, meters: list[Meter], seconds: float) -> dict[str, float]:
-    waited = sum(meter.waited for meter in meters) / 1e9
+    waited = sum(meter.loops_wait for meter in meters) / 1e9
     figures = {
         "batches": float(sum(meter.batches for meter in meters)),
         "samples_per_second": sum(meter.samples for meter in meters) / seconds,

@@ -7,9 +7,9 @@ from typing import Any
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN
+from looptrace.probes.callers import call_site
 from looptrace.probes.chains import Link, chain_for, in_stage, note_ready, timed_elements
 from looptrace.probes.inside.transforms import name_of
-from looptrace.probes.loop import call_site
 from looptrace.probes.overrides import wanted
 from looptrace.probes.peek import attributes
 from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch

@@ -5,8 +5,8 @@ from typing import Any
 
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
-from looptrace.probes.dataloader.state import title_of
-from looptrace.probes.loop import CallSite, call_site
+from looptrace.probes.callers import CallSite, call_site
+from looptrace.probes.dataloader.state import MODULE, STATEFUL, title_of
 
 probe = Probe("--set")
 
@@ -21,7 +21,8 @@ def wanted(recorder: Recorder, title: str, site: CallSite) -> dict[str, Any]:
     return {item["name"]: item["value"] for item in overrides if (item["loader"] or "").lower() in name}
 
 
-@probe.around("torch.utils.data.dataloader", "DataLoader.__init__")
+@probe.around(STATEFUL, "StatefulDataLoader.__init__")  # which does not call DataLoader's
+@probe.around(MODULE, "DataLoader.__init__")
 def _dataloader(recorder: Recorder, loader: Any, *_: object, **__: object) -> Hook:
     if not recorder.control.options.get("overrides"):
         return

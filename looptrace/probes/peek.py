@@ -5,13 +5,20 @@ import itertools
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
+from looptrace.capture import session
+from looptrace.format import Shared
+
 _SCALARS = frozenset(map(id, (bool, int, float, str, bytes, type(None))))
 _MOST_ATTRIBUTES = 100
 
 
 def digest(value: object) -> str:
-    """A short hash of plain values. Unlike `hash`, it is the same in every process."""
-    return hashlib.blake2b(repr(value).encode(errors="replace"), digest_size=6).hexdigest()
+    """A short hash of plain values, which is the same in every process of a run.
+
+    Its key is erased as the run ends, so nobody can test guesses at a value, such as a dataset's password, against it.
+    """
+    key = b"%d" % recorder.flags[Shared.HASH_KEY] if (recorder := session.recorder()) else b""
+    return hashlib.blake2b(repr(value).encode(errors="replace"), digest_size=6, key=key).hexdigest()
 
 
 def is_scalar(value: object) -> bool:

@@ -6,7 +6,7 @@ from struct import Struct
 from looptrace.capture.interruptions import pass_on_if_the_programs
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.writer import Writer
-from looptrace.format import SCRATCH_FOLDER, SIZES_SUFFIX, Stream, Tally
+from looptrace.format import SCRATCH_FOLDER, SIZES_SUFFIX, Shared, Stream, Tally
 
 MOST_IN_FLIGHT = 4096
 _SIZE = Struct("<iiq")  # epoch, batch, samples
@@ -35,6 +35,7 @@ class Totals:
 
 def publish_size(recorder: Recorder, loader: str, epoch: int, batch: int, samples: int) -> None:
     """Only the process that fetched a batch knows that a stream ran out in the middle of it."""
+    recorder.flags[Shared.HAS_SHORT_BATCH] = 1
     try:
         with open(_sizes_file(recorder, loader), "r+b", buffering=0, opener=_creating) as file:
             os.pwrite(file.fileno(), _SIZE.pack(epoch, batch, samples), batch % MOST_IN_FLIGHT * _SIZE.size)

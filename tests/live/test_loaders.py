@@ -75,7 +75,7 @@ def test_a_dropped_last_batch_is_not_counted(run):
 
 
 def test_keys_that_are_not_integers_are_kept_as_text(run):
-    assert run.samples("Keyed")["key"].to_list() == ["a/b.jpg", "(1, x)", '"<é>', "<Key>"]
+    assert run.samples("Keyed")["key"].to_list() == ["a/b.jpg", "(1, x)", "#93fe72", "<Key>"]
 
 
 def test_serialisation_is_timed_on_the_feeder_thread_with_its_bytes(run):

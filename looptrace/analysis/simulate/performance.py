@@ -11,7 +11,7 @@ import polars as pl
 
 from looptrace.analysis.changes import NO_CHANGE, Change, Outlook
 from looptrace.analysis.costs import capacity, changed_costs, cut
-from looptrace.analysis.machine import cores_of
+from looptrace.analysis.machine import are_held_by_other_programs, cores_of
 from looptrace.analysis.simulate.device_queue import DeviceQueue
 from looptrace.analysis.simulate.engine import Activity, Engine, Pool, Signal
 from looptrace.analysis.simulate.stages import Epoch, Link, Site, link_up
@@ -175,7 +175,9 @@ class Performance:
             part = replayed / max(replayed, len(sharing))
             usable = proven + (seen.worth(total, proven) - proven) * self._outlook.new_cores
             usable = max(min(usable, 1.0), usable * self._outlook.efficiency)
-            if seen.has_quota:  # all under it is the job's own, so nothing is gained by crowding the rest out
+            # Nothing can be promised from crowding others out: under a quota they are the job's own, and elsewhere
+            # the scheduler may share the cores among programs, and not among threads.
+            if seen.has_quota or are_held_by_other_programs(loader):
                 usable, rivals = max(usable - strangers, ours), 0.0
             self._cores[place] = self._engine.pool(max(usable * part, 1e-3), rivals * part)
         return self._cores[place]

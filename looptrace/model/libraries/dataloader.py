@@ -71,9 +71,9 @@ class DataLoaderTrace(LoaderTrace):
         risk = (
             None if self.settings["num_workers"] else "Each worker has its own copy of the dataset, and costs memory."
         )
-        if self.facts.get("stream") and self.settings["num_workers"] <= 1:
-            risk = "Unless the stream shards itself by get_worker_info(), every worker yields all of it."
-        found = [Setting("num_workers", "workers", (0, *WIDTHS), risk)]
+        if self.may_repeat_data:
+            risk = "Nothing shows that this stream shards itself, so each worker may yield all of it."
+        found = [Setting("num_workers", "workers", (0, *WIDTHS), risk, needs_code=self.may_repeat_data)]
         if not settings["num_workers"]:
             return found
         found.append(Setting("prefetch_factor", "depth", DEPTHS, "The sampler runs further ahead of the loop."))
@@ -83,6 +83,11 @@ class DataLoaderTrace(LoaderTrace):
         if settings["in_order"] is not None:  # older versions of torch lack it
             found.append(Setting("in_order", "order", (False,), "Batches arrive in a different order in each run."))
         return found
+
+    @cached_property
+    def may_repeat_data(self) -> bool:
+        """The evidence that it does not is in its code, or in workers that got unequal parts."""
+        return bool(self.facts.get("stream")) and not (self.facts.get("shards_itself") or self._shards)
 
     @cached_property
     def _has_threads(self) -> bool:
@@ -116,6 +121,10 @@ class DataLoaderTrace(LoaderTrace):
             return None
         is_uneven = built.max() > 1.3 * built.mean() + self.epochs.height
         return len(built) if is_uneven or len(built) < self.settings["num_workers"] else None
+
+    @property
+    def larger_batches(self) -> str:
+        return super().larger_batches if self.settings["batch_size"] else "Make each batch that it returns larger"
 
     def untraced_batches(self) -> int:
         return self.delivered["fetch_start"].null_count()

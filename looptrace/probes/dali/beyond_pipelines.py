@@ -7,7 +7,7 @@ from typing import Any
 from looptrace.capture import session
 from looptrace.capture.probe import Hook, Probe
 from looptrace.capture.recorder import Recorder
-from looptrace.probes import watched
+from looptrace.probes import watching
 from looptrace.probes.dali import threads
 
 probe = Probe("DALI's proxy and dynamic mode")
@@ -31,6 +31,6 @@ def _watch_readers(original: Callable[..., Any]) -> Callable[..., Any]:
         if probe.has_failed or not (recorder := session.recorder()):
             return batches
         probe.attempt(threads.prepare, recorder)
-        return watched.proxy(batches, f"DALI's {type(reader).__name__} reader")
+        return watching.proxy(batches, f"DALI's {type(reader).__name__} reader")
 
     return next_epoch

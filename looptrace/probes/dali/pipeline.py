@@ -6,9 +6,9 @@ from typing import Any
 from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
+from looptrace.probes.callers import call_site, users_frame
 from looptrace.probes.dali import threads
 from looptrace.probes.dali.state import MODULE, Feed, built_at, feed_for, probe
-from looptrace.probes.loop import call_site, users_frame
 from looptrace.probes.processes import WorkerLaunch
 
 

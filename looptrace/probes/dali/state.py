@@ -13,8 +13,9 @@ from looptrace.capture.event_writer import Event
 from looptrace.capture.probe import Probe
 from looptrace.capture.recorder import Attachments, Recorder
 from looptrace.format import UNKNOWN, Kind
+from looptrace.probes.callers import call_site
 from looptrace.probes.dali import graph
-from looptrace.probes.loop import Loader, Loop, call_site
+from looptrace.probes.loop import Loader, Loop
 
 MODULE = "nvidia.dali"
 

@@ -10,13 +10,9 @@ from typing import Any, NamedTuple
 
 from looptrace.capture.identity import world_size
 from looptrace.capture.recorder import Attachments
-from looptrace.format import UNKNOWN
-from looptrace.probes.loop import CallSite, call_site
-from looptrace.probes.peek import lineage
+from looptrace.probes.callers import CallSite, call_site
 
 PLAIN_SEQUENCES = (list, tuple, range)
-_MOST_COLUMNS = 3
-_ARRAYS = {("numpy", "ndarray"), ("jaxlib", "ArrayImpl")}
 
 # Functions that copy a loader with other settings, each with the parameter that holds the original.
 _COPIERS = {
@@ -102,25 +98,6 @@ def yields_batches(dataset: Any) -> bool:
             if name in ("_batched", "_unbatched"):
                 return name == "_batched" and stage.kw.get("collation_fn", True) is not None
     return False
-
-
-def rows_in(batch: Any) -> int:
-    """The length of the first column of a batch that its dataset collated."""
-    if type(batch) in (dict, list, tuple) and batch:
-        batch = next(iter(batch.values() if type(batch) is dict else batch))
-    if type(batch) in (list, tuple) or is_array(batch):
-        return len(batch)
-    kinds = lineage(batch)
-    if ("nvidia", "Batch") in kinds:
-        return int(batch.batch_size)
-    return len(batch) if kinds & _ARRAYS and batch.ndim else UNKNOWN
-
-
-def samples_in(batch: Any, batch_size: int | None) -> int:
-    """For a batch of any shape. A list may hold a batch's samples or its few columns."""
-    if type(batch) is list and (batch_size or len(batch) > _MOST_COLUMNS or rows_in(batch) == UNKNOWN):
-        return len(batch)
-    return rows if (rows := rows_in(batch)) != UNKNOWN else batch_size or 1
 
 
 def is_array(value: Any) -> bool:

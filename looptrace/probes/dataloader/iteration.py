@@ -7,6 +7,7 @@ from typing import Any
 from looptrace.capture.probe import Hook
 from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
+from looptrace.probes.batch_sizes import rows_if_a_batch, rows_in
 from looptrace.probes.dataloader.frameworks import remember_origin, yields_batches
 from looptrace.probes.dataloader.handoff import watch_receipts
 from looptrace.probes.dataloader.state import MODULE, STATEFUL, Iteration, loader_for, probe
@@ -44,7 +45,7 @@ def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
     _, error = yield None
     end = event.end(error)[0]
     note_failure(recorder, error)
-    loader.meter.waited += 0 if loader.is_relayed else end - event.started[0]
+    loader.meter.waited += end - event.started[0]
     if recorder.budget.spent_at and error is None:
         loader.tally(event.started[0], end)
 
@@ -56,7 +57,8 @@ def _new_iterator(recorder: Recorder, iterator: Any, loader: Any, *_: object, **
     owner.epochs_begun += 1
     owner.iterator = weakref.ref(iterator)
     iteration = Iteration(recorder, owner, loader._auto_collation, loader._index_sampler)
-    iteration.gets_whole_batches = loader.batch_sampler is None and yields_batches(loader.dataset)
+    if not iteration.samples_batches:
+        iteration.count_rows = rows_in if yields_batches(loader.dataset) else rows_if_a_batch
     recorder.attached.set(iterator, iteration)
     outer = getattr(recorder.local, "launch", None)
     recorder.local.launch = WorkerLaunch(owner.key, iteration.epoch, _is_worker_loop, _worker_id)

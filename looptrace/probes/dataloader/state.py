@@ -11,10 +11,12 @@ from typing import Any
 
 from looptrace.capture.probe import Probe
 from looptrace.capture.recorder import Recorder
-from looptrace.format import UNKNOWN
+from looptrace.format import UNKNOWN, Shared
+from looptrace.probes.callers import call_site
 from looptrace.probes.dataloader.frameworks import Origin, built_at, framework_facts, origin_of
 from looptrace.probes.dataloader.retention import Retention
-from looptrace.probes.loop import Loader, Loop, call_site, is_under_no_grad
+from looptrace.probes.dataloader.sharding import shards_itself
+from looptrace.probes.loop import Loader, Loop, is_under_no_grad
 from looptrace.probes.peek import attributes
 from looptrace.probes.tally import MOST_IN_FLIGHT, published_size
 
@@ -26,6 +28,7 @@ probe = Probe("PyTorch's DataLoader")
 _DATA_METHODS, _MOST_PARTS = ("__init__", "__getitem__", "__getitems__", "__iter__", "__len__"), 12
 _FLAGS = ("persistent_workers", "in_order", "pin_memory", "drop_last")
 _SETTINGS = ("num_workers", "prefetch_factor", *_FLAGS)
+_HAS_SHORT_BATCH = int(Shared.HAS_SHORT_BATCH)
 _MOST_TOLD_APART = 8  # loaders from one line, such as one for each split. More are one for each client, file or fold
 
 
@@ -50,13 +53,15 @@ class Iteration(Loop):
         self.epoch = self.receiving_epoch = loader.epochs_begun - 1
         self.producer = Producer(loader.key, loader.subject, self.epoch, in_worker=False)
         self.last_taken = UNKNOWN
-        self.gets_whole_batches = False  # from a dataset that collates them itself
+        self.count_rows: Callable[[Any], int] | None = None  # for a dataset that may make batches itself
         self.samples_batches = is_batched or type(sampler).__name__ == "BatchSampler"
         # An unbatched sample in the loop's own process may be the dataset's own object, which lives on anyway.
         self.retention = Retention(self.epoch < 2 and bool(is_batched or loader.facts["settings"]["num_workers"]))
         self.sampled_sizes: dict[int, int] = {}  # by batch, modulo MOST_IN_FLIGHT
 
-    def expected_size(self, batch: int) -> int:
+    def expected_size(self, epoch: int, batch: int) -> int:
+        if self.recorder.flags[_HAS_SHORT_BATCH]:
+            return self.size_of(epoch, batch)
         return max(1, self.sampled_sizes.get(batch % MOST_IN_FLIGHT, 1))
 
     def size_of(self, epoch: int, batch: int) -> int:
@@ -128,6 +133,7 @@ def _identify(recorder: Recorder, dataloader: Any) -> Loader:
             built_by=origin.built_by,
             code=_methods_of(dataset, dataloader.sampler, dataloader.batch_sampler),
             no_grad=is_under_no_grad(),
+            shards_itself=description["stream"] and shards_itself(dataset, dataloader.worker_init_fn),
             **framework_facts(dataset),
         )
     family.append(_Lineage(loader, dataloader))

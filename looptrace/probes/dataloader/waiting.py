@@ -7,7 +7,7 @@ from looptrace.capture import session
 from looptrace.capture.recorder import Recorder
 from looptrace.capture.tracebacks import drop_this_frame
 from looptrace.format import UNKNOWN, Kind
-from looptrace.probes.dataloader.frameworks import PLAIN_SEQUENCES, rows_in
+from looptrace.probes.dataloader.frameworks import PLAIN_SEQUENCES
 from looptrace.probes.dataloader.handoff import watch_receipts
 from looptrace.probes.dataloader.state import MODULE, Iteration, loader_of_running, probe
 from looptrace.probes.loop import Loader
@@ -60,10 +60,10 @@ def _time_waits(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
                 local.producer = outer
                 if has_workers:
                     event.set_batch(batch := iterator._rcvd_idx - 1 if in_order else iteration.last_taken)
-                samples = rows_in(data) if iteration.gets_whole_batches else UNKNOWN
+                samples = iteration.count_rows(data) if iteration.count_rows else UNKNOWN
                 if batch >= iteration.retention.due:
                     iteration.retention.check(iteration.recorder, iteration.loader.key, iteration.epoch, batch, data)
-                iteration.deliver(event, iteration.epoch, batch, samples)
+                iteration.deliver(event, iteration.epoch, batch, samples, data)
             except Exception as failure:
                 probe.fail(failure)
         return data

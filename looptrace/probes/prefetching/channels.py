@@ -1,0 +1,204 @@
+"""Follows each batch through a `queue.Queue` or a `Future`, which shows exactly when it was taken and by whom.
+
+It also puts us on the loop's own thread as it waits, which is the only place from which its GPU can be timed.
+"""
+
+import itertools
+import queue
+import sys
+import threading
+from collections import deque
+from typing import Any, NamedTuple
+
+from looptrace.capture import imports
+from looptrace.capture.clock import Moment
+from looptrace.capture.probe import Hook
+from looptrace.capture.recorder import Recorder
+from looptrace.format import UNKNOWN, Kind, Shared, Stop
+from looptrace.probes import device
+from looptrace.probes.holding import hold_still
+from looptrace.probes.peek import attributes, is_a, is_scalar, lineage
+from looptrace.probes.prefetching.observer import probe
+from looptrace.probes.prefetching.relay import UNBOUNDED, Relay
+
+_MOST_IN_A_PUT = 8  # a thread that takes more batches than this between two puts is using them itself
+_FRESH_NS = 20_000_000
+_DEEPEST, _WIDEST = 3, 16
+
+
+class Delivery(NamedTuple):
+    relay: Relay
+    epoch: int
+    batch: int
+    """UNKNOWN at the end of an epoch."""
+    identity: int
+    time: int
+    """When the thread that holds it got it."""
+
+
+class _Parcel(NamedTuple):
+    deliveries: list[Delivery]
+    sender: int = 0
+    sent: int = 0
+    is_unchanged: bool = False
+    """It holds the very object that the loader returned."""
+
+
+def carry(recorder: Recorder, delivery: Delivery) -> None:
+    """This thread got a batch, which it may now pass on."""
+    if getattr(recorder.local, "unsent", None) is None:
+        recorder.local.unsent = deque(maxlen=4 * _MOST_IN_A_PUT)
+    recorder.local.unsent.append(delivery)
+
+
+def watch_channels() -> None:
+    if hasattr(queue.Queue.put, "__wrapped__"):  # a forked child has its parent's patches
+        return
+    imports.uninstall_at_the_end(probe)
+    patches: list[tuple[type, str, Any]] = [(queue.Queue, "put", _put), (queue.Queue, "_put", _enqueue)]
+    patches += [(queue.Queue, "get", _get), (queue.Queue, "_get", _dequeue)]
+    if futures := sys.modules.get("concurrent.futures._base"):
+        patches += [(futures.Future, "set_result", _fulfil), (futures.Future, "result", _await_result)]
+    for patch in patches:
+        probe.keep(probe.patch(*patch))
+
+
+def _pack(recorder: Recorder, item: object, has_carried: bool) -> _Parcel | None:
+    """What this thread is passing on, unless the item is no batch: a thread that trains may report its loss."""
+    if not (unsent := getattr(recorder.local, "unsent", None)):
+        return None
+    parts = _parts(item, _DEEPEST)
+    is_unchanged = any(id(part) == unsent[-1].identity for part in parts)
+    if not (has_carried or is_unchanged or any(map(_is_data, parts))):
+        unsent[-1].relay.reports += 1
+        return None
+    deliveries = [unsent.popleft() for _ in range(len(unsent))]
+    if len(deliveries) > _MOST_IN_A_PUT * len({each.relay for each in deliveries}) and not has_carried:
+        return None
+    return _Parcel(deliveries, threading.get_ident(), recorder.now()[0], is_unchanged)
+
+
+def _parts(item: Any, depth: int) -> list[Any]:
+    if not depth or is_scalar(item) or _is_data(item):
+        return [item]
+    inner = dict.values(item) if is_a(item, dict) else tuple.__iter__(item) if is_a(item, tuple) else None
+    members = itertools.islice(attributes(item).values() if inner is None else inner, _WIDEST)
+    return [item, *(part for member in members for part in _parts(member, depth - 1))]
+
+
+def _is_data(value: Any) -> bool:
+    packages = {package for package, _ in lineage(value)}
+    if packages & {"torch", "numpy", "jaxlib"}:
+        return bool(getattr(value, "ndim", 0))
+    return is_a(value, list) or bool(packages & {"nvidia", "PIL", "pandas", "pyarrow", "tensorflow", "cupy"})
+
+
+def _put(recorder: Recorder, channel: Any, *_: object, **__: object) -> Hook:
+    if getattr(recorder.local, "unsent", None):
+        since, recorder.local.packed = recorder.now(), None
+        yield None
+        if parcel := recorder.local.packed:
+            # One more batch than the queue holds is ready in the thread that waits to put it.
+            _note_put(recorder, parcel, since, channel.maxsize + 1 if channel.maxsize > 0 else UNBOUNDED)
+
+
+def _note_put(recorder: Recorder, parcel: _Parcel, since: Moment, depth: int) -> None:
+    for relay, epoch, batch, *_ in {delivery.relay: delivery for delivery in parcel.deliveries}.values():
+        relay.puts += 1
+        recorder.add(Kind.PUT, relay.loader.subject, epoch, batch, since, recorder.now(), depth)
+
+
+def _enqueue(recorder: Recorder, channel: Any, item: object) -> Hook:
+    """Called with the queue's lock held, so what we note of its items stays in their order."""
+    carried = recorder.attached.get(channel)
+    parcel = recorder.local.packed = _pack(recorder, item, has_carried=carried is not None)
+    if parcel and carried is None:
+        recorder.attached.set(channel, carried := deque([None] * channel._qsize()))
+    if carried is not None:
+        carried.append(parcel)
+    yield None
+
+
+def _dequeue(recorder: Recorder, channel: Any) -> Hook:
+    local = recorder.local
+    if carried := recorder.attached.get(channel):
+        local.taken = carried.popleft()
+        if getattr(local, "asked", None) is None:  # it called a `get` that was bound before anything was patched
+            _take(recorder, None)
+    yield None
+
+
+def _get(recorder: Recorder, channel: Any, block: bool = True, timeout: float | None = None) -> Hook:
+    local = recorder.local
+    retried, since = getattr(local, "timed_out", None) or (None, None)
+    if recorder.attached.get(channel) is not None and retried != id(channel):
+        _begin_wait(recorder)
+    local.asked = since if retried == id(channel) else recorder.now()
+    _, error = yield None
+    local.timed_out = (id(channel), local.asked) if error and block else None
+    _take(recorder, local.asked)
+    local.asked = None
+
+
+def _fulfil(recorder: Recorder, future: Any, result: object) -> Hook:
+    if parcel := _pack(recorder, result, has_carried=False):
+        recorder.attached.set(future, [parcel])
+        _note_put(recorder, parcel, recorder.now(), 1)
+    yield None
+
+
+def _await_result(recorder: Recorder, future: Any, *_: object, **__: object) -> Hook:
+    if getattr(recorder.local, "relayed_steps", None):
+        _begin_wait(recorder)
+    since = recorder.now()
+    yield None
+    if parcels := recorder.attached.get(future):
+        recorder.local.taken = parcels.pop()
+        _take(recorder, since)
+
+
+def _begin_wait(recorder: Recorder) -> None:
+    if recorder.flags[Shared.STOP] == Stop.HOLD:
+        hold_still(recorder, is_the_loop=True)
+    device.begin_wait(recorder, getattr(recorder.local, "takes", 0), is_tentative=True)
+
+
+def _take(recorder: Recorder, since: Moment | None) -> None:
+    local = recorder.local
+    parcel: _Parcel | None = getattr(local, "taken", None)
+    local.taken = None
+    if not parcel or not _is_for_training(recorder, parcel, since):
+        return
+    first, now, tid = parcel.deliveries[0], recorder.now(), recorder.tid()
+    device.end_wait(recorder, first.relay.loader.subject, first.epoch, first.batch, was_tentative=True)
+    local.takes = getattr(local, "takes", 0) + 1
+    steps, since = vars(local).setdefault("relayed_steps", {}), since or now
+    # It came for the batch just after it was ready, and never blocked here. So it may have been told when to come.
+    is_suspicious = parcel.sent <= since[0] < parcel.sent + _FRESH_NS
+    for delivery in parcel.deliveries:
+        relay, epoch, batch, *_ = delivery
+        last_epoch, last_batch, got = steps.pop(relay, (None, UNKNOWN, since))
+        if last_epoch == epoch:
+            recorder.add(Kind.STEP, relay.loader.subject, epoch, last_batch, got, since)
+        recorder.add(Kind.TAKE, relay.loader.subject, epoch, batch, since, now)
+        if tid not in relay.middlemen:
+            relay.take(tid, epoch, batch, since[0], now[0], is_suspicious)
+        since = now
+        if batch != UNKNOWN:
+            steps[relay] = epoch, batch, now
+        if threading.get_ident() != threading.main_thread().ident:  # it may be one more stage on the way to the loop
+            carry(recorder, delivery._replace(time=now[0]))
+
+
+def _is_for_training(recorder: Recorder, parcel: _Parcel, since: Moment | None) -> bool:
+    """Arrays that are not the batch itself may be a model's outputs, on their way to a helper that writes them.
+
+    Such a helper is younger than the thread that sends them, and quicker.
+    """
+    local, taker = recorder.local, threading.get_ident()
+    if taker == parcel.sender:
+        return False
+    came_at, local.last_take = getattr(local, "last_take", 0), recorder.now()[0]
+    oldest = next((ident for ident in list(vars(threading)["_active"]) if ident in (taker, parcel.sender)), taker)
+    is_slower = bool(came_at and since) and (since or (0,))[0] - came_at > parcel.sent - parcel.deliveries[-1].time
+    return parcel.is_unchanged or oldest == taker or bool(getattr(local, "takes", 0)) or is_slower

@@ -1,0 +1,142 @@
+"""Samples where the process's threads are, from a thread of its own that lives only while that is needed."""
+
+import _thread
+import contextlib
+import gc
+import operator
+import os
+import signal
+import sys
+import threading
+from time import clock_gettime_ns, monotonic_ns
+from types import FrameType
+from typing import NamedTuple, Protocol
+
+from looptrace.capture.probe import Probe
+from looptrace.capture.recorder import Recorder
+from looptrace.probes.callers import OWN_CODE, STANDARD_LIBRARY, is_users_file
+
+probe = Probe("threads that prefetch")
+
+_DEPTH_OF_A_PLACE = 8  # frames
+# Where the standard library makes a thread wait for another.
+_SYNCHRONISING = ("threading.py", "queue.py", "selectors.py", "concurrent/futures/", "multiprocessing/")
+_PARKING_PLACES = tuple(STANDARD_LIBRARY + name for name in _SYNCHRONISING)
+_LOADING_PLACES = tuple(os.path.join(OWN_CODE, "probes", name) for name in ("dataloader/fetching.py", "chains.py"))
+
+
+class Sight(NamedTuple):
+    """One thread at one moment."""
+
+    tid: int
+    cpu: int
+    place: int
+    """A hash of the instructions at which its innermost frames stand."""
+    is_parked: bool
+    runs_users_code: bool
+    is_loading: bool
+
+
+class Follower(Protocol):
+    def see(self, now: int, sights: dict[int, Sight]) -> None: ...
+
+    def next_look(self, now: int) -> int | None:
+        """When it wants to see the threads again, or None if it no longer does."""
+
+
+class Observer:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.lock = _thread.RLock()
+        self._followers: set[Follower] = set()
+        self._sights: dict[int, Sight] = {}
+        self._alarm = _thread.allocate_lock()
+        self._is_running = False
+
+    def look_for(self, follower: Follower) -> None:
+        """Look now, and go on looking for as long as the follower wants. Call it with the lock held."""
+        self._followers.add(follower)
+        self._look()
+        if not self._is_running:
+            _thread.start_new_thread(self._run, ())  # `threading` does not list it, so the program never joins it
+            self._is_running = True
+        elif self._alarm.locked():
+            self._alarm.release()
+
+    def _run(self) -> None:
+        try:
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            while (due := self._next_look()) is not None:
+                if not self._alarm.acquire(timeout=max(0, due - monotonic_ns()) / 1e9):
+                    with self.lock:
+                        self._look()
+        except Exception as error:
+            probe.fail(error)
+
+    def _next_look(self) -> int | None:
+        with self.lock:
+            now = monotonic_ns()
+            due = {} if self._recorder.control.closed else {each: each.next_look(now) for each in self._followers}
+            self._followers = {follower for follower, time in due.items() if time}
+            self._is_running = bool(self._followers)
+            return min(filter(None, due.values()), default=None)
+
+    def _look(self) -> None:
+        now, sights, frames = monotonic_ns(), {}, None
+        for ident, thread in list(vars(threading)["_active"].items()):  # oldest first
+            tid = os.getpid() if thread is threading.main_thread() else thread.native_id  # which a fork leaves stale
+            if tid and (cpu := _cpu_time(tid)) is not None:
+                if (sight := self._sights.get(ident)) is None or (sight.tid, sight.cpu) != (tid, cpu):
+                    frames = frames or _current_frames()
+                    sight = _sight(tid, cpu, frames.get(ident))
+                sights[ident] = sight
+        self._sights = sights
+        if frames:
+            frames.clear()  # it holds this frame, and that cycle would keep the program's variables alive
+        for follower in self._followers:
+            follower.see(now, sights)
+
+
+def _cpu_time(tid: int) -> int | None:
+    """Linux names a thread's clock after its id. `pthread_getcpuclockid` could crash on a thread that has ended."""
+    try:
+        return clock_gettime_ns(~tid << 3 | 6) if sys.platform == "linux" else None
+    except OSError:
+        return None
+
+
+def _current_frames() -> dict[int, FrameType]:
+    """Python 3.11 can deadlock if garbage is collected inside this call. No other thread runs between these three."""
+    if sys.version_info[:2] == (3, 11) and gc.isenabled():
+        frames: dict[int, FrameType] = list(map(vars(operator)["call"], (gc.disable, sys._current_frames, gc.enable)))[
+            1
+        ]
+        return frames
+    return sys._current_frames()
+
+
+def _sight(tid: int, cpu: int, frame: FrameType | None) -> Sight:
+    files, instructions = [], []
+    while frame:
+        files.append(frame.f_code.co_filename)
+        instructions.append((id(frame.f_code), frame.f_lasti))
+        frame = frame.f_back
+    return Sight(
+        tid,
+        cpu,
+        hash(tuple(instructions[:_DEPTH_OF_A_PLACE])),
+        is_parked=not files or files[0].startswith(_PARKING_PLACES),
+        runs_users_code=any(map(is_users_file, files)),
+        is_loading=any(file.startswith(_LOADING_PLACES) for file in files),
+    )
+
+
+def is_runnable(tid: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/self/task/{tid}/stat", "rb") as stat:
+        return stat.read().rpartition(b")")[2][1:2] == b"R"
+    return False
+
+
+def observer_of(recorder: Recorder) -> Observer:
+    observer: Observer = recorder.shared.get("observer") or recorder.shared.setdefault("observer", Observer(recorder))
+    return observer

@@ -1,0 +1,66 @@
+"""What counts as evidence that a stream divides itself among workers."""
+
+import itertools
+import random
+
+import pytest
+
+from looptrace.probes.dataloader.sharding import shards_itself
+
+pytestmark = pytest.mark.needs("torch")
+
+
+def own_part(items):
+    from torch.utils.data import get_worker_info
+
+    worker = get_worker_info()
+    return itertools.islice(items, worker.id, None, worker.num_workers)
+
+
+class Whole:
+    def __iter__(self):
+        return iter(range(9))
+
+    def never_called(self):
+        return own_part(self)
+
+
+class Seeded:
+    def __iter__(self):
+        from torch.utils.data import get_worker_info
+
+        return (random.Random(get_worker_info().id).random() for _ in range(9))
+
+
+class Sharded(Whole):
+    def __iter__(self):
+        return self.files()
+
+    def files(self):
+        return own_part(super().__iter__())
+
+
+class Wrapping:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __iter__(self):
+        yield from self.inner
+
+
+def test_the_users_own_streams():
+    streams = Whole(), Seeded(), Wrapping(Whole()), Sharded(), Wrapping(Sharded())
+    assert [shards_itself(stream, None) for stream in streams] == [False, False, False, True, True]
+    assert shards_itself(Whole(), lambda _: own_part([]))
+
+
+@pytest.mark.needs("datasets", "webdataset")
+def test_libraries_streams():
+    import datasets
+    import webdataset
+    from torch.utils.data.datapipes.iter import IterableWrapper
+
+    pipe = IterableWrapper(range(9))
+    assert shards_itself(datasets.Dataset.from_dict({"a": [1, 2]}).to_iterable_dataset(2), None)
+    assert shards_itself(webdataset.WebDataset(["a.tar", "b.tar"], shardshuffle=False), None)
+    assert shards_itself(pipe.sharding_filter().shuffle(), None) and not shards_itself(pipe.shuffle(), None)
