@@ -2,12 +2,12 @@
 
 import statistics
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from pathlib import Path
 
 from looptrace import words
+from looptrace.analysis import fairness
 from looptrace.analysis.changes import Change
 from looptrace.analysis.estimates import predict
+from looptrace.analysis.fairness import Trial
 from looptrace.analysis.schema import SCHEMA_VERSION, Json, plain, prediction_json
 from looptrace.analysis.simulate import Replay, replays_of
 from looptrace.model import read_run
@@ -18,19 +18,14 @@ from looptrace.model.trace import LoaderTrace
 _NEAR_THE_BEST = 0.95
 
 
-@dataclass(frozen=True)
-class Trial:
-    settings: Settings
-    folder: Path
-    loaders: list[Json]
-    error: str | None
+def tabulate(settings: list[Settings], originals: list[Trial], trials: list[Trial], only: str | None) -> Json:
+    """A table for each loader that the settings reached. Ranks are added together.
 
-
-def tabulate(settings: list[Settings], warm_up: Trial, trials: list[Trial], only: str | None) -> Json:
-    """A table for each loader that the settings reached. Ranks are added together."""
-    names = reached([loader for trial in (warm_up, *trials) for loader in trial.loaders], settings[0], only)
-    tables = [_table(name, settings, warm_up, trials, only) for name in names]
-    tables = tables or [_table(None, settings, warm_up, trials, only)]
+    `originals` are the runs of the script's own settings: one before the trials and, if it got that far, one after.
+    """
+    names = reached([loader for trial in (*originals, *trials) for loader in trial.loaders], settings[0], only)
+    tables = [_table(name, settings, originals, trials, only) for name in names]
+    tables = tables or [_table(None, settings, originals, trials, only)]
     return dict(plain({"schema_version": SCHEMA_VERSION, "loaders": tables}))
 
 
@@ -40,12 +35,19 @@ def reached(loaders: list[Json], swept: Iterable[str], only: str | None) -> list
     return list(dict.fromkeys(loader["name"] for loader in named if set(swept) & set(loader["settings"])))
 
 
-def _table(name: str | None, settings: list[Settings], warm_up: Trial, trials: list[Trial], only: str | None) -> Json:
+def _table(
+    name: str | None, settings: list[Settings], originals: list[Trial], trials: list[Trial], only: str | None
+) -> Json:
     def ranks(trial: Trial) -> list[Json]:
-        return [loader for loader in trial.loaders if loader["name"] == name and loader["samples_per_second"]]
+        return trial.ranks(name)
 
-    sound = [trial for trial in trials if not trial.error and ranks(trial)]
-    own: Settings = next((loader["settings"] for loader in ranks(warm_up)), {})
+    def objection(trial: Trial) -> str | None:
+        has = {key for run in (originals[0], *trials) for loader in ranks(run) for key in loader["settings"]}
+        imposed = {key: value for key, value in trial.settings.items() if key in has}
+        return fairness.objection(trial, originals[0], {name: imposed} if name else {})
+
+    sound = [trial for trial in trials if not objection(trial) and ranks(trial)]
+    own: Settings = next((loader["settings"] for loader in ranks(originals[0])), {})
     # Predict from the script's own settings if they were swept, as a user with one run would.
     basis = min(reversed(sound), key=lambda trial: _distance(trial.settings, own), default=None)
     replayed = _replayed(basis, name) if basis else None
@@ -57,7 +59,7 @@ def _table(name: str | None, settings: list[Settings], warm_up: Trial, trials: l
             "label": words.settings(changes),
             "runs": [str(trial.folder) for trial in tried],
         }
-        row["error"] = next((trial.error for trial in tried if trial.error), None if tried else "not run")
+        row["error"] = next(filter(None, map(objection, tried)), None if tried else "not run")
         if measured := [ranks(trial) for trial in tried if trial in sound]:
             row |= _measured(measured)
         if replayed and basis:
@@ -65,11 +67,41 @@ def _table(name: str | None, settings: list[Settings], warm_up: Trial, trials: l
             swept = [each for each in replay.loaders if (only or "").lower() in each.name.lower()]
             plan = {each.name: Change.of({k: v for k, v in changes.items() if k in each.settings}) for each in swept}
             predicted = prediction_json(predict(replay, loader, plan))
-            row["predicted"] = {
-                key: predicted[key] * len(ranks(basis)) for key in ("samples_per_second", "low", "high")
-            }
+            if predicted["gain"] is not None:
+                figures = ("samples_per_second", "low", "high")
+                row["predicted"] = {key: predicted[key] * len(ranks(basis)) for key in figures}
         rows.append(row)
-    return {"name": name, "predicted_from": basis and words.settings(basis.settings), "best": _best(rows), "rows": rows}
+    rates = [sum(loader["samples_per_second"] for loader in ranks(run)) for run in originals]
+    best, doubt = _best_beyond_doubt(rows, originals, rates)
+    if basis and (device := next((loader["unseen_device"] for loader in ranks(basis)), None)):
+        doubt = f"{doubt or ''} These are the rates of loading: looptrace cannot see how busy {device} was.".strip()
+    return {
+        "name": name,
+        "predicted_from": basis and words.settings(basis.settings),
+        "best": best,
+        "doubt": doubt,
+        "own_samples_per_second": dict(zip(("before", "after"), rates, strict=False)),
+        "rows": rows,
+    }
+
+
+def _best_beyond_doubt(rows: list[Json], originals: list[Trial], rates: list[float]) -> tuple[str | None, str | None]:
+    """A setting is the best only if the order of the runs cannot explain it. Returns it, and any doubt in words."""
+    best = _best(rows)
+    if len(originals) < 2:
+        return None, "The script's own settings were not measured again, so the order of the runs may explain these."
+    if fault := originals[0].error or fairness.objection(originals[1], originals[0], {}):
+        is_only_the_scripts = originals[0].has_crashed and originals[1].has_crashed
+        doubt = f"The script's own settings could not be measured both before and after the trials: {fault}."
+    elif not (best and all(rates) and (doubt := fairness.drift_in_words(rates[1] / rates[0]) or "")):
+        return best["label"] if best else None, None
+    else:
+        is_only_the_scripts = rates[1] > rates[0]  # the first run is a warm-up, and may have taken all of the change
+    measured = [row for row in rows if row.get("samples_per_second")]
+    repeats_agree = all(len(row["runs"]) > 1 and row["high"] <= fairness.DRIFT * row["low"] for row in measured)
+    if best and is_only_the_scripts and repeats_agree:
+        return best["label"], f"{doubt} The repeats of each setting agree, so their order does not explain these."
+    return None, f"{doubt} The order of the runs may explain these rates."
 
 
 def _distance(settings: Settings, own: Settings) -> float:
@@ -105,9 +137,9 @@ def _start_up(loader: Json) -> float:
     return float(before + loader["epochs"][0]["warm_up_seconds"])
 
 
-def _best(rows: list[Json]) -> str | None:
+def _best(rows: list[Json]) -> Json | None:
     """The cheapest setting that comes near the fastest, and never failed."""
     measured = [row for row in rows if row.get("samples_per_second") and not row["error"]]
     top = max((row["samples_per_second"] for row in measured), default=0)
     near = [row for row in measured if row["samples_per_second"] >= _NEAR_THE_BEST * top]
-    return str(min(near, key=lambda row: _distance(row["settings"], PLAINEST))["label"]) if near else None
+    return min(near, key=lambda row: _distance(row["settings"], PLAINEST), default=None)

@@ -1,5 +1,6 @@
 """What `looptrace tune` tries next, and what it concludes. The model picks, and only measurements decide."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,29 +8,27 @@ from functools import cached_property
 import numpy as np
 
 from looptrace import words
+from looptrace.analysis import fairness
 from looptrace.analysis.accounting import wait_share
+from looptrace.analysis.device import unseen_device
+from looptrace.analysis.fairness import Plan, Trial
 from looptrace.analysis.job import first_ranks
 from looptrace.analysis.machine import cores_of
 from looptrace.analysis.memory import footprint
 from looptrace.analysis.schema import SCHEMA_VERSION, Json, plain
-from looptrace.analysis.trials import Trial
 from looptrace.model import read_run
 from looptrace.model.graph import Settings
 from looptrace.model.libraries import loader_traces
 from looptrace.model.trace import LoaderTrace
-
-Plan = dict[str, Settings]
-"""Changed settings, by the loader's name."""
 
 TIE = 0.97
 _WORTH_AN_EDIT = 1.05
 _BLOCKS = 6
 _DEEP = 8
 _UNDERRATED = ("stragglers", "shallow-prefetch", "consumer-bound")  # a short replay meets too few of their rare waits
-_CHANGES_THE_DATA = ("stale-worker-state", "duplicate-samples", "duplicate-rng", "shared-file-offset")
 
 
-@dataclass
+@dataclass(eq=False)
 class Attempt:
     plan: Plan
     trial: Trial
@@ -43,12 +42,11 @@ class Attempt:
         """A run that was stopped in its first epoch stands for a far longer one, whose start would not count."""
         if (loader := self.loaders.get(name)) is None:
             return None
-        is_a_beginning = loader.capture.job.get("stopped") and loader.epochs.height == 1
+        if unseen_device(loader) and not self.trial.was_stopped:  # its queue of steps is done only when the job is
+            last_batch = max(int(each.passes.end[-1]) for each in self.loaders.values())
+            return loader.samples / (loader.seconds + (loader.capture.duration - last_batch) / 1e9)
+        is_a_beginning = self.trial.was_stopped and loader.epochs.height == 1
         return (is_a_beginning and loader.steady_rate) or loader.rate
-
-    @property
-    def hazards(self) -> set[str]:
-        return {f["id"] for loader in self.trial.loaders for f in loader["findings"] if f["id"] in _CHANGES_THE_DATA}
 
     @property
     def memory(self) -> float:
@@ -69,11 +67,14 @@ class Attempt:
 
 
 class Tuner:
+    """An attempt with no plan is a run of the script's own settings. Each trial is judged against the faster of those
+    on either side of it, so that neither a cache that fills nor a machine that slows can pass for a gain."""
+
     def __init__(self, baseline: Trial) -> None:
         self.attempts = [Attempt({}, baseline)]
 
-    def gain(self, attempt: Attempt) -> float:
-        """The first run's work, at this attempt's rates."""
+    def speed(self, attempt: Attempt) -> float:
+        """The first run's work at this attempt's rates, as a ratio to the first run."""
         first = self.attempts[0]
         seconds = {name: loader.seconds for name, loader in first.loaders.items()}
         slowing = {name: (first.rate(name) or 1) / (attempt.rate(name) or first.rate(name) or 1) for name in seconds}
@@ -81,32 +82,67 @@ class Tuner:
             sum(seconds.values()) / sum(seconds[name] * slowing[name] for name in seconds) if attempt.loaders else 0.0
         )
 
+    def gain(self, attempt: Attempt) -> float:
+        return self.speed(attempt) / max(map(self.speed, self._originals_around(attempt)))
+
     def objection(self, attempt: Attempt) -> str | None:
-        new = sorted(attempt.hazards - self.attempts[0].hazards)
-        return attempt.trial.error or (f"it changes the data ({words.listing(new)})" if new else None)
+        return fairness.objection(attempt.trial, self.attempts[0].trial, attempt.plan)
+
+    @property
+    def _sound(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if not self.objection(attempt)]
+
+    def _originals_around(self, attempt: Attempt) -> list[Attempt]:
+        """The one before it and, if there has been one, the one after."""
+        place, originals = self.attempts.index(attempt), [each for each in self._sound if not each.plan]
+        before = [each for each in originals if self.attempts.index(each) < place] or originals[:1]
+        return [before[-1], *[each for each in originals if self.attempts.index(each) > place][:1]]
+
+    def _spread(self, attempt: Attempt) -> float:
+        original = max(self._originals_around(attempt), key=self.speed)
+        return self.gain(attempt) * math.hypot(attempt.spread, original.spread)
 
     @property
     def best(self) -> Attempt:
         """Of those that tie, the one with the least memory, and then the fewest changes."""
-        sound = [attempt for attempt in self.attempts if not self.objection(attempt)]
-        if (top := max(map(self.gain, sound))) < _WORTH_AN_EDIT:
-            return self.attempts[0]
-        near = (attempt for attempt in sound[1:] if self.gain(attempt) >= TIE * top)
+        gains = {each: self.gain(each) for each in self._sound if each.plan}
+        gains = {each: gain for each, gain in gains.items() if gain >= max(_WORTH_AN_EDIT, 1 + self._spread(each))}
+        if not gains:
+            return next(each for each in reversed(self._sound) if not each.plan)
+        near = (attempt for attempt, gain in gains.items() if gain >= TIE * max(gains.values()))
         return min(near, key=lambda attempt: (round(attempt.memory / 1e7), sum(map(len, attempt.plan.values()))))
 
-    def next_plan(self) -> Plan | None:
+    def next_plan(self, runs_left: int) -> Plan | None:
+        """None when there is no more to learn. The last run is kept for the script's own settings."""
+        if runs_left > 1 and (plan := self._next_change()):
+            return plan
+        last = self.attempts[-1]
+        since = itertools.takewhile(lambda attempt: attempt.plan, reversed(self.attempts))
+        if runs_left and any(not self.objection(attempt) for attempt in since):
+            return {}
+        # The job has changed by itself, so what looked best is tried once more under the new conditions.
+        if runs_left > 1 and not last.plan and not self.best.plan and self._drift():
+            return max((each for each in self._sound if each.plan), key=self.speed).plan
+        return None
+
+    def _drift(self) -> str | None:
+        trials = [each for each in self._sound if each.plan]
+        around = self._originals_around(self.best if self.best.plan else trials[-1]) if trials else []
+        return fairness.drift_in_words(self.speed(around[1]) / self.speed(around[0])) if len(around) > 1 else None
+
+    def _next_change(self) -> Plan | None:
         """The untried change that the replays of the runs so far expect most of, if it would beat them all.
 
         Failing that, a guess, where the loop still waits after a change that paid, or for a reason that the replay
         is known to underrate.
         """
-        sound = [attempt for attempt in self.attempts if not self.objection(attempt)]
-        top, tried = max(map(self.gain, sound)), [attempt.plan for attempt in self.attempts]
+        sound = self._sound
+        top, tried = max(map(self.speed, sound)), [attempt.plan for attempt in self.attempts]
         hopes = [
-            (self.gain(each) * gain, self._merged(each.plan, plan)) for each in sound for gain, plan in _ideas(each)
+            (self.speed(each) * gain, self._merged(each.plan, plan)) for each in sound for gain, plan in _ideas(each)
         ]
         # A change that failed, or did less than it promised, says as much of any plan that contains it.
-        failed = [attempt.plan for attempt in self.attempts if self.objection(attempt)]
+        failed = [attempt.plan for attempt in self.attempts if attempt.plan and self.objection(attempt)]
         hopes = [
             (hope, plan) for hope, plan in hopes if plan not in tried and not any(_has(plan, bad) for bad in failed)
         ]
@@ -126,26 +162,62 @@ class Tuner:
 
     def conclusion(self) -> Json:
         best, first = self.best, self.attempts[0]
-        spread = self.gain(best) * math.hypot(best.spread, first.spread) if best is not first else 0.0
         runs = [
-            {"settings": each.plan, "gain": self.gain(each) or None, "folder": str(each.trial.folder)}
-            | {"error": self.objection(each)}
+            {
+                "settings": each.plan,
+                "gain": None if self.objection(each) else self.gain(each) if each.plan else self.speed(each),
+                "folder": str(each.trial.folder),
+                "error": self.objection(each),
+            }
             for each in self.attempts
         ]
-        return dict(
-            plain(
-                {
-                    "schema_version": SCHEMA_VERSION,
-                    "settings": best.plan,
-                    "gain": self.gain(best),
-                    "spread": spread,
-                    "memory_bytes": {"before": round(first.memory), "after": round(best.memory)},
-                    "edits": [_edit(first.loaders[name], settings) for name, settings in best.plan.items()],
-                    "best_run": str(best.trial.folder),
-                    "runs": runs,
-                }
-            )
-        )
+        is_measured, doubt = self._standing(best)
+        result = {
+            "schema_version": SCHEMA_VERSION,
+            "settings": best.plan,
+            "gain": (self.gain(best) if is_measured else None) if best.plan else 1.0,
+            "spread": self._spread(best) if best.plan and is_measured else 0.0,
+            "is_measured": is_measured,
+            "doubt": doubt,
+            "memory_bytes": {"before": round(first.memory), "after": round((best if best.plan else first).memory)},
+            "edits": [_edit(first.loaders[name], settings) for name, settings in best.plan.items()],
+            "best_run": str(best.trial.folder),
+            "runs": runs,
+        }
+        return dict(plain(result))
+
+    def _standing(self, best: Attempt) -> tuple[bool, str | None]:
+        """Whether the result rests on measurements that nothing else explains, and what stands in its way."""
+        first, tried = self.attempts[0], [each for each in self.attempts if each.plan]
+        sound = [each for each in tried if not self.objection(each)]
+        if not tried:
+            costliest = first.trial.loaders[0]
+            if self._next_change():
+                return False, "No run was left in which to try a setting."
+            return (False, costliest["verdict"]) if costliest["cause"] == "unknown" else (True, None)
+        if not sound:  # a setting that breaks the job has been measured to do so
+            has_broken = all(x.trial.has_crashed or fairness.changes_the_data(x.trial, first.trial) for x in tried)
+            hint = " A job that resumes from its checkpoint must start afresh in each run, to be tuned."
+            said = f"{in_words(tried[0].plan)} could not be used, since {self.objection(tried[0])}."
+            return has_broken, said + words.when(not has_broken and "no effect" not in said, hint)
+        if len(self._originals_around(best if best.plan else sound[-1])) < 2:
+            fault = next((self.objection(each) for each in self.attempts[1:] if not each.plan), None)
+            why = f"could not be measured again, since {fault}" if fault else "were not measured again"
+            return False, f"The script's own settings {why}. So the order of the runs may explain any difference."
+        if (
+            best.plan
+            and best.trial.was_stopped
+            and (device := next(filter(None, map(unseen_device, best.loaders.values())), None))
+        ):
+            faster = f"Batches came x{self.gain(best):.2f} as fast"
+            return False, f"{faster}, but looptrace cannot see whether {device} kept up with them."
+        drift = self._drift()
+        return bool(best.plan) or not drift, drift and f"{drift} Each trial is judged against the faster of the two."
+
+
+def in_words(plan: Plan) -> str:
+    changes = "; ".join(f"{words.settings(settings)} for {name}" for name, settings in plan.items())
+    return changes or "the script's own settings"
 
 
 def _ideas(attempt: Attempt) -> list[tuple[float, Plan]]:
@@ -157,7 +229,7 @@ def _ideas(attempt: Attempt) -> list[tuple[float, Plan]]:
         for place, each in enumerate(each for each in entry["suggestions"] if each["is_setting"]):
             plan = {**each["together"], entry["name"]: each["settings"]}
             theirs = sum(attempt.loaders[name].seconds for name in plan if name in attempt.loaders)
-            saving = theirs * (1 - 1 / each["steady_gain" if is_short else "gain"])
+            saving = theirs * (1 - 1 / (each["steady_gain" if is_short else "gain"] or each["loading_gain"]))
             found.append((seconds / (seconds - saving), plan))
             if place == 0 and saving > 0 and not joint.keys() & plan.keys():
                 joint, saved = joint | plan, saved + saving

@@ -12,6 +12,7 @@ from looptrace.cli.values import seconds
 from looptrace.errors import LooptraceError
 
 _LARGEST = 1024
+_ABSENT = {"grain": 0}  # with no workers, it has no stage for them, and so no such setting
 _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
@@ -109,7 +110,7 @@ def without_effect(imposed: dict[str, Any], only: str | None, loaders: list[dict
     return [
         f"--set {name}={value} had no effect: {why}."
         for name, value in imposed.items()
-        if not any(loader["settings"].get(name) == value for loader in named)
+        if not any(loader["settings"].get(name, _ABSENT.get(loader["kind"])) == value for loader in named)
     ]
 
 

@@ -1,35 +1,39 @@
-"""Runs a job under each of several settings, in an order that keeps a warming cache from favouring any."""
+"""Runs a job again and again, for `sweep` and `tune`."""
 
+import contextlib
 import itertools
 import json
+import math
+import os
 import re
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from looptrace import words
-from looptrace.analysis.trials import Trial
+from looptrace.analysis.fairness import Trial
 from looptrace.errors import LooptraceError
 from looptrace.format import SUMMARY_FILE
+from looptrace.launch.own_command import own_command
+from looptrace.launch.stopping import StopAfter
 
 MOST_RUNS = 500
-_ERROR_LINE = re.compile(r"^(?:[\w.]+\.)?\w*(?:Error|Exception)\b.*", re.MULTILINE)
-_LOG_TAIL = 200_000
+_ERROR_TYPE = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception))\b", re.MULTILINE)
+_LOG_TAIL, _LINES_SHOWN = 200_000, 15
+_LEAST_PATIENCE_S, _USUAL_PATIENCE_S = 15.0, 300.0
 
 Settings = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Sweep:
-    job: list[str]
-    """The words that name the job, as `looptrace run` takes them."""
     choices: dict[str, list[Any]]
     repeats: int
-    run_options: list[str]
 
     def __post_init__(self) -> None:
         runs = self.repeats
@@ -50,47 +54,74 @@ class Sweep:
         return [settings for turn in range(self.repeats) for settings in self.settings[:: -1 if turn % 2 else 1]]
 
 
-def trials(sweep: Sweep, folder: Path, say: Callable[[str], None]) -> Iterator[Trial]:
-    """The first is a warm-up, with the script's own settings."""
-    for number, settings in enumerate([{}, *sweep.order]):
-        label = words.settings(settings) or "warm-up"
-        trial = run_once(sweep.job, sweep.run_options, settings, folder / f"{number:03}-{label.replace(', ', ',')}")
+@dataclass(frozen=True)
+class Runner:
+    job: list[str]
+    """The words that name the job, as `looptrace run` takes them."""
+    options: list[str]
+    patience: float
+    """Seconds without progress in loading, the job's start included, after which a run is given up."""
+    say: Callable[[str], None]
+    keeps_logs: bool = False
+
+    def run(self, settings: Settings, folder: Path, *more_options: str) -> Trial:
+        options = [*self.options, *more_options, *(f"--set={name}={value}" for name, value in settings.items())]
+        command = own_command(sys.executable, "run", "-o", str(folder), f"--give-up-after={self.patience}", *options)
+        with self._log(folder) as log:
+            status = _wait(subprocess.Popen([*command, *self.job], stdin=subprocess.DEVNULL, stdout=log, stderr=log))
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
+            output = log.read().decode(errors="replace")
+        summary: dict[str, Any] = {"loaders": [], "flaws": ["its report could not be written"], "stopped": False}
+        with contextlib.suppress(OSError, ValueError):
+            summary = json.loads((folder / SUMMARY_FILE).read_bytes())
+        if status:
+            self._show_end_of(output)
+        error = _error(status, summary, output)
+        return Trial(settings, folder, summary["loaders"], error, summary["stopped"], has_crashed=bool(status))
+
+    def _log(self, folder: Path) -> IO[bytes]:
+        """A job may print its credentials, so unless the user asks, its output is in no file that outlives the run."""
+        return folder.with_name(f"{folder.name}.log").open("w+b") if self.keeps_logs else tempfile.TemporaryFile()
+
+    def _show_end_of(self, output: str) -> None:
+        """Down to the job's last error, since our own report follows that."""
+        last = max((error.start() for error in _ERROR_TYPE.finditer(output)), default=len(output))
+        lines = (output[:last] + output[last:].partition("\n")[0]).splitlines()
+        for line in ("the run failed. Its output ends:", *(f"  {line}" for line in lines[-_LINES_SHOWN:])):
+            self.say(line)
+
+
+def patience_for(limit: StopAfter) -> float:
+    """A job may need minutes to start, but not if whoever runs it expects to learn enough in a second."""
+    return max(_LEAST_PATIENCE_S, 10 * limit.seconds) if limit.seconds else _USUAL_PATIENCE_S
+
+
+def trials(sweep: Sweep, runner: Runner, folder: Path) -> Iterator[Trial]:
+    """The first and the last have the script's own settings. The first also warms whatever can be warmed."""
+    for number, settings in enumerate([{}, *sweep.order, {}]):
+        label = words.settings(settings) or ("own-settings" if number else "warm-up")
+        trial = runner.run(settings, folder / f"{number:03}-{label.replace(', ', ',')}")
         rates = [words.number(rate) for loader in trial.loaders if (rate := loader["samples_per_second"])]
-        say(f"[{number}/{len(sweep.order)}] {label}: {trial.error or ', '.join(rates[:4]) + ' samples/s'}")
+        runner.say(f"[{number}/{len(sweep.order) + 1}] {label}: {trial.error or ', '.join(rates[:4]) + ' samples/s'}")
         yield trial
 
 
-def run_once(
-    job: list[str], options: list[str], settings: Settings, folder: Path, patience: float | None = None
-) -> Trial:
-    overrides = [f"--set={name}={value}" for name, value in settings.items()]
-    command = [sys.executable, "-m", "looptrace", "run", "-o", str(folder), *options, *overrides, *job]
-    log_path = folder.with_name(folder.name + ".log")
-    with log_path.open("wb") as log:
-        status = _wait(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log), patience)
-    if status is None:
-        return Trial(settings, folder, [], f"it hung, and was ended after {words.duration(patience or 0)}")
-    try:
-        loaders = json.loads((folder / SUMMARY_FILE).read_bytes())["loaders"]
-    except (OSError, ValueError):
-        loaders = []
+def _error(status: int, summary: dict[str, Any], output: str) -> str | None:
     if status:
-        errors = _ERROR_LINE.findall(log_path.read_bytes()[-_LOG_TAIL:].decode(errors="replace"))
-        ending = f"killed by {words.signal_name(status)}" if status < 0 else f"exit status {status}"
-        return Trial(settings, folder, loaders, f"{ending}: {errors[-1][:200]}" if errors else ending)
-    has_batches = any(loader["samples_per_second"] for loader in loaders)
-    return Trial(settings, folder, loaders, None if has_batches else "no loader delivered a batch")
+        ending = (
+            f"it was killed by {words.signal_name(status)}" if status < 0 else f"it ended with exit status {status}"
+        )
+        return ending + "".join(f" ({kind})" for kind in _ERROR_TYPE.findall(output)[-1:])
+    has_batches = any(loader["samples_per_second"] for loader in summary["loaders"])
+    return next(iter(summary["flaws"]), None if has_batches else "no loader delivered a batch")
 
 
-def _wait(process: "subprocess.Popen[bytes]", patience: float | None) -> int | None:
-    """However the sweep is ended, the run in progress ends first. None if it outlasted our patience."""
+def _wait(process: "subprocess.Popen[bytes]") -> int:
+    """However we are ended, the run in progress ends first."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return process.wait(patience)
-    except subprocess.TimeoutExpired:
-        process.kill()  # which ends the job too
-        process.wait()
-        return None
+        # Polars has an interrupted system call restarted, so a wait without a timeout would sleep through Ctrl-C.
+        return process.wait(math.inf)
     except KeyboardInterrupt:
         try:
             process.wait(2)  # Ctrl-C has reached it too

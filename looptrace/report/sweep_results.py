@@ -8,8 +8,8 @@ from typing import IO
 from rich.console import RenderableType
 
 from looptrace import words
+from looptrace.report.files import replacing
 from looptrace.report.html.document import document
-from looptrace.report.outputs import replacing
 from looptrace.report.terminal import Json, grid, paragraph, show, text, unbroken
 
 _HEADINGS = ("samples/s", "predicted", "steady", "start-up", "disk", "cause")
@@ -35,6 +35,8 @@ def _table(table: Json) -> Iterator[RenderableType]:
     for row in table["rows"]:
         if row["error"]:
             yield paragraph(text(f"{row['label']}: {row['error']}", "red"))
+    if table["doubt"]:
+        yield paragraph(text(table["doubt"], "yellow"))
     if table["best"]:
         yield paragraph(text(f"Best: {table['best']}", "bold") + text(", the cheapest within 5% of the fastest."))
         yield paragraph(text(f"Predictions are from one run, with {table['predicted_from']}.", "dim"))
@@ -43,7 +45,7 @@ def _table(table: Json) -> Iterator[RenderableType]:
 def _figures(row: Json) -> list[str]:
     predicted = words.number(row["predicted"]["samples_per_second"]) if "predicted" in row else "-"
     if "samples_per_second" not in row:
-        return ["-", predicted, "-", "-", "-", "failed" if row["runs"] else "not run"]
+        return ["-", predicted, "-", "-", "-", "not measured" if row["runs"] else "not run"]
     rate = row["samples_per_second"]
     return [
         words.number(rate) + words.when(len(row["runs"]) > 1, f" ±{(row['high'] - row['low']) / 2 / rate:.0%}"),

@@ -17,16 +17,26 @@ def print_tuning(result: Json, loaders: list[Json], terminal: IO[str]) -> None:
 
 def _outcome(result: Json) -> Iterator[RenderableType]:
     runs = words.count(len(result["runs"]), "run")
-    if not result["edits"]:
-        yield from ("", text("No setting helps", "bold") + text(f", going by {runs}."))
-        return
+    doubt = [paragraph(text(result["doubt"], "yellow"))] if result["doubt"] else []
     memory = " to ".join(map(words.size, result["memory_bytes"].values()))
-    yield ""
-    yield text(f"x{result['gain']:.2f} (+-{result['spread']:.2f}) as fast", "bold green") + text(
-        f", measured in {runs}. The loaders' memory goes from {memory}."
-    )
+    if not result["is_measured"]:
+        headline = text("A gain could not be measured", "bold") + text(f" in {runs}.")
+    elif result["edits"]:
+        headline = text(f"x{result['gain']:.2f} (+-{result['spread']:.2f}) as fast", "bold green")
+        headline += text(f", measured in {runs}. The loaders' memory goes from {memory}.")
+    elif doubt:
+        headline = text("No setting that was tried can be used", "bold") + text(f", going by {runs}.")
+    else:
+        headline = text("No setting helps", "bold") + text(f", going by {runs}.")
+    yield from ("", headline, *doubt)
     for edit in result["edits"]:
-        yield from ("", unbroken(text("  Edit ", "bold") + text(f"{edit['file']}:{edit['line']}", "cyan")))
+        yield from (
+            "",
+            unbroken(
+                text("  Edit " if result["is_measured"] else "  Try ", "bold")
+                + text(f"{edit['file']}:{edit['line']}", "cyan")
+            ),
+        )
         yield paragraph(text(f"{edit['where']}, set ") + text(words.settings(edit["arguments"]), "bold cyan"), indent=4)
         yield from (paragraph(text(f"Risk: {risk}", "yellow"), indent=4) for risk in edit["risks"])
 

@@ -4,10 +4,15 @@ import json
 
 import pytest
 from commands import SCRIPTS, flat, looptrace, trace
+from constructed import run_of, steady
 from versions import with_in_order
 
+from looptrace.analysis import summarize
+from looptrace.analysis.fairness import Trial
+from looptrace.analysis.trials import tabulate
 from looptrace.errors import LooptraceError
 from looptrace.launch.reruns import Sweep
+from looptrace.model import read_run
 
 
 @pytest.mark.needs("torch")
@@ -43,10 +48,13 @@ def test_a_sweep_survives_a_setting_that_fails(tmp_path):
     flags = "--set", "num_workers=3,1,2", "--loader", "Train", "--repeats", "1", "--stop-after", "20batches"
     done = looptrace("sweep", *flags, "-o", "sweep", SCRIPTS / "tunable.py", "torch", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "will happen each time" in done.stderr.splitlines()[0] and "[3/3] num_workers=2" in done.stderr
+    assert "will happen each time" in done.stderr.splitlines()[0] and "[3/4] num_workers=2" in done.stderr
     [table] = json.loads((tmp_path / "sweep" / "sweep.json").read_text())["loaders"]
     failed, *measured = table["rows"]
-    assert "three is too many" in failed["error"] and "three is too many" in flat(done.stdout)
+    assert (
+        "MemoryError" in failed["error"] and "MemoryError" in flat(done.stdout) and "three is too many" in done.stderr
+    )
+    assert min(table["own_samples_per_second"].values()) > 0 and len(table["own_samples_per_second"]) == 2
     assert table["predicted_from"] == "num_workers=1"
     for row in measured:
         assert min(row["samples_per_second"], row["steady_samples_per_second"], row["start_up_seconds"]) > 0
@@ -54,11 +62,49 @@ def test_a_sweep_survives_a_setting_that_fails(tmp_path):
     assert (tmp_path / "sweep" / "sweep.html").exists()
 
 
+@pytest.mark.parametrize(
+    ("library", "workers"),
+    [pytest.param(*case, marks=pytest.mark.needs(case[0])) for case in (("torchdata", 2), ("grain", 0))],
+)
+def test_a_setting_reaches_other_loaders_and_leaves_their_batches_as_they_were(tmp_path, library, workers):
+    done, _ = trace(tmp_path, "tunable.py", library, flags=[f"--set=num_workers={workers}"])
+    assert json.loads(done.stdout) == ["ndarray", bool(workers)] and "had no effect" not in done.stderr
+
+
+def swept(folder, *runs):
+    """Each run is the workers asked for, or None for the script's own one, and what differs in it."""
+    trials = []
+    for number, (asked, costs) in enumerate(runs):
+        saved = run_of(folder / str(number), **{"workers": asked or 1, "blocked": steady(5), **costs}).save()
+        trials.append(
+            Trial({"num_workers": asked} if asked else {}, saved, summarize(read_run(saved))["loaders"], None)
+        )
+    grid = [{"num_workers": workers} for workers in (2, 4)]
+    return tabulate(grid, [trials[0], trials[-1]], trials[1:-1], None)["loaders"][0]
+
+
+def test_a_row_whose_setting_had_no_effect_is_not_a_measurement(tmp_path):
+    table = swept(tmp_path, (None, {}), (2, {}), (4, {"workers": 1, "blocked": steady(0.1)}), (None, {}))
+    assert table["best"] == "num_workers=2" and table["doubt"] is None
+    assert "had no effect" in table["rows"][1]["error"] and "samples_per_second" not in table["rows"][1]
+
+
+def test_no_setting_is_best_if_the_order_of_the_runs_can_explain_it(tmp_path):
+    warm = {"blocked": steady(0.1)}
+    table = swept(tmp_path, (None, {}), (2, {}), (4, warm), (None, warm))
+    assert table["best"] is None and "fills a cache" in table["doubt"]
+
+
+def test_a_cache_that_the_warm_up_filled_leaves_no_doubt_of_the_order(tmp_path):
+    table = swept(tmp_path, (None, {"blocked": steady(20)}), *((workers, {}) for workers in (2, 4, 4, 2, None)))
+    assert table["best"] == "num_workers=4"
+
+
 def test_repeats_are_interleaved_in_alternating_order():
-    sweep = Sweep([], {"a": [1, 2], "b": [7]}, 3, [])
+    sweep = Sweep({"a": [1, 2], "b": [7]}, 3)
     assert [settings["a"] for settings in sweep.order] == [1, 2, 2, 1, 1, 2]
     with pytest.raises(LooptraceError, match="limit is 500"):
-        Sweep([], {"a": [*range(100)], "b": [*range(100)]}, 1, [])
+        Sweep({"a": [*range(100)], "b": [*range(100)]}, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
 """Loaders that sleep, in the way that the first argument names."""
 
 import os
+import random
 import sys
 import time
 
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 case = sys.argv[1]
 
@@ -24,9 +25,27 @@ class Remote:
         return index
 
 
+class Augmented(IterableDataset):
+    """No two workers' samples are the same, even where they are made from the same records."""
+
+    def __iter__(self):
+        return (time.sleep(0.01) or index + random.random() for index in self.indices())
+
+    def indices(self):
+        return range(160)
+
+
+class Sharded(Augmented):
+    def indices(self):
+        return range(get_worker_info().id, 160, get_worker_info().num_workers)
+
+
+if case == "resumes" and os.path.exists("runs.txt"):
+    sys.exit()
 if case == "broken":
     sys.exit(3)
 with open("runs.txt", "a") as runs:
     print(os.getpid(), file=runs)
-for _ in DataLoader(Remote(), 4, num_workers=1, multiprocessing_context="fork"):
+dataset = {"whole-stream": Augmented, "sharded-stream": Sharded}.get(case, Remote)()
+for _ in DataLoader(dataset, 4, num_workers=1, multiprocessing_context="fork"):
     time.sleep(0.03 if case == "keeps-up" else 0.005)

@@ -2,12 +2,13 @@
 
 import json
 import multiprocessing
+import os
 import sys
 import time
 
 import numpy as np
 
-multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
+multiprocessing.set_start_method("fork", force=True)  # no longer the default in Python 3.14
 
 
 def read(index):
@@ -48,4 +49,37 @@ def pipeline():
     print(json.dumps([pipe.num_threads, len(pipe._py_pool.pids())]))
 
 
-{"torch": dataloaders, "dali": pipeline}[sys.argv[1]]()
+class Pids:
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return np.full(100_000, os.getpid())
+
+
+def describe(batches):
+    """The type of a batch, and whether another process made it."""
+    batch, *_ = batches
+    print(json.dumps([type(batch).__name__, bool(batch.flat[0] != os.getpid())]))
+
+
+def stateful():
+    import torch
+
+    torch.set_vital = getattr(torch, "set_vital", lambda *_: None)  # torchdata 0.11 calls it
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    describe(StatefulDataLoader(Pids(), 4, collate_fn=np.stack))
+
+
+def grains():
+    import grain
+
+    sampler = grain.samplers.IndexSampler(16, grain.sharding.NoSharding(), num_epochs=1)
+    describe(
+        grain.DataLoader(data_source=Pids(), sampler=sampler, operations=[grain.transforms.Batch(4)], worker_count=1)
+    )
+
+
+if __name__ == "__main__":
+    {"torch": dataloaders, "dali": pipeline, "torchdata": stateful, "grain": grains}[sys.argv[1]]()

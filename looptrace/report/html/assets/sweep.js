@@ -25,7 +25,7 @@ const COLUMNS = [
   ["Steady", (row) => known(row.steady_samples_per_second, estimate)],
   ["Start-up", (row) => known(row.start_up_seconds, (seconds) => `${seconds.toFixed(2)} s`)],
   ["Read from disk", (row) => known(row.disk_bytes, bytes)],
-  ["Cause", (row) => row.cause ?? (row.runs.length ? "failed" : "not run"), "text"],
+  ["Cause", (row) => row.cause ?? (row.runs.length ? "not measured" : "not run"), "text"],
   ["Runs", (row) => row.runs.map(link), "text"],
 ];
 
@@ -47,7 +47,7 @@ function series(name, colour, rows, pick) {
   };
 }
 
-function loaderSection({ name, rows, best, predicted_from: basis }, at) {
+function loaderSection({ name, rows, best, doubt, predicted_from: basis }, at) {
   const figure = () => ({
     traces: [series("measured", "now", rows, (row) => row), series("predicted", "sample", rows, (row) => row.predicted)],
     layout: { showlegend: true, xaxis: { type: "category" }, yaxis: { title: "samples/s", tickformat: ",~r" } },
@@ -57,8 +57,9 @@ function loaderSection({ name, rows, best, predicted_from: basis }, at) {
     `loader-${at}`,
     name ?? "No loader took these settings",
     card(
-      best ? `Best: ${best}, the cheapest within 5% of the fastest` : "No setting ran",
+      best ? `Best: ${best}, the cheapest within 5% of the fastest` : "No setting can be called the best",
       caption,
+      doubt && h("p.notice", doubt),
       plot("Measured and predicted rates", 340, figure),
       table(COLUMNS, rows),
       rows.filter((row) => row.error && row.runs.length).map((row) => h("p.notice.alarm", `${row.label}: ${row.error}`)),
