@@ -2,14 +2,17 @@
 
 from looptrace.analysis.schema import Json
 
-_SAME_WAIT = 0.15
+_SAME_WAIT, _MAIN_LINE = 0.15, 0.5
 
 
 def mark_alike_ranks(entries: list[Json]) -> None:
-    """Gives each loader the `alike_ranks` that have its findings and about its wait. The first stands for them all."""
+    """Gives each loader the `alike_ranks` that have its findings, its main line and about its wait."""
     groups: dict[tuple[str, ...], list[list[Json]]] = {}
     for entry in entries:
-        story = (entry["name"], *sorted(finding["id"] for finding in entry["findings"]))
+        lines = [
+            each["place"] for each in entry["hotspots"] if each["stage"] == "sample" and each["share"] > _MAIN_LINE
+        ]
+        story = (entry["name"], *sorted(lines), *sorted(finding["id"] for finding in entry["findings"]))
         near = (each for each in groups.setdefault(story, []) if abs(_wait(each[0]) - _wait(entry)) < _SAME_WAIT)
         if (group := next(near, None)) is None:
             groups[story].append(group := [])

@@ -13,17 +13,41 @@ _LIKENESSES: tuple[Callable[[Json], Hashable], ...] = (
     lambda loader: loader["rank"],
 )
 _COSTLY = 1.05
-_SIDE = ("name", "settings", "samples_per_second", "steady_samples_per_second", "wait_fraction", "cause", "stages")
+_RATES = ("samples_per_second", "steady_samples_per_second")
+_SIDE = ("name", "settings", "samples", "seconds", *_RATES, "wait_fraction", "cause", "stages")
+_NEARLY_AS_MUCH, _FAR_LESS = 0.9, 0.5
 
 
 def compare_runs(before: Json, after: Json) -> Json:
     """From two summaries. A loader that only one run has comes with null for the other."""
     pairs = _pair_up(*(sorted(run["loaders"], key=lambda loader: loader["id"]) for run in (before, after)))
     job = {
-        side: {"seconds": run["seconds"], "parts": run["job"]["parts"]}
+        side: {
+            "seconds": run["seconds"],
+            "parts": run["job"]["parts"],
+            "stopped": run["stopped"],
+            "flaws": run["flaws"],
+        }
         for side, run in (("before", before), ("after", after))
     }
-    return {"schema_version": SCHEMA_VERSION, "job": job, "loaders": [_compared(a, b) for a, b in pairs]}
+    loaders = [_compared(a, b) for a, b in pairs]
+    return {"schema_version": SCHEMA_VERSION, "job": job, "loaders": loaders, "doubts": _doubts(job, loaders)}
+
+
+def _doubts(job: Json, loaders: list[Json]) -> list[str]:
+    """Why the two runs' rates may not be comparable."""
+    runs = {"before": "the first run", "after": "the second run"}
+    found = [f"in {run}, {flaw}" for side, run in runs.items() for flaw in job[side]["flaws"]]
+    for pair in (pair for pair in loaders if pair["before"] and pair["after"]):
+        # A dataset may have grown since the first run, so that one may fall further short.
+        for side, other, least in (("after", "before", _NEARLY_AS_MUCH), ("before", "after", _FAR_LESS)):
+            has_run_as_long = job[side]["stopped"] and pair[side]["seconds"] >= least * pair[other]["seconds"]
+            if pair[side]["samples"] < least * pair[other]["samples"] and not has_run_as_long:
+                counts = f"{pair[side]['samples']:,} samples in {runs[side]}, against {pair[other]['samples']:,}"
+                found.append(f"{pair['name']} delivered only {counts}")
+        if "duplicate-samples" in set(pair["after"]["findings"]) - set(pair["before"]["findings"]):
+            found.append(f"in the second run, the workers of {pair['name']} yield the same samples")
+    return found
 
 
 def _pair_up(before: list[Json], after: list[Json]) -> list[tuple[Json | None, Json | None]]:
@@ -74,8 +98,8 @@ def _only_in(loader: Json | None, other: Json | None) -> list[Json]:
 
 
 def regressions(comparison: Json, tolerance: float) -> list[str]:
-    """A loader that has gone counts too: a check that compared nothing must not pass."""
-    found = [
+    """A check that compared nothing, or runs that it cannot trust, must not pass."""
+    found: list[str] = comparison["doubts"] + [
         f"{pair['name']} is missing from the second run"
         if pair["after"] is None
         else f"{pair['name']} is {-pair['change']:.1%} slower"

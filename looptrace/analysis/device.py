@@ -54,8 +54,21 @@ def greatest_gain(loader: LoaderTrace) -> float:
     return 1 / busy if busy else np.inf
 
 
+def unseen_device(loader: LoaderTrace) -> str | None:
+    """The name of the device that the job trains on, if nothing shows how busy it was.
+
+    It may have been working all the while that the host waited, so no gain can be promised for the job.
+    """
+    if not loader.uses_gpu or is_timed_on_the_device(loader) or utilisation(loader) is not None:
+        return None
+    library = next((note["library"] for note in loader.main.notes if note["topic"] == "accelerator"), "CUDA")
+    return "the GPU" if library == "CUDA" else f"the {library} device"
+
+
 def why_untimed(loader: LoaderTrace) -> str | None:
     """For a job on a GPU whose verdict rests on the host's wait."""
     if not loader.uses_gpu or is_timed_on_the_device(loader):
         return None
+    if device := unseen_device(loader):
+        return f"looptrace cannot see how busy {device} was, so the job itself may gain less, or nothing."
     return "The GPU's own wait was not measured, so this goes by the host's, which may be longer."

@@ -8,7 +8,7 @@ import polars as pl
 from looptrace import words
 from looptrace.analysis import failures, gaps, hazards, utilisation, waste
 from looptrace.analysis.accounting import wait_seconds, waits_between
-from looptrace.analysis.device import why_untimed
+from looptrace.analysis.device import unseen_device, why_untimed
 from looptrace.analysis.finding import FEWEST_BATCHES, Finding, unknown
 from looptrace.analysis.hotspots import hotspots_of
 from looptrace.analysis.job import slow_start
@@ -41,7 +41,9 @@ def diagnose(loader: LoaderTrace, replay: Replay | None, is_advised: bool) -> Js
     phases = [] if cause.id == "waiting-for-peer" else phase_causes(loader, trusted)
     cause = as_its_phases_show(loader, trusted, cause, {why for _, why in phases})
     others = [slow_rank(loader, replay), *(rule(loader) for rule in (*faults, *waste.RULES, slow_start))]
-    advisor = trusted if is_advised and cause.id != "waiting-for-peer" else None
+    if fatal := failures.fatal_among(loader, others):  # more speed, or more workers, would only bring it on sooner
+        cause, others, phases = fatal, [each for each in others if each is not fatal], []
+    advisor = trusted if is_advised and not fatal and cause.id != "waiting-for-peer" else None
     suggestions = _suggestions(advisor, loader, cause) if advisor else []
     workers = [each.changes.get(loader.worker_setting, loader.worker_count) for each in suggestions]
     verdict = headline(loader, replay, cause, max(workers, default=0) > loader.worker_count)
@@ -53,13 +55,15 @@ def diagnose(loader: LoaderTrace, replay: Replay | None, is_advised: bool) -> Js
         if cause.id == "consumer-bound":
             verdict = f"The loader keeps up for part of the job only. {phase.message}"
             cause = replace(cause, advice=phase.advice)
-    findings = [cause, *filter(None, others), *lesser_causes(loader, trusted, cause)]
+    findings = [cause, *filter(None, others), *(() if fatal else lesser_causes(loader, trusted, cause))]
     verdict += words.when(any(finding.id == "cache-lost" for finding in findings), _CACHE_LOST)
     return {
         "cause": cause.id,
-        "verdict": " ".join(filter(None, [verdict, None if cause.id == "consumer-bound" else why_untimed(loader)])),
+        "verdict": " ".join(
+            filter(None, [verdict, None if fatal or cause.id == "consumer-bound" else why_untimed(loader)])
+        ),
         "findings": [_finding(finding) for finding in findings],
-        "hotspots": hotspots_of(loader, trusted if is_advised else None),
+        "hotspots": hotspots_of(loader, trusted if is_advised and not (fatal or unseen_device(loader)) else None),
         "phases": [
             {"start": each.start / 1e9, "end": each.end / 1e9, "cause": why, "wait_fraction": each.wait_fraction}
             for each, why in phases
@@ -123,6 +127,7 @@ def _epochs(loader: LoaderTrace) -> list[Json]:
                 "start": epoch["start"] / 1e9,
                 "seconds": seconds,
                 "samples": epoch["samples"] or 0,
+                "exhausted": epoch["exhausted"],
                 "samples_per_second": (epoch["samples"] or 0) / max(seconds, 1e-9),
                 "wait_fraction": sum(own.values()) / max(seconds, 1e-9),
                 "warm_up_seconds": ((epoch["first"] or epoch["end"]) - epoch["start"]) / 1e9,

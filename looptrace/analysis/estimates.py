@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from looptrace import words
 from looptrace.analysis.caches import find_cache
 from looptrace.analysis.changes import BEST, WORST, Change
-from looptrace.analysis.device import utilisation, why_untimed
+from looptrace.analysis.device import unseen_device
 from looptrace.analysis.machine import cores_of
 from looptrace.analysis.memory import Footprint, footprint
 from looptrace.analysis.simulate import Replay
@@ -29,6 +29,8 @@ class Prediction:
     """Over the time that recurs, and so in a job long enough for its warm-up not to matter."""
     footprint: Footprint
     assumptions: list[str]
+    is_of_loading_alone: bool
+    """The job's device was not seen, so these figures say only how fast batches could come."""
 
 
 def predict(replay: Replay, loader: LoaderTrace, plan: Plan) -> Prediction:
@@ -47,6 +49,7 @@ def predict(replay: Replay, loader: LoaderTrace, plan: Plan) -> Prediction:
         replay.gain(loader, plan, steady=True),
         footprint(loader, settings, "shards" in change.reliefs),
         _assumptions(loader, settings, change, is_faster=gain > 1.05),
+        unseen_device(loader) is not None,
     )
 
 
@@ -77,6 +80,4 @@ def _assumptions(loader: LoaderTrace, settings: Settings, change: Change, is_fas
         found.append(f"The hypervisor goes on taking {words.percent(stolen)} of this machine's cores, as in this run.")
     if not loader.main.sees_queueing:
         found.append("No other program uses the cores, and threads share them evenly: this system shows only CPU time.")
-    if is_faster and why_untimed(loader) and utilisation(loader) is None:
-        found.append("The GPU keeps up: its own time is not recorded.")
     return found

@@ -8,13 +8,13 @@ import polars as pl
 
 from looptrace import words
 from looptrace.analysis import gaps
+from looptrace.analysis.endings import hang, shortest_hang
 from looptrace.analysis.finding import Finding
 from looptrace.model import Process
 from looptrace.model.trace import LENGTH, LoaderTrace
 
-_STALL_S = 5.0
-_STALL_FACTOR = 20
 _NOT_THE_SAMPLES_FAULT = ("KeyboardInterrupt", "SystemExit", "GeneratorExit", "CancelledError")
+_MAY_HANG = {"sampler": "The sampler", "worker_init": "A call to {init}", "operator": "An operator", "pin": "Pinning"}
 _NEARLY_FULL = 0.85
 _LEAKED_DESCRIPTORS = 200
 _DEATHS = {
@@ -84,7 +84,6 @@ def _died(loader: LoaderTrace, worker: Process) -> bool:
 
 
 def worker_stalled(loader: LoaderTrace) -> Finding | None:
-    usual = float(loader.fetches.select(LENGTH.median()).item() or 0)
     stuck = loader.of_kind("fetch").filter(pl.col("outcome").is_in(["open", "raised"]))
     progress = loader.capture.samples.filter("unfinished").select(span="fetch", since="start")
     stuck = stuck.join(progress, on="span", how="left").with_columns(
@@ -92,7 +91,7 @@ def worker_stalled(loader: LoaderTrace) -> Finding | None:
     )
     paused = gaps.pauses(loader.capture, loader.main).covering(stuck["start"].to_numpy(), stuck["end"].to_numpy())
     warned = [stall["since"] for process in (loader.main, *loader.workers) for stall in process.stalls]
-    is_long = max(_STALL_S * 1e9, _STALL_FACTOR * usual) < LENGTH - pl.Series(paused)
+    is_long = shortest_hang(loader.fetches) < LENGTH - pl.Series(paused)
     stuck = stuck.filter(is_long | pl.col("start").is_in(warned)).sort("start")
     if stuck.is_empty():
         return None
@@ -127,7 +126,27 @@ def worker_stalled(loader: LoaderTrace) -> Finding | None:
             "stack": stack,
             **where,
         },
-        window=(fetch["start"], fetch["end"]),
+        hang(loader).seconds or None,
+        (fetch["start"], fetch["end"]),
+    )
+
+
+def loop_stalled(loader: LoaderTrace) -> Finding | None:
+    """A hang that lies in no sample: in a sampler, a worker's start, an operator, or a batch that was lost."""
+    if not (stuck := hang(loader)).seconds or worker_stalled(loader) or worker_died(loader):
+        return None
+    if (gaps.pauses(loader.capture, loader.main) & stuck).seconds > stuck.seconds / 2:
+        return None
+    doing = loader.of_kind(*_MAY_HANG).filter(pl.col("outcome").is_in(["open", "raised"]), stuck.seconds * 5e8 < LENGTH)
+    kind = next(iter(doing["kind"]), None)
+    return Finding(
+        "loop-stalled",
+        f"The loop waited {words.duration(stuck.seconds)} for a batch that never came."
+        + (f" {_MAY_HANG[kind].format(**loader.phrases)} never finished." if kind else ""),
+        "The timeline and its stacks show what each thread was doing meanwhile.",
+        {"seconds": stuck.seconds, "in": kind},
+        stuck.seconds,
+        (int(stuck.start[0]), int(stuck.end[-1])),
     )
 
 
@@ -215,4 +234,13 @@ def descriptor_leak(loader: LoaderTrace) -> Finding | None:
     )
 
 
-RULES = (worker_died, worker_stalled, sample_raised, shm_pressure, descriptor_leak)
+def fatal_among(loader: LoaderTrace, findings: list[Finding | None]) -> Finding | None:
+    """The failure that kept the loop from its next batch, if more or faster workers could only repeat it."""
+    for finding in filter(None, findings):
+        has_hung = finding.id in ("worker-stalled", "loop-stalled") and hang(loader).seconds
+        if has_hung or finding.id == "worker-died" or finding.evidence.get("exhausted"):
+            return finding
+    return None
+
+
+RULES = (worker_died, worker_stalled, loop_stalled, sample_raised, shm_pressure, descriptor_leak)

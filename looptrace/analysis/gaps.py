@@ -28,12 +28,16 @@ def notes_on(topic: str, processes: Iterable[Process]) -> list[dict[str, Any]]:
     return [note for process in processes for note in process.notes if note["topic"] == topic]
 
 
+def has_lost_a_probe(loader: LoaderTrace) -> bool:
+    failed = {note["observes"] for note in notes_on("probe-failed", (loader.main, *loader.workers))}
+    return bool(failed & loader.essential_probes)
+
+
 def in_records(loader: LoaderTrace) -> Gap | None:
     """Part of the loader's work went unrecorded, so that only the loop's own rate and wait can be trusted."""
     if loader.capture.launches[loader.main.launch]["is_damaged"]:
         return Gap("some of this run's records are damaged or missing", "See the note below.")
-    failed = {note["observes"] for note in notes_on("probe-failed", (loader.main, *loader.workers))}
-    if failed & loader.essential_probes:
+    if has_lost_a_probe(loader):
         return Gap("only part of this loader's work was recorded", "See the note below.")
     if loader.record.unreached_workers or loader.capture.job.get("is_excerpt") or loader.delivered.is_empty():
         return None
@@ -57,12 +61,21 @@ def pauses(capture: Capture, process: Process) -> Intervals:
     )
 
 
+def seconds_paused(loader: LoaderTrace) -> float:
+    return (pauses(loader.capture, loader.main) & loader.passes).seconds
+
+
+def was_much_paused(loader: LoaderTrace) -> bool:
+    return seconds_paused(loader) > _NEGLIGIBLE * loader.seconds
+
+
 @memoised
 def in_timing(loader: LoaderTrace) -> Gap | None:
     """The loader's times cannot be taken at face value."""
-    paused = (pauses(loader.capture, loader.main) & loader.passes).seconds
-    if paused > _NEGLIGIBLE * loader.seconds:
-        reason = f"the job stood still for {words.percent(paused / loader.seconds)} of this loader's time"
+    if was_much_paused(loader):
+        reason = (
+            f"the job stood still for {words.percent(seconds_paused(loader) / loader.seconds)} of this loader's time"
+        )
         return Gap(reason, "Trace it again without stopping it.")
     return in_records(loader)
 

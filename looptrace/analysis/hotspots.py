@@ -1,8 +1,6 @@
 """The user's lines that cost the time, from sampled stacks, each priced by a replay with its cost gone."""
 
-import linecache
 import math
-import os
 from typing import Any
 
 import polars as pl
@@ -10,6 +8,7 @@ import polars as pl
 from looptrace import words
 from looptrace.analysis.changes import Change, Cut
 from looptrace.analysis.simulate import Replay
+from looptrace.analysis.source_lines import quotable_line, source_line
 from looptrace.model import Capture
 from looptrace.model.libraries.remedies import remedy_for
 from looptrace.model.stacks import staged
@@ -21,6 +20,7 @@ Json = dict[str, Any]
 _LINE = ("file", "line")
 _FEWEST_STACKS, _LEAST_SHARE = 4, 0.03
 _MOST_A_STAGE, _MOST = 4, 10
+_ALIKE_COST = 1.5
 _CLEARLY = 1.5  # times its sampling error
 _STAGES = {
     "sample": "samples' time",
@@ -40,20 +40,69 @@ _MAY_HAVE_HELPERS = _IS_READY | (pl.col("blocked_on") == "a lock")  # it works b
 
 
 def hotspots_of(loader: LoaderTrace, replay: Replay | None) -> list[Json]:
-    """The one whose removal gains most first. Ranks run the same lines, so their stacks are pooled."""
-    first_rank = min((loader, *loader.peers), key=lambda each: each.id)
-    found = []
-    for hotspot, change in _pooled(first_rank):
+    """The one whose removal gains most first. Ranks that spend their time alike have their stacks pooled."""
+    ranks, found = _pool_of(loader), []
+    own_lines, own_seconds = _seconds_by_line(loader), _seconds_by_stage(loader)
+    for pooled, change in _pooled(ranks[0]):
+        if (pooled["stage"], pooled["file"], pooled["line"]) not in own_lines:
+            continue
+        hotspot = {**pooled, "seconds": pooled["share"] * own_seconds[pooled["stage"]]}
         steady = hotspot["stage"] == "step"
         gain = max(1.0, replay.gain(loader, {loader.name: change}, steady)) if replay else None
         found.append(_priced(hotspot, gain))
     return sorted(found, key=lambda hotspot: (-round(hotspot["gain"] or 0, 2), -hotspot["seconds"]))[:_MOST]
 
 
+def _pool_of(loader: LoaderTrace) -> list[LoaderTrace]:
+    return next(pool for pool in _pools(min((loader, *loader.peers), key=lambda each: each.id)) if loader in pool)
+
+
+@memoised
+def _pools(first: LoaderTrace) -> list[list[LoaderTrace]]:
+    pools: list[list[LoaderTrace]] = []
+    for loader in (first, *first.peers):
+        if (pool := next((pool for pool in pools if _spend_time_alike(pool[0], loader)), None)) is None:
+            pools.append(pool := [])
+        pool.append(loader)
+    return pools
+
+
+def _spend_time_alike(first: LoaderTrace, second: LoaderTrace) -> bool:
+    """A sample takes about as long in both, and no line's share differs by more than sampling explains."""
+    costs = sorted(each.seconds_per_sample(each.fetches) or 0 for each in (first, second))
+    if costs[1] > _ALIKE_COST * costs[0]:
+        return False
+    for line in _seconds_by_line(first).keys() | _seconds_by_line(second).keys():
+        counts = [_stacks_by_stage(each).get(line[0], 0) for each in (first, second)]
+        if all(counts):
+            shares = [_seconds_by_line(x).get(line, 0) / (_seconds_by_stage(x)[line[0]] or 1) for x in (first, second)]
+            mean = (shares[0] * counts[0] + shares[1] * counts[1]) / sum(counts)
+            error = math.sqrt(max(0, mean * (1 - mean)) * (1 / counts[0] + 1 / counts[1]))
+            if abs(shares[0] - shares[1]) > max(_LEAST_SHARE, 3 * error):
+                return False
+    return True
+
+
+@memoised
+def _seconds_by_line(loader: LoaderTrace) -> dict[tuple[str, str, int], float]:
+    sums = _priceable(loader).drop_nulls("line").group_by("stage", *_LINE).agg(pl.col("weight").sum() / 1e9)
+    return {(stage, file, line): seconds for stage, file, line, seconds in sums.iter_rows()}
+
+
+@memoised
+def _seconds_by_stage(loader: LoaderTrace) -> dict[str, float]:
+    return dict(_priceable(loader).group_by("stage").agg(pl.col("weight").sum() / 1e9).iter_rows())
+
+
+@memoised
+def _stacks_by_stage(loader: LoaderTrace) -> dict[str, int]:
+    return dict(_priceable(loader).group_by("stage").len().iter_rows())
+
+
 @memoised
 def _pooled(loader: LoaderTrace) -> list[tuple[Json, Change]]:
     """Each costly line, and the change that removes it."""
-    stacks = pl.concat(map(_priceable, (loader, *loader.peers)))
+    stacks = pl.concat(map(_priceable, _pool_of(loader)))
 
     def without(own: pl.DataFrame) -> Change:
         parts = own.partition_by("role", as_dict=True).items()
@@ -89,6 +138,7 @@ def _priced(hotspot: Json, gain: float | None) -> Json:
     return {**hotspot, "place": place, "gain": gain, "summary": "; ".join(filter(None, parts))}
 
 
+@memoised
 def _priceable(loader: LoaderTrace) -> pl.DataFrame:
     """Its stacks in stages that have a cost in the replay, with the role or stage that holds that cost."""
     stacks, stage, in_main = loader.stacks, pl.col("stage"), pl.col("process") == loader.main.id
@@ -149,7 +199,7 @@ def _described(capture: Capture, stacks: pl.DataFrame) -> Json:
     def commonest(column: str, among: pl.DataFrame = stacks) -> Any:
         return among.group_by(column).agg(pl.col("weight").sum()).sort("weight", column)[column][-1]
 
-    state, source = commonest("state"), _source_text(capture, stacks["file"][0], stacks["line"][0])
+    state, place = commonest("state"), (stacks["file"][0], stacks["line"][0])
     typical = stacks.filter(pl.col("state") == state)
     blocked_on = commonest("blocked_on", typical) if state == "blocked" else None
     frames = capture.frames.filter(pl.col("stack") == commonest("stack", typical)).sort("depth")
@@ -164,14 +214,6 @@ def _described(capture: Capture, stacks: pl.DataFrame) -> Json:
         "inside": commonest("inside"),
         "blocked_on": blocked_on,
         "in_slow_samples": _seconds(stacks.filter("slow")) / (_seconds(stacks) or 1),
-        "source": source,
-        "advice": remedy_for(stacks["stage"][0], state, source, beneath, blocked_on),
+        "source": quotable_line(capture, *place),
+        "advice": remedy_for(stacks["stage"][0], state, source_line(capture, *place), beneath, blocked_on),
     }
-
-
-def _source_text(capture: Capture, file: str, line: int) -> str | None:
-    """None if the file has changed since the run began, when its lines may have moved."""
-    if not os.path.isfile(file) or os.stat(file).st_mtime_ns > capture.unix_origin:
-        return None
-    linecache.checkcache(file)
-    return linecache.getline(file, line).strip()[:200] or None

@@ -7,6 +7,7 @@ import polars as pl
 
 from looptrace import words
 from looptrace.analysis.device import starved
+from looptrace.analysis.endings import unfinished_wait
 from looptrace.analysis.finding import Finding
 from looptrace.analysis.verdict.workers import why_slow_to_start
 from looptrace.model import Capture
@@ -50,8 +51,8 @@ def job_parts(capture: Capture, loaders: list[LoaderTrace]) -> dict[str, float]:
         Intervals.between(zip(loader.passes.start, loader.passes.end, strict=True), purpose[loader.id])
         for loader in sorted(loaders, key=lambda loader: purpose[loader.id] != VALIDATION)
     ]
-    stuck = pl.concat(loader.calls for loader in loaders).filter(pl.col("outcome").is_in(["open", "raised"]))
-    layers += [Intervals.of(stuck, UNFINISHED), Intervals.between([(0, first)], START_UP)]
+    layers += [Intervals.between(zip(x.start, x.end, strict=True), UNFINISHED) for x in map(unfinished_wait, loaders)]
+    layers += [Intervals.between([(0, first)], START_UP)]
     parts = charge(Intervals.between([(0, end)]), [*layers, Intervals.between([(first, last)], BETWEEN)], AFTER)
     # Past the budget only each loader's totals are known. Those of loaders that feed the same steps overlap.
     rest = (capture.duration - end) / 1e9

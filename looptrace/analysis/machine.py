@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from looptrace.model.intervals import Intervals
-from looptrace.model.trace import LENGTH, LoaderTrace, memoised, seconds_in
+from looptrace.model.trace import LENGTH, LoaderTrace, memoised, seconds_in, share_of
 
 _ACTIVE_THREAD_SHARE = 0.02
 _HAND_OFF_THREADS = 2
+_A_LARGE_PART, _MUCH_QUEUEING = 0.3, 0.15
 _SIBLING = 0.25  # what a core's second hyperthread adds
 
 
@@ -42,6 +43,8 @@ class Cores:
     logical: int = 1
     stolen: float = 0.0
     """The hypervisor's part of `others`."""
+    programs: float = 0.0
+    """The part of `others` that is neither the hypervisor's nor any of this job's processes'."""
 
     def worth(self, cores: float, busy: float) -> float:
         """What so many cores would give, in cores as fast as they were when `busy` were in use."""
@@ -117,7 +120,32 @@ def cores_of(loader: LoaderTrace) -> Cores:
         physical=machine.get("physical_cores"),
         logical=logical,
         stolen=stolen,
+        programs=0.0 if has_quota else max(0.0, min(others, given - own) - stolen - _rest_of_the_job(loader, time)),
     )
+
+
+@memoised
+def are_held_by_other_programs(loader: LoaderTrace) -> bool:
+    """Its loading queues for cores that other programs keep full. More threads could only win some from them."""
+    cores = cores_of(loader)
+    if not cores.are_full or cores.programs < _A_LARGE_PART * cores.given:
+        return False
+    work = pl.concat([loader.fetches, _operator_work(loader).filter(pl.col("kind") == "operator_task")])
+    running, queued = share_of(work, pl.col("cpu")), share_of(work, pl.col("queued").fill_null(LENGTH - pl.col("cpu")))
+    return queued >= _MUCH_QUEUEING and 2 * running >= 1 - running - queued  # work that mostly sleeps needs few cores
+
+
+def _rest_of_the_job(loader: LoaderTrace, time: Intervals) -> float:
+    """Cores used on this machine by the job's other ranks and loaders."""
+    own = {loader.main.id, *(worker.id for worker in loader.workers)}
+    first, last = time.start.min(initial=0), time.end.max(initial=0)
+    others = (p for p in loader.capture.processes if p.host == loader.main.host and p.id not in own)
+    loading = [p.id for p in others if p.role in ("main", "worker") and p.start < last and p.end > first]
+    readings = loader.capture.readings.filter(pl.col("gauge") == "cpu", pl.col("process").is_in(loading))
+    steps = readings.select(
+        start=pl.col("time").shift().over("process"), end="time", cpu=pl.col("value").diff().over("process")
+    ).filter(LENGTH > 0)
+    return seconds_in(steps, pl.col("cpu") * (time.inside(steps) / LENGTH)) / max(time.seconds, 1e-9)
 
 
 def _may_run_on(loader: LoaderTrace) -> set[int]:

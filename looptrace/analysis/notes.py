@@ -6,7 +6,7 @@ from looptrace.model import Capture
 from looptrace.model.launchers import missing_ranks
 from looptrace.model.libraries import KNOWN
 from looptrace.model.libraries.watched import names_not_found, what_to_watch
-from looptrace.model.trace import LoaderTrace
+from looptrace.model.trace import LENGTH, LoaderTrace
 
 _FROM_PROC = {
     "thread_cpu": "each thread's CPU time",
@@ -50,8 +50,17 @@ def run_notes(capture: Capture, loaders: list[LoaderTrace]) -> list[str]:
                 "tracing began and cannot be reached, so their samples are missing. Enter trace() before they start, "
                 f"or use `looptrace run`.{estimate}"
             )
+        if loader.of_kind("prefetch").height and _has_unseen_takes(loader):
+            notes.append(
+                f"{loader.name}: a thread prefetches its batches, and the loop's waits were sampled. A batch that was "
+                "not waited for counts as taken when it was ready, so if they pile up, the rate is the thread's."
+            )
         notes += () if losses else loader.notes()
     return notes + _budget(capture, loaders)
+
+
+def _has_unseen_takes(loader: LoaderTrace) -> bool:
+    return bool(2 * loader.of_kind("wait").filter(LENGTH == 0).height > loader.delivered.height)
 
 
 def _write_failure(capture: Capture) -> str | None:
@@ -76,10 +85,7 @@ def _probe_failures(capture: Capture) -> str | None:
 
 
 def _pauses(capture: Capture, loaders: list[LoaderTrace]) -> str | None:
-    def paused(loader: LoaderTrace) -> float:
-        return (gaps.pauses(capture, loader.main) & loader.passes).seconds
-
-    if not (seconds := max(map(paused, loaders), default=0)):
+    if not (seconds := max(map(gaps.seconds_paused, loaders), default=0)):
         return None
     how = "in a debugger" if gaps.notes_on("debugger", capture.processes) else "suspended"
     return f"The loop was {how} for at least {words.duration(seconds)}, and its times and rates include that."
@@ -104,7 +110,8 @@ def _clocks(capture: Capture) -> str | None:
     if clocks.uncertainty is None:
         return f"{start} by their wall clocks, whose error is unknown: NTP is not steering them all."
     evidence = {"ntp": "what their kernels know from NTP", "meeting": "when their ranks met to start DDP"}[clocks.basis]
-    return f"{start} to within {clocks.uncertainty / 1e6:,.1f} ms, going by {evidence}."
+    drift = words.when(clocks.basis == "meeting", " They may have drifted further apart since.")
+    return f"{start} to within {clocks.uncertainty / 1e6:,.1f} ms, going by {evidence}.{drift}"
 
 
 def _detail(capture: Capture) -> str | None:
@@ -140,14 +147,18 @@ def _budget(capture: Capture, loaders: list[LoaderTrace]) -> list[str]:
         thinned += ", and back-to-back work items on operators' threads were merged"
     note = f"The capture neared its budget of {words.size(budget.size)} after {words.duration(first / 1e9)}."
     note += f" From then on, {thinned}."
+    is_short_of_space = budget.size < (capture.job.get("budget") or 0)
+    remedy = (
+        "A run takes only a twentieth of the disk's free space." if is_short_of_space else "--budget raises the limit."
+    )
     if capture.job.get("write_failure"):  # its own note says where the records stop
         return [f"{note} Totals may not cover the whole job."]
     if budget.spent_at is None:
-        return [f"{note} Every batch was recorded, so totals are exact. --budget raises the limit."]
+        return [f"{note} Every batch was recorded, so totals are exact. {remedy}"]
     note += (
         f" After {words.duration(budget.spent_at / 1e9)} it was spent, and only totals were kept. Samples, batches, "
         "the rate and the wait are for the whole job; the timeline stops there, and the diagnosis only looks for "
-        "a change. --budget raises the limit."
+        f"a change. {remedy}"
     )
     shown = {loader.record.key for loader in loaders}
     return [note] + [

@@ -2,6 +2,7 @@
 
 from looptrace import words
 from looptrace.analysis.changes import Change
+from looptrace.analysis.device import unseen_device
 from looptrace.analysis.gaps import why_unpredictable
 from looptrace.analysis.schema import SCHEMA_VERSION, Json, curves_json, plain, prediction_json, self_check_json
 from looptrace.analysis.simulate import Replay, replays_of
@@ -67,6 +68,11 @@ def _entry(
     suggestion = suggest(
         replay, loader, changes, {k: v for k, v in faster.items() if k in named_parts(loader)}, plan=plan
     )
+    if device := unseen_device(loader):
+        faster_loading = f"With {suggestion.label}, batches would come up to x{suggestion.prediction.gain:.1f} as fast."
+        about["unavailable"] = (
+            f"looptrace cannot see how busy {device} was. {words.when(suggestion.label, faster_loading)}".strip()
+        )
     return {
         **about,
         "settings": suggestion.prediction.settings,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from looptrace.analysis.changes import Change
+from looptrace.analysis.device import unseen_device
 from looptrace.analysis.estimates import Prediction, predict
 from looptrace.analysis.search import Search
 from looptrace.analysis.simulate import Replay
@@ -19,7 +20,10 @@ Json = dict[str, Any]
 def prediction_json(prediction: Prediction) -> Json:
     figures = ("samples_per_second", "low", "high", "gain", "steady_gain", "assumptions")
     memory = {"memory_bytes": round(prediction.footprint.bytes), "fits": prediction.footprint.obstacle is None}
-    return {name: getattr(prediction, name) for name in figures} | memory
+    found = {name: getattr(prediction, name) for name in figures} | memory
+    if prediction.is_of_loading_alone:
+        return found | dict.fromkeys(figures[:-1]) | {"loading_gain": prediction.gain}
+    return found
 
 
 def curves_json(replay: Replay, loader: LoaderTrace) -> list[Json]:
@@ -36,7 +40,7 @@ def curves_json(replay: Replay, loader: LoaderTrace) -> list[Json]:
             "points": [point(setting.name, value) for value in Search(replay, loader).curve(setting, {})],
         }
         for setting in loader.tunable(loader.settings)
-        if setting.role in ("workers", "threads")
+        if setting.role in ("workers", "threads") and not unseen_device(loader)
     ]
 
 

@@ -61,7 +61,7 @@ def suggest(
     plan = {**(plan or {name: Change.of(theirs) for name, theirs in together.items()}), loader.name: change}
     prediction = predict(replay, loader, plan)
     notes = [f"together with {words.settings(theirs)} for {name}" for name, theirs in together.items()]
-    if prediction.steady_gain > 1.2 * prediction.gain:
+    if prediction.steady_gain > 1.2 * prediction.gain and not prediction.is_of_loading_alone:
         notes.append(f"x{prediction.steady_gain:.1f} once past the warm-up")
     settings = [
         s for s in loader.tunable(prediction.settings) if changes.get(s.name) not in (None, loader.settings[s.name])
@@ -83,7 +83,9 @@ def suggest(
     speed_ups = [
         f"if the {part} code ran {'twice' if x == 2 else f'x{x:g}'} as fast" for part, x in (faster or {}).items()
     ]
-    label = ", ".join(filter(None, [rewrite[0], words.settings(loader.spelled(changes)), *speed_ups]))
+    adds_workers = changes.get(loader.worker_setting, 0) > max(1, loader.worker_count)
+    sharding = words.when(adds_workers and loader.may_repeat_data and not rewrite[0], "a stream that shards itself")
+    label = ", ".join(filter(None, [rewrite[0], sharding, words.settings(loader.spelled(changes)), *speed_ups]))
     return Suggestion(
         label,
         changes,

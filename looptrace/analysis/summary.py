@@ -5,12 +5,14 @@ import polars as pl
 from looptrace import words
 from looptrace.analysis.alike import mark_alike_ranks
 from looptrace.analysis.changes import Change, Cut
-from looptrace.analysis.device import device_wait_fraction
+from looptrace.analysis.device import device_wait_fraction, unseen_device
 from looptrace.analysis.diagnosis import diagnose, undiagnosed
+from looptrace.analysis.endings import flaws, how_it_failed, seconds_hung
 from looptrace.analysis.feeding import feeding_in_the_step
 from looptrace.analysis.finding import Finding
 from looptrace.analysis.hotspots import hotspots_outside_loaders
 from looptrace.analysis.job import first_ranks, job_parts, later_totals, waited_seconds
+from looptrace.analysis.levers import HARDLY_WAITS
 from looptrace.analysis.notes import run_notes
 from looptrace.analysis.schema import SCHEMA_VERSION, Json, plain
 from looptrace.analysis.simulate import Replay, replays_of
@@ -19,6 +21,13 @@ from looptrace.model.launchers import count_ranks
 from looptrace.model.libraries import loader_traces
 from looptrace.model.trace import LENGTH, LoaderTrace
 
+_FAILED = {
+    "worker-died": "a worker died",
+    "worker-stalled": "the job hung, waiting for a sample",
+    "loop-stalled": "the job hung, waiting for a batch",
+    "shm-pressure": "the job ran out of shared memory",
+    "descriptor-leak": "the job ran out of file descriptors",
+}
 _MOST_ADVISED = 6  # curves and suggestions take dozens of replays, so only the costliest loaders get them
 
 
@@ -45,6 +54,7 @@ def summarize(capture: Capture) -> Json:
         "stopped": bool(capture.job.get("stopped")),
         "seconds": capture.duration / 1e9,
         "machine": capture.job.get("machine"),
+        "flaws": flaws(capture, loaders),
         "notes": notes,
         "thinned_after": None if budget.thinned_at is None else budget.thinned_at / 1e9,
         "totals_only_after": None if budget.spent_at is None else budget.spent_at / 1e9,
@@ -58,7 +68,8 @@ def summarize(capture: Capture) -> Json:
 
 def _counts(loader: LoaderTrace) -> Json:
     later = later_totals(loader)
-    samples, seconds = loader.samples + later.samples, loader.seconds + later.elapsed / 1e9
+    hung = seconds_hung(loader)
+    samples, seconds = loader.samples + later.samples, loader.seconds + later.elapsed / 1e9 + hung
     builds = loader.of_kind("build").group_by(pl.col("name").fill_null("build")).agg(LENGTH.sum() / 1e9)
     return {
         "id": loader.id,
@@ -66,13 +77,15 @@ def _counts(loader: LoaderTrace) -> Json:
         "kind": loader.record.kind,
         "rank": loader.rank,
         "settings": loader.settings,
+        "may_repeat_data": loader.may_repeat_data,
         "samples": samples,
         "batches": loader.delivered.height + later.batches,
         "seconds": seconds,
         "samples_per_second": samples / seconds if seconds else None,
         "steady_samples_per_second": loader.steady_rate,
-        "wait_fraction": (loader.waiting.seconds + later.waiting / 1e9) / seconds if seconds else None,
+        "wait_fraction": (loader.waiting.seconds + later.waiting / 1e9 + hung) / seconds if seconds else None,
         "device_wait_fraction": device_wait_fraction(loader),
+        "unseen_device": unseen_device(loader),
         "before_the_loop": dict(builds.sort("name").iter_rows()),
         "disk_bytes": loader.disk_bytes(loader.passes),
         **loader.details(),
@@ -85,15 +98,21 @@ def _job(capture: Capture, loaders: list[LoaderTrace], replays: dict[int, Replay
     starts = {f["evidence"]["in"]: f["cost_seconds"] for e in entries for f in e["findings"] if f["id"] == "slow-start"}
     # Workers that start inside the first epoch are in its wait already.
     lost += sum(cost for cost in starts.values() if not any(x.warm_up.seconds >= cost for x in own))
-    verdict = (
-        f"Loading costs this job {words.percent(min(1.0, lost / seconds))} of its time."
-        if own
-        else "No loader delivered a batch."
-    )
+    lost += max((seconds_hung(loader) for loader in loaders), default=0)  # in any rank, it holds up all
+    own_time = max(seconds - max((loader.held.seconds for loader in own), default=0), 1e-9)
+    share = words.percent(min(1.0, lost / own_time))
+    costly = (loader for loader in own if loader.waiting.seconds >= HARDLY_WAITS * own_time)
+    device = next(filter(None, map(unseen_device, costly)), None)
+    verdict = f"Loading costs this job {share} of its time." if own else "No loader delivered a batch."
+    if device:
+        verdict = f"The loop waited for data for {share} of this job's time. What that cost {device} is not known."
+    failure = next((_FAILED[entry["cause"]] for entry in entries if entry["cause"] in _FAILED), None)
+    if own and (failure := failure or how_it_failed(capture)):
+        verdict = f"{failure[0].upper()}{failure[1:]}. {verdict}"
     return {
         "verdict": verdict,
         "seconds": seconds,
-        "lost_seconds": min(lost, seconds),
+        "lost_seconds": None if device else min(lost, seconds),
         "parts": job_parts(capture, loaders),
         "ranks": count_ranks(capture)._asdict(),
         "advice": _advice(entries, seconds),
@@ -124,7 +143,12 @@ def _advice(entries: list[Json], seconds: float) -> Json | None:
     saved = 0.0
     for entry in entries:
         best = next(
-            (s for s in entry["suggestions"] if s["is_setting"] and max(s["gain"], s["steady_gain"]) > 1.03), None
+            (
+                s
+                for s in entry["suggestions"]
+                if s["is_setting"] and s["gain"] and max(s["gain"], s["steady_gain"]) > 1.03
+            ),
+            None,
         )
         if best and entry["name"] not in settings:
             settings = {**best["together"], **settings, entry["name"]: best["settings"]}

@@ -51,7 +51,7 @@ def per_item_overhead(loader: LoaderTrace) -> Finding | None:
     return Finding(
         "per-item-overhead",
         f"{each}, and handling it another {words.duration(overhead / loader.samples)}.",
-        "Work on larger pieces: a greater batch_size, and fewer separate objects in a batch."
+        f"{loader.larger_batches}, and put fewer separate objects in a batch."
         + words.when(loader.deals_batches, f" Data this cheap may load faster with {loader.worker_setting}=0."),
         {"loading_seconds": loading, "overhead_seconds": overhead},
         overhead,

@@ -14,7 +14,10 @@ from looptrace.cli.reading import read_and_warn
 @click.argument("run_a", type=values.PATH)
 @click.argument("run_b", type=values.PATH)
 @click.option(
-    "--fail-if-slower", type=values.percentage, metavar="5%", help="Exit 1 if a loader in B is this much slower."
+    "--fail-if-slower",
+    type=values.percentage,
+    metavar="5%",
+    help="Exit 1 if a loader in B is this much slower, or if either run cannot be trusted.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def compare(run_a: Path, run_b: Path, fail_if_slower: float | None, as_json: bool) -> None:
@@ -37,3 +40,5 @@ def compare(run_a: Path, run_b: Path, fail_if_slower: float | None, as_json: boo
     if fail_if_slower is not None and (found := regressions(comparison, fail_if_slower)):
         say(f"--fail-if-slower {100 * fail_if_slower:g}%: {'; '.join(found)}")
         sys.exit(1)
+    for doubt in comparison["doubts"]:
+        say(f"these rates may not be comparable: {doubt}.")

@@ -12,7 +12,7 @@ Json = dict[str, Any]
 _MOST_IN_FULL, _MOST_IN_SHORT, _MOST_LINES, _MOST_TRIES = 3, 8, 3, 3
 _WORTH_NAMING = 1.05
 _MATTERS = 0.03  # of the job, lost to waiting
-_FAILURES = ("worker-died", "worker-stalled", "sample-raised", "shm-pressure", "descriptor-leak")
+_FAILURES = ("worker-died", "worker-stalled", "loop-stalled", "sample-raised", "shm-pressure", "descriptor-leak")
 _HAZARDS = (
     *("duplicate-samples", "duplicate-rng", "stale-worker-state", "shared-file-offset", "repeated-order"),
     *("cache-lost", "memory-growth", "batches-retained"),
@@ -117,31 +117,29 @@ def title(loader: Json, has_ranks: bool) -> str:
     return str(loader["name"]) + words.when(has_ranks, f", {words.ranks(alike)}{shown}")
 
 
-def _unit(loader: Json) -> str:
-    """A dataset that makes its own batches gives them as single items."""
-    is_unbatched = loader["settings"].get("batch_size") is None and loader["samples"] == loader["batches"]
-    return "items/s" if is_unbatched else "samples/s"
-
-
 def figures(loader: Json) -> str:
     if not (rate := loader["samples_per_second"]):
         return "no batch was recorded"
     idle, steady = loader["device_wait_fraction"], loader["steady_samples_per_second"]
     running = words.when(steady and abs(steady / rate - 1) > 0.05, f" ({words.number(steady or 0)} once running)")
     who, share = ("the loop waited", loader["wait_fraction"]) if idle is None else ("the GPU sat idle for data", idle)
-    return f"{words.number(rate)} {_unit(loader)}{running}, {who} {words.percent(share)} of the time"
+    return f"{words.number(rate)} samples/s{running}, {who} {words.percent(share)} of the time"
 
 
 def loader_brief(loader: Json, has_ranks: bool) -> LoaderBrief:
     cause, *others = loader["findings"]
+    has_failed = loader["cause"] in _FAILURES  # which an alarm has told already
     is_fine, hotspots = loader["cause"] in _CAUSES_ELSEWHERE, _hotspots_that_matter(loader["hotspots"])
-    remedies = [f"{each['place']}: {each['advice']}" for each in hotspots if each["advice"] and each["gain"]]
+    is_unpriced = any(each["gain"] is None for each in loader["suggestions"])
+    remedies = [
+        f"{each['place']}: {each['advice']}" for each in hotspots if each["advice"] and (each["gain"] or is_unpriced)
+    ]
     # A line's own price says more than that of a stage made faster by means unknown.
     suggestions = [each for each in loader["suggestions"] if not (each["faster"] and hotspots)][:_MOST_TRIES]
     return LoaderBrief(
         title(loader, has_ranks),
         figures(loader),
-        loader["verdict"],
+        "There is no advice on speed until the failure above is mended." if has_failed else loader["verdict"],
         is_fine,
         [
             (s["name"], "" if s["busy"] is None else f"{words.percent(s['busy'])} busy", s["detail"])
@@ -149,9 +147,9 @@ def loader_brief(loader: Json, has_ranks: bool) -> LoaderBrief:
         ],
         [*map(_line, hotspots)],
         None if cause["message"] in loader["verdict"] else cause["message"],
-        [*remedies[:1], cause["advice"]],
-        tries(suggestions, _unit(loader)),
-        None if is_fine else (loader["self_check"] or {}).get("warning"),
+        [] if has_failed else [*remedies[:1], cause["advice"]],
+        tries(suggestions),
+        None if is_fine or has_failed else (loader["self_check"] or {}).get("warning"),
         [
             (each["id"], f"{each['message']} {each['advice']}")
             for each in others
@@ -172,13 +170,23 @@ def _line(hotspot: Json) -> Line:
     return Line(hotspot["place"], hotspot["source"] or f"in {hotspot['function']}", hotspot["summary"])
 
 
-def tries(suggestions: list[Json], unit: str = "samples/s") -> list[Try]:
+def tries(suggestions: list[Json]) -> list[Try]:
     """A caveat that several share is given once."""
     found: list[Try] = []
     for each in suggestions:
-        outcome = f"about {words.number(each['samples_per_second'])} {unit} (x{each['gain']:.1f})"
-        parts = [words.when(abs(each["gain"] - 1) >= 0.05, outcome), each["note"]]
+        parts = [_outcome(each), each["note"]]
         caveats = [f"Risk: {each['risk']}"] * bool(each["risk"]) + [f"Assumes: {text}" for text in each["assumptions"]]
         said = {caveat for earlier in found for caveat in earlier.caveats}
         found.append(Try(each["label"], "; ".join(filter(None, parts)), [c for c in caveats if c not in said]))
     return found
+
+
+def _outcome(suggestion: Json) -> str:
+    if (gain := suggestion["gain"]) is None:
+        faster = suggestion["loading_gain"]
+        return words.when(
+            faster >= 1.05, f"batches would come up to x{faster:.1f} as fast, if the device can take them"
+        )
+    return words.when(
+        abs(gain - 1) >= 0.05, f"about {words.number(suggestion['samples_per_second'])} samples/s (x{gain:.1f})"
+    )

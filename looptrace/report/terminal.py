@@ -57,8 +57,9 @@ def unbroken(line: Text) -> Text:
     return line
 
 
-def print_summary(summary: Json, report: Path, terminal: IO[str]) -> None:
-    show([*_job(brief_of(summary)), "", unbroken(text("  Report: ") + text(report, "cyan"))], terminal)
+def print_summary(summary: Json, report: Path | None, terminal: IO[str]) -> None:
+    ending: list[RenderableType] = ["", unbroken(text("  Report: ") + text(report, "cyan"))] if report else []
+    show([*_job(brief_of(summary)), *ending], terminal)
 
 
 def _side_by_side(*parts: Text) -> RenderableType:

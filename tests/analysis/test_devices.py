@@ -75,5 +75,5 @@ def test_more_threads_help_a_mixed_decoder(tmp_path):
     stage = pl.when(pl.col("name").str.starts_with("decoders")).then(pl.lit("mixed")).otherwise("stage")
     mixed = dataclasses.replace(capture, spans=capture.spans.with_columns(stage=stage))
     [prediction] = predictions(mixed, {"num_threads": 8, "cores": 16}, {})["predictions"]
-    assert prediction["gain"] > 2
+    assert prediction["loading_gain"] > 2
     assert "device='mixed'" not in summarize(mixed)["loaders"][0]["findings"][0]["advice"]

@@ -71,11 +71,11 @@ def test_a_line_in_rare_slow_samples_is_priced_by_the_stalls_that_it_causes(tmp_
 
 @pytest.mark.parametrize("is_edited", [False, True])
 def test_source_text_is_shown_only_if_the_file_is_as_it_ran(tmp_path, is_edited):
-    (script := tmp_path / "data.py").write_text("  read('[red]\x1b')\n")
+    (script := tmp_path / "data.py").write_text("  read(table[red], 'secret')\n")
     os.utime(script, (0, time.time() if is_edited else 0))
     summary = with_stacks(run_of(tmp_path / "run", blocked=steady(6)), reads_then_computes, str(script))
     print_summary(summary, "report.html", terminal := io.StringIO())
-    assert ("data.py:1  in load" if is_edited else r"data.py:1  read('[red]\x1b')") in terminal.getvalue()
+    assert ("data.py:1  in load" if is_edited else "data.py:1  read(table[red], '***')") in terminal.getvalue()
 
 
 WITH_A_LOADER = """

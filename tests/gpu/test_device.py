@@ -76,7 +76,7 @@ def test_if_the_device_fails_the_job_goes_on_and_the_verdict_says_whose_wait_it_
     run = looptrace("run", "-o", "run", TRAIN, DEVICE, "break", "PartlyHidden", cwd=tmp_path)
     loader = run.summary_of("PartlyHidden")
     assert (run.status, loader["batches"], loader["device_wait_fraction"]) == (0, 60, None)
-    assert "goes by the host's" in loader["verdict"] and "CUDA error" in run.notes
+    assert "cannot see how busy the GPU was" in loader["verdict"] and "CUDA error" in run.notes
 
 
 @only_stand_in

@@ -100,6 +100,15 @@ def test_a_long_wait_names_the_sample_behind_it(visit, run):
     expect(page.locator(".inspector .about h4")).to_contain_text("sample 37")
 
 
+def test_a_slow_sample_that_ended_before_the_wait_is_not_blamed(visit, recorded):
+    run = recorded("innocent_sample")
+    batch = looptrace.load(run).batches.filter(batch=1).row(0, named=True)
+    page = visit(run)
+    page.mouse.click(*point(page, "loop", (batch["wait_start"] + batch["wait_end"]) / 2))
+    expect(page.locator(".journey h4")).to_contain_text("Batch 1 of epoch 0")
+    expect(page.locator(".culprit")).to_have_count(0)
+
+
 def test_search_finds_batches_workers_and_thread_ids(visit, run):
     page = visit(run)
     tid = looptrace.load(run).lanes.filter(role="worker", worker_id=1)["tid"][0]

@@ -165,7 +165,7 @@ def test_users_text_stays_text(visit, recorded, tmp_path):
     expect(page.locator("#time .ytick text").first).to_have_text(label)
     page.locator(".loaders button", has_text=MARKUP).click()
     expect(page.locator("#verdict .eyebrow")).to_contain_text(MARKUP)
-    expect(page.locator(".card", has_text="Slowest samples")).to_contain_text(f"{MARKUP}/cat3.jpg")
+    expect(page.locator(".card", has_text="Slowest samples")).to_contain_text("/cat3.jpg")
     search(page, "onerror")
     expect(page.locator(".inspector h4").first).to_contain_text(MARKUP)
     expect(page.locator("main img")).to_have_count(0)

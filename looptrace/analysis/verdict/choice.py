@@ -7,10 +7,10 @@ from looptrace.analysis import gaps
 from looptrace.analysis.accounting import recurring_waits, wait_share
 from looptrace.analysis.changes import Change
 from looptrace.analysis.contention import find_shared_resource
-from looptrace.analysis.device import greatest_gain
+from looptrace.analysis.device import greatest_gain, unseen_device
 from looptrace.analysis.finding import FEWEST_BATCHES, Finding, typical_stretch, unknown
 from looptrace.analysis.levers import HARDLY_WAITS, best_lever
-from looptrace.analysis.machine import cores_of
+from looptrace.analysis.machine import are_held_by_other_programs, cores_of
 from looptrace.analysis.search import WORTHWHILE, Search
 from looptrace.analysis.simulate import Replay
 from looptrace.analysis.utilisation import workers_busy
@@ -18,6 +18,7 @@ from looptrace.analysis.verdict import cores, in_the_loop, ranks, workers
 from looptrace.model.trace import BLOCKED, LoaderTrace, share_of
 
 _GPU_FULL = 0.95
+_NEED_CORES = ("too-few-workers", "operators", "shallow-prefetch", "transfer")  # causes whose remedies do
 _FRICTION = 0.25  # beside a short step, the fixed costs of taking a batch add up, though none is worth chasing
 
 IN_WORDS = {
@@ -60,7 +61,12 @@ def find_cause(loader: LoaderTrace, replay: Replay | None) -> Finding:
     if 1 / greatest_gain(loader) >= _GPU_FULL:
         return in_the_loop.gpu_bound(loader)
     trusted = replay if replay and not replay.why_untrusted(loader) else None
-    if trusted and (lever := best_lever(trusted, loader)):
+    lever = best_lever(trusted, loader) if trusted else None
+    if are_held_by_other_programs(loader) and (
+        lever.cause in _NEED_CORES if lever else wait_share(loader) >= _FRICTION
+    ):
+        return _told("cpu-saturated", loader, trusted, sum(recurring_waits(loader).values()))
+    if lever:
         return _told(lever.cause, loader, trusted, loader.recurring.seconds * (1 - 1 / lever.gain))
     if wait_share(loader) < (_FRICTION if trusted else HARDLY_WAITS):
         return in_the_loop.consumer_bound(loader, replay)
@@ -88,7 +94,7 @@ def _from_the_accounting(loader: LoaderTrace, trusted: Replay | None) -> Finding
     if cause := BY_ROLE.get("transfer" if role == "overhead" and loader.worker_count else role):
         return _told(cause, loader, trusted, seconds)
     if role == "overhead":
-        advice = "Raise batch_size, or slice the data directly if it is already in memory."
+        advice = f"{loader.larger_batches}, or slice the data directly if it is already in memory."
         return unknown("loading takes less time than the library's own work on each batch", advice)
     advice = "See the notes for what could not be traced, and the timeline for where the gaps are."
     return unknown(f"nothing that was recorded explains a wait of {words.duration(seconds)}", advice)
@@ -150,6 +156,8 @@ def headline(loader: LoaderTrace, replay: Replay | None, cause: Finding, needs_m
         more += f", here and in {words.listing([other.name for other in replay.partners(loader)], 3)} together,"
     if cause.id == "too-few-workers":
         proviso = words.when(loader.facts.get("stream"), ", if the stream divides its reading among them")
+        proviso = ", but only once the stream shards itself" if loader.may_repeat_data else proviso
         proviso += words.when(cause.evidence.get("lacks"), ", as far as they fit in memory")
-        return f"{more} will help{proviso}: {reason}."
-    return f"{more} would help (up to x{gain:.1f}), but the cause is that {reason}."
+        return f"{more} will {'speed up loading' if unseen_device(loader) else 'help'}{proviso}: {reason}."
+    effect = "speed up loading" if unseen_device(loader) else f"help (up to x{gain:.1f})"
+    return f"{more} would {effect}, but the cause is that {reason}."

@@ -8,7 +8,7 @@ from looptrace import words
 from looptrace.analysis.accounting import wait_share
 from looptrace.analysis.changes import Change
 from looptrace.analysis.finding import Finding
-from looptrace.analysis.machine import Cores, cores_of
+from looptrace.analysis.machine import Cores, are_held_by_other_programs, cores_of
 from looptrace.analysis.simulate import Replay
 from looptrace.model.trace import LoaderTrace, seconds_in, share_of
 
@@ -17,7 +17,30 @@ _CONFINING_LAUNCHERS = {"taskset", "numactl", "srun", "mpirun"}
 
 def short_of_cores(loader: LoaderTrace, _: Replay | None) -> Finding:
     cores = cores_of(loader)
-    return _oversubscribed(loader, cores) or _restricted(loader, cores) or _saturated(loader, cores)
+    return (
+        _crowded_out(loader, cores)
+        or _oversubscribed(loader, cores)
+        or _restricted(loader, cores)
+        or _saturated(loader, cores)
+    )
+
+
+def _crowded_out(loader: LoaderTrace, cores: Cores) -> Finding | None:
+    if not are_held_by_other_programs(loader):
+        return None
+    share = f"{words.percent(cores.programs / cores.given)} of the {words.count(cores.given, 'core')}"
+    return Finding(
+        "cpu-saturated",
+        f"Other programs use {share}, and this job gets {words.percent(cores.own / cores.given)}.",
+        "Stop the other programs, or give this job cores of its own.",
+        {
+            "cores": cores.given,
+            "loading_cores": cores.loading,
+            "other_cores": cores.others,
+            "other_programs": cores.programs,
+        },
+        reason=f"other programs hold {share}",
+    )
 
 
 def _oversubscribed(loader: LoaderTrace, cores: Cores) -> Finding | None:
@@ -106,8 +129,6 @@ def _saturated(loader: LoaderTrace, cores: Cores) -> Finding:
     remedy = "Do less for each sample: store the data ready to use, or move the work to the GPU. "
     if loader.collate_share > 0.5:
         remedy = f"Make {loader.phrases['collate']} cheaper: it takes {words.percent(loader.collate_share)} of that. "
-    if cores.ranks == 1 and cores.others > cores.own:
-        remedy = f"Stop the other programs, which use more of these cores than this job does. {remedy}"
     evidence = {"cores": cores.given, "loading_cores": cores.loading, "other_cores": cores.others}
     return Finding(
         "cpu-saturated",

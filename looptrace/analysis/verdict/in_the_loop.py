@@ -123,7 +123,7 @@ def transfer(loader: LoaderTrace, _: Replay | None) -> Finding:
         > 8,
         "Return tensors, which go through shared memory. Other objects go through a pipe.": tensors < 1 and size > 1e5,
         "Send fewer bytes: return the smallest type that holds the data, and convert it in the loop.": size > 1e6,
-        "Raise batch_size: each batch pays this cost, however little it holds.": True,
+        f"{loader.larger_batches}: each batch pays this cost, however little it holds.": True,
     }
     return Finding(
         "transfer",

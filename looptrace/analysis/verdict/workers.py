@@ -31,8 +31,13 @@ def too_few_workers(loader: LoaderTrace, replay: Replay | None) -> Finding:
         they_are = f"the {worker}s are" if count > 1 else f"the one {worker} is"
         reason = f"{they_are} {words.when(count > 1, 'all ')}busy{words.when(busy < 0.7, ' whenever the loop waits')}"
         state = f"Once running, {they_are} {'seldom idle' if busy >= 0.7 else 'idle at times, and behind at others'}"
+    room = f"and {words.percent(cores.free / cores.given)} of the job's CPU time is free"
+    if cores.are_full and blocked > 0.5:
+        room = "so further workers need little of the cores, which are full"
     evidence = {"workers": count, "workers_busy": busy if count else None, "blocked_share": blocked}
     advice, lacks = loader.phrases["raise"].format(setting=setting, count=count), None
+    if loader.may_repeat_data:
+        advice = f"{loader.phrases['shard']} Only then raise {setting}."
     if replay and (enough := Search(replay, loader, steady=True).enough_workers):
         needs = footprint(loader, loader.completed(enough))
         if lacks := needs.obstacle:
@@ -44,8 +49,7 @@ def too_few_workers(loader: LoaderTrace, replay: Replay | None) -> Finding:
             )
     return Finding(
         "too-few-workers",
-        f"{state}. A sample takes {words.duration(loader.seconds_per_sample(fetches) or 0)}, {doing}, and "
-        f"{words.percent(cores.free / cores.given)} of the job's CPU time is free.",
+        f"{state}. A sample takes {words.duration(loader.seconds_per_sample(fetches) or 0)}, {doing}, {room}.",
         advice
         + words.when(loader.facts.get("stream"), " This gains nothing if each reads the whole stream to keep a part."),
         {**evidence, "free_cores": cores.free, "lacks": lacks},
@@ -220,12 +224,16 @@ def idle_workers(loader: LoaderTrace, _: Replay | None) -> Finding:
 
 def stragglers(loader: LoaderTrace, replay: Replay | None) -> Finding:
     fetches = loader.fetches.join(lazy_starts(loader), on="span", how="anti")
-    usual = fetches.select(LENGTH.quantile(0.4)).item()
-    slow = fetches.filter(min(1.5 * usual, fetches.select(LENGTH.max()).item()) <= LENGTH)
+    usual = fetches.select(LENGTH.quantile(0.5, "lower")).item()
+    # Many fetches are a little slow. The stragglers are like the one at the middle of all the time that was lost.
+    excess = (LENGTH - usual).clip(0)
+    typical = fetches.sort(LENGTH).filter(excess.cum_sum() >= excess.sum() / 2).select(LENGTH.first()).item()
+    slow = fetches.filter((usual + typical) / 2 <= LENGTH)
     worst, samples = slow.sort(LENGTH).row(-1, named=True), loader.timed_samples.top_k(3, by=LENGTH).sort(-LENGTH)
     indices = samples["index"].drop_nulls().to_list()
-    message = f"{words.percent(slow.height / fetches.height)} of the fetches took "
-    message += f"{words.duration(seconds_in(slow) / slow.height)} against the usual {words.duration(usual / 1e9)}."
+    least, most = (words.duration(length / 1e9) for length in slow.select(least=LENGTH.min(), most=LENGTH.max()).row(0))
+    message = f"{words.percent(slow.height / fetches.height)} of the fetches took {least}"
+    message += f"{words.when(most != least, f' to {most}')}, against the usual {words.duration(usual / 1e9)}."
     if indices:
         examples = words.listing([f"index {index}" for index in dict.fromkeys(indices)])
         message += f" The slowest samples: {examples}, up to {words.duration(seconds_in(samples.head(1)))}."

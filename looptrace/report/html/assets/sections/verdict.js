@@ -43,6 +43,7 @@ const figure = (value, unit, aside) => value != null && h(".figure", h("b", valu
 
 function nextToTry({ id, suggestions = [] }) {
   const { fixes, tries, warning } = data.brief.loaders[id];
+  if (!fixes.length) return null;
   const gainOf = (label) => suggestions.find((each) => each.label === label);
   return h(
     ".card.try",
@@ -54,12 +55,12 @@ function nextToTry({ id, suggestions = [] }) {
 }
 
 function suggestion({ label, settings, low, high, gain }, outcome, caveats) {
-  const isSame = Math.abs(gain - 1) <= WORTH_SAYING;
+  const hasGain = gain != null && Math.abs(gain - 1) > WORTH_SAYING;
   return h(
     ".suggestion",
     h(Object.keys(settings).length ? "code.label" : "span.label", label),
-    !isSame && h(gain > 1 ? "b.gain" : "b", `×${gain.toFixed(1)}`),
-    h("p", prose(capitalised(outcome)), !isSame && `. Its range is ${estimate(low)} to ${estimate(high)}.`),
+    hasGain && h(gain > 1 ? "b.gain" : "b", `×${gain.toFixed(1)}`),
+    h("p", prose(capitalised(outcome)), hasGain && `. Its range is ${estimate(low)} to ${estimate(high)}.`),
     caveats.map((caveat) => h(caveat.startsWith("Risk") ? "p.risk" : "p.caption", prose(caveat))),
   );
 }

@@ -22,13 +22,16 @@ export function journeyOf(bars, id, sample = null) {
 export const longestOf = (bars, ids) =>
   ids.reduce((best, id) => (bars.end[id] - bars.start[id] > bars.end[best] - bars.start[best] ? id : best));
 
-/** The sample that took most of its batch's loading, if one did. */
+/** The sample that held the loop up, if one did: it stood out in its batch, and ran for much of the loop's wait. */
 export function culpritOf(bars, { ids }) {
   const samples = ids.filter((id) => bars.label(id).kind === "sample");
   if (samples.length < 2) return null;
   const [slowest, length] = [longestOf(bars, samples), (id) => bars.end[id] - bars.start[id]];
   const others = samples.reduce((total, id) => total + length(id), -length(slowest));
-  return length(slowest) > (3 * others) / (samples.length - 1) ? slowest : null;
+  const isAwaited = (wait) =>
+    Math.min(bars.end[slowest], bars.end[wait]) - Math.max(bars.start[slowest], bars.start[wait]) > length(wait) / 4;
+  const heldUpTheLoop = ids.some((id) => bars.label(id).kind === "wait" && isAwaited(id));
+  return heldUpTheLoop && length(slowest) > (3 * others) / (samples.length - 1) ? slowest : null;
 }
 
 /** Bars of one name together, in the order in which they began, but from the sampler to the loop's wait and step. */
