@@ -48,8 +48,8 @@ def _begin_earlier(spans: pl.DataFrame, observed_waits: pl.DataFrame) -> pl.Data
     next_take = pl.col("begins").backward_fill().over(thread)
     spans = spans.with_columns(
         start=pl.coalesce("begins", "start"),
-        end=pl.when(_kind == "step")
-        .then(pl.min_horizontal("end", pl.max_horizontal("start", next_take)))
+        end=pl.when(_kind == "step", next_take < pl.col("end"))
+        .then(pl.max_horizontal("start", next_take))
         .otherwise("end"),
     )
     spans = spans.with_columns(cpu=pl.col("cpu").clip(0, _length))

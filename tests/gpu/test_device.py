@@ -49,6 +49,17 @@ def test_the_verdict_goes_by_the_device(run, name):
     assert loader["cause"] == CAUSES[name] and loader["self_check"]["warning"] is None
 
 
+@pytest.mark.parametrize("name", ["LoadingBound", "PartlyHidden", "Prefetched"])
+def test_no_gain_is_promised_beyond_a_device_that_is_always_busy(run, name):
+    loader = run.summary_of(name)
+    assert 1 < max(each["gain"] for each in loader["suggestions"]) < 1.3 / (1 - loader["device_wait_fraction"])
+
+
+def test_a_loader_that_prefetches_leaves_the_steps_of_the_others_whole(run):
+    steps = run.capture.spans.filter(kind="step")
+    assert (steps["end"] > steps["start"]).mean() > 0.9
+
+
 def test_a_wait_that_the_queue_hides_costs_nothing(run):
     loader = run.summary_of("HiddenByTheQueue")
     assert loader["wait_fraction"] > 0.4 > 0.2 > loader["device_wait_fraction"]

@@ -46,7 +46,7 @@ def ranks(count, *words, cwd, **more):
     "command", [[*LOOPTRACE, "run", "-o", "run", "job.py", "typo"], [sys.executable, "job.py", "typo", "block", "run"]]
 )
 def test_a_job_with_no_batch_leaves_the_earlier_run_in_its_place(here, command):
-    succeeded(looptrace("run", "-o", "run", "job.py", "First", cwd=here))
+    succeeded(looptrace("run", "-o", "run", "job.py", "Aardvark", cwd=here))
     succeeded(looptrace("export", cwd=here))
     before = files(here / "run")
     failed = execute(command, here)
@@ -55,24 +55,24 @@ def test_a_job_with_no_batch_leaves_the_earlier_run_in_its_place(here, command):
 
 
 def test_a_run_is_replaced_whole_and_the_users_files_stay(here):
-    succeeded(looptrace("run", "-o", "run", "job.py", "First", cwd=here))
+    succeeded(looptrace("run", "-o", "run", "job.py", "Aardvark", cwd=here))
     for form in (["parquet"], ["chrome", "--from", "0.1s"], ["markdown", "-o", "run"]):
         succeeded(looptrace("export", "--format", *form, cwd=here))
     looptrace("run", "-o", "run", "job.py", "typo", cwd=here)
     (here / "run" / "merged.json").write_text("mine")
-    succeeded(looptrace("run", "-o", "run", "job.py", "Second", cwd=here))
+    succeeded(looptrace("run", "-o", "run", "job.py", "Zebra", cwd=here))
     assert sorted(os.listdir(here / "run")) == ["capture", "merged.json", "report.html", "summary.json", "trace.json"]
-    assert titles(here / "run") == ["Second"] and not any(b"First" in data for data in files(here / "run").values())
+    assert titles(here / "run") == ["Zebra"] and not any(b"Aardvark" in data for data in files(here / "run").values())
 
 
 def test_it_survives_a_launcher_that_is_killed_and_then_a_typo(here):
-    succeeded(looptrace("run", "-o", "run", "job.py", "First", cwd=here))
+    succeeded(looptrace("run", "-o", "run", "job.py", "Aardvark", cwd=here))
     with subprocess.Popen([*LOOPTRACE, "run", "-o", "run", "job.py", "hangs"], cwd=here, start_new_session=True) as job:
         eventually((here / "hanging").exists)
         os.killpg(job.pid, signal.SIGKILL)
-    assert titles(here / "run" / "earlier-run") == ["First"]
+    assert titles(here / "run" / "earlier-run") == ["Aardvark"]
     looptrace("run", "-o", "run", "job.py", "typo", cwd=here)
-    assert titles(here / "run") == ["First"]
+    assert titles(here / "run") == ["Aardvark"]
 
 
 def test_a_job_of_several_launchers_is_kept_or_replaced_as_one(here):
@@ -80,17 +80,17 @@ def test_a_job_of_several_launchers_is_kept_or_replaced_as_one(here):
         return [path.name for path in sorted((here / "run").glob("part-*"))]
 
     command = *LOOPTRACE, "run", "-o", "run", "job.py"
-    assert ranks(3, *command, "First", cwd=here) == [0] * 3
+    assert ranks(3, *command, "Aardvark", cwd=here) == [0] * 3
     before = {path: data for path, data in files(here / "run").items() if path.suffix == ".ltc"}
     assert ranks(2, *command, "typo", cwd=here) == [1] * 2
     assert before.items() <= files(here / "run").items()
-    assert ranks(2, *command, "Second", cwd=here) == [0] * 2
-    assert parts() == ["part-0", "part-1"] and not any(b"First" in data for data in files(here / "run").values())
+    assert ranks(2, *command, "Zebra", cwd=here) == [0] * 2
+    assert parts() == ["part-0", "part-1"] and not any(b"Aardvark" in data for data in files(here / "run").values())
 
 
 @pytest.mark.parametrize("again", [{}, {"SLURM_RESTART_COUNT": "1"}])
 def test_a_folder_named_after_a_slurm_job_is_never_used_twice(here, again):
-    ranks(2, sys.executable, "job.py", "First", "block", cwd=here)
-    ranks(2, sys.executable, "job.py", "Second", "block", cwd=here, **again)
+    ranks(2, sys.executable, "job.py", "Aardvark", "block", cwd=here)
+    ranks(2, sys.executable, "job.py", "Zebra", "block", cwd=here, **again)
     runs = sorted((here / "looptrace-runs").iterdir())
-    assert [[titles(part) for part in run.glob("part-*")] for run in runs] == [[["First"]] * 2, [["Second"]] * 2]
+    assert [[titles(part) for part in run.glob("part-*")] for run in runs] == [[["Aardvark"]] * 2, [["Zebra"]] * 2]

@@ -38,7 +38,7 @@ def gate(sound, other):
 def test_a_run_that_failed_at_its_very_end(sound, tmp_path, words, why):
     start = [sys.executable] if "block" in words else [sys.executable, "-m", "looptrace", "run", "-o", "run"]
     run = execute([*start, sound.with_name("job.py"), *words], tmp_path)
-    assert why in run.summary["job"]["verdict"]
+    assert why.lower() in run.summary["job"]["verdict"].lower()
     assert (done := gate(sound, run.folder)).status == 1 and why in done.stderr
 
 

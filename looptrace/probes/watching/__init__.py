@@ -194,6 +194,8 @@ def _proxy_class(kind: type) -> type:
         methods["__call__"] = _timed(
             forward("__call__"), lambda recorder, it, /, *_, **__: _call(recorder, title_of(it))
         )
+        if type(kind.__call__) is FunctionType:
+            vars(methods["__call__"])["__signature__"] = inspect.signature(kind.__call__)
     return proxy_class(kind, methods)
 
 
