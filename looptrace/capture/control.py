@@ -50,7 +50,12 @@ class Control:
         return self.words[Shared.CLOSED] != 0
 
     def close(self) -> None:
-        self.words[Shared.CLOSED], self.words[Shared.HASH_KEY] = 1, 0
+        self.words[Shared.CLOSED] = 1
+        self.erase_hash_key()
+
+    def erase_hash_key(self) -> None:
+        """Without it, no guess at a value of the program's can be tested against the value's hash."""
+        self.words[Shared.HASH_KEY] = 0
 
     @property
     def first_batch(self) -> int:

@@ -1,7 +1,7 @@
 """Keeps the run that a folder already holds until the new one has proved worth more.
 
-The earlier run waits in `earlier-run/`, where it is a whole run of its own. It is deleted once the new job has a batch.
-If that job ends without one, the earlier run moves back, and the new one goes to `no-batch-N/`.
+The earlier run waits in `looptrace-set-aside/`, where it is a whole run of its own. It is deleted once the new job has
+a batch. If that job ends without one, the earlier run moves back, and the new one goes to `no-batch-N/`.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from looptrace.capture.writer import unique_stem
 from looptrace.format import CAPTURE_FOLDER, SUMMARY_FILE
 from looptrace.launch.run_files import holds_run, move_run, own_files, remove_if_empty
 
-ASIDE, NO_BATCH_PREFIX = "earlier-run", "no-batch-"
+ASIDE, NO_BATCH_PREFIX = "looptrace-set-aside", "no-batch-"
 
 
 def set_aside(run: Path, folders: Iterable[Path]) -> None:

@@ -65,7 +65,7 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         "batch_limit": job.stop_after and job.stop_after.batches,
     }
     folder = claim(output, job.label, options, part_name(job.command), say)
-    with Relay() as relay:
+    with Relay(folder.control.erase_hash_key) as relay:
         watch = Watch(folder.resolved, folder.control, "run")
         try:
             process = relay.start(job.command, _environment(folder.capture, job.watch))

@@ -16,7 +16,7 @@ _PATIENCE_S, _CHECKPOINT_BYTES_A_SECOND = 60.0, 200_000
 
 class _Sighting(NamedTuple):
     first_seen: float
-    first_size: int
+    written: int
     changed_at: float
     version: tuple[int, int]
 
@@ -28,11 +28,11 @@ class FilesBeingWritten:
 
     def first(self, processes: Iterable[psutil.Process]) -> str | None:
         """The path of one that these processes are writing. Call it again and again, so that changes are seen."""
-        for process in processes:
+        changing: list[str] = []
+        for process in processes:  # all of them, so that our patience with each file runs at the same time
             with contextlib.suppress(psutil.Error, OSError):
-                for path in filter(self._is_changing, self._open_for_writing(process)):
-                    return path
-        return None
+                changing += filter(self._is_changing, self._open_for_writing(process))
+        return changing[0] if changing else None
 
     def _open_for_writing(self, process: psutil.Process) -> Iterator[str]:
         """Logs are left out where they can be known: stdout, stderr, and whatever is only appended to."""
@@ -45,8 +45,11 @@ class FilesBeingWritten:
     def _is_changing(self, path: str) -> bool:
         now, status = time.monotonic(), os.stat(path)
         version, age = (status.st_size, status.st_mtime_ns), max(0.0, time.time() - status.st_mtime)
-        seen = self._seen.get(path) or _Sighting(now, status.st_size, now - age, version)
-        seen = self._seen[path] = seen if seen.version == version else seen._replace(changed_at=now, version=version)
+        seen = self._seen.get(path) or _Sighting(now, 0, now - age, version)
+        if seen.version != version:  # a second save to the same path begins again from nothing
+            growth = max(0, status.st_size - seen.version[0])
+            seen = _Sighting(seen.first_seen, seen.written + growth, now, version)
+        self._seen[path] = seen
         waited = now - seen.first_seen
-        is_a_save = waited < _PATIENCE_S or status.st_size - seen.first_size > waited * _CHECKPOINT_BYTES_A_SECOND
+        is_a_save = waited < _PATIENCE_S or seen.written > waited * _CHECKPOINT_BYTES_A_SECOND
         return is_a_save and now - seen.changed_at < _QUIET_S

@@ -39,7 +39,9 @@ def _handle(numbers: list[int], handler: Callable[..., object] = lambda *_: None
 class Relay:
     """Once entered, no signal that can be caught ends the launcher: only `exit_as` does, with the job's status."""
 
-    def __init__(self) -> None:
+    def __init__(self, if_killed: Callable[[], None]) -> None:
+        """`if_killed` is called in another process, should SIGKILL end the launcher."""
+        self._if_killed = if_killed
         self.heard: dict[int, bool] = {}
         """Each signal that the job has had, and whether our whole group got it."""
         self.pause: tuple[int, int] | None = None
@@ -52,7 +54,7 @@ class Relay:
         self._hear, answers = os.pipe()
         self.witness = os.fork()
         if self.witness == 0:
-            _bear_witness(questions, answers)
+            _bear_witness(questions, answers, self._if_killed)
         os.close(questions)
         os.close(answers)
         self._woken, self._wake = os.pipe()
@@ -111,7 +113,7 @@ class Relay:
             os.write(self._ask, message.to_bytes(8, "little", signed=True))
 
 
-def _bear_witness(questions: int, answers: int) -> NoReturn:
+def _bear_witness(questions: int, answers: int, if_killed: Callable[[], None]) -> NoReturn:
     """Each message is the job's pid, a negated signal to look for, or a dismissal."""
     try:
         kept = sorted((questions, answers))
@@ -132,6 +134,7 @@ def _bear_witness(questions: int, answers: int) -> NoReturn:
             with contextlib.suppress(BrokenPipeError):
                 os.write(answers, b"y" if was_pending or is_repeat else b"n")
         if job != _DISMISSED:  # the launcher got SIGKILL, which it could not pass on
+            if_killed()
             kill_family(job)
     finally:
         os._exit(0)

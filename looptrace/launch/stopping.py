@@ -28,6 +28,8 @@ _POLL_S = 0.02
 # A rank may be unable to reach its next batch, because it waits in a collective for one that is holding still.
 _PATIENCE_FOR_THE_REST_S = 3.0
 _PATIENCE_FOR_ANY_S = 10.0
+# A checkpoint may be several files, with a gap after each. But a job that is never done must be stopped in some gap.
+_BETWEEN_FILES_S, _PATIENCE_FOR_GAPS_S = 2.0, 60.0
 _STUCK_NS = 10**9  # a loop that has waited this long for a batch is as good as holding still
 _CATCHING_UP_S = 1.0  # for other ranks to reach the same count of batches
 
@@ -57,7 +59,8 @@ class Stopper:
         self._due_at: float | None = None
         self._next_signal_at: float | None = None
         self._progress_at = self._undisturbed_since = time.monotonic()
-        self.has_given_up = self._has_named_a_file = False
+        self._wrote_at = -math.inf
+        self.has_given_up = False
 
     @property
     def has_interrupted(self) -> bool:
@@ -74,17 +77,18 @@ class Stopper:
         elif self._next_signal_at is None:
             if self._limit.seconds or now >= self._due_at + _CATCHING_UP_S:
                 self._control.words[Shared.STOP] = Stop.HOLD
-            if self._has_come_to_rest():
+            if self._has_come_to_rest() and self._is_safe_to_signal(self._due_at):
                 why = "the job has made no progress" if self.has_given_up else "--stop-after reached"
                 self._say(f"{why}; interrupting the job as Ctrl-C would")
                 self._send_next_signal()
-        elif now >= self._next_signal_at and not self._is_writing():
+        elif not self._is_writing() and now >= self._next_signal_at and self._is_safe_to_signal(self._next_signal_at):
             self._say(f"the job is still running; sending {self._send_next_signal().name}")
         return _POLL_S
 
     def clear_away(self) -> None:
         """We ended the job, so any process that it leaves behind is ours to end."""
-        while self._is_writing():
+        due_at = time.monotonic()
+        while self._is_writing() or (self._sampler.processes() and not self._is_safe_to_signal(due_at)):
             time.sleep(_POLL_S)
         self._send(signal.SIGTERM)
 
@@ -114,14 +118,22 @@ class Stopper:
         patience = _PATIENCE_FOR_THE_REST_S if is_any_held else _PATIENCE_FOR_ANY_S
         return (is_any_held and all(loops + workers)) or time.monotonic() > self._undisturbed_since + patience
 
+    def _is_safe_to_signal(self, due_at: float) -> bool:
+        if time.monotonic() < min(self._wrote_at + _BETWEEN_FILES_S, due_at + _PATIENCE_FOR_GAPS_S):
+            return False
+        self._sampler.sample()  # the last step may have started a process to save in
+        return not self._is_writing()
+
     def _is_writing(self) -> bool:
         """Helpers in a session of their own, such as an experiment tracker's, get no Ctrl-C and are left out."""
         recording = {tail.pid for tail in self._live.tails()}
         processes = [each for each in self._sampler.processes() if each.pid in recording or _is_in_our_group(each)]
-        if (path := self._files.first(processes)) and not self._has_named_a_file:
-            self._has_named_a_file = True
+        if (path := self._files.first(processes)) is None:
+            return False
+        if self._wrote_at == -math.inf:
             self._say(f"waiting for the job to finish writing {path}")
-        return path is not None
+        self._wrote_at = time.monotonic()
+        return True
 
     def _send_next_signal(self) -> signal.Signals:
         number, patience = next(self._signals)

@@ -70,7 +70,7 @@ def test_it_survives_a_launcher_that_is_killed_and_then_a_typo(here):
     with subprocess.Popen([*LOOPTRACE, "run", "-o", "run", "job.py", "hangs"], cwd=here, start_new_session=True) as job:
         eventually((here / "hanging").exists)
         os.killpg(job.pid, signal.SIGKILL)
-    assert titles(here / "run" / "earlier-run") == ["Aardvark"]
+    assert titles(here / "run" / "looptrace-set-aside") == ["Aardvark"]
     looptrace("run", "-o", "run", "job.py", "typo", cwd=here)
     assert titles(here / "run") == ["Aardvark"]
 

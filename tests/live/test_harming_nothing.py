@@ -13,7 +13,7 @@ MANY_BATCHES = "import looptrace\nfor _ in looptrace.watch([[1, 2]] * 60_000): p
 
 
 @pytest.mark.needs("torch")
-@pytest.mark.parametrize("who", ["loop", "thread", "workers", "handler", "rank", "prefetched"])
+@pytest.mark.parametrize("who", ["loop", "thread", "shards", "workers", "handler", "rank", "prefetched"])
 def test_stopping_leaves_no_file_half_written(tmp_path, who):
     run = traced("saving.py", who, cwd=tmp_path, flags=["--stop-after", "1.1s"])
     assert run.summary["stopped"] and run.summary["flaws"] == []

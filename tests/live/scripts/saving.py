@@ -1,4 +1,4 @@
-"""A job that is nearly always in the middle of a save. Usage: saving.py loop|thread|workers|handler|rank|prefetched"""
+"""A job that is nearly always in the middle of a save. Usage: saving.py WHO_SAVES"""
 
 import os
 import queue
@@ -17,6 +17,15 @@ def save(path, seconds):
             file.write("part\n")
             file.flush()
             time.sleep(seconds / 4)
+
+
+def save_in_shards(count):
+    """The index is empty until the last shard is written."""
+    open("index.saved", "w").close()
+    for number in range(count):
+        save(f"{number}.saved", 0.6)
+        time.sleep(0.3)
+    save("index.saved", 0)
 
 
 class Cached:
@@ -50,9 +59,11 @@ try:
     for _ in prefetched(loader) if WHO == "prefetched" else loader:
         if WHO == "thread" and not (saver and saver.is_alive()):
             (saver := threading.Thread(target=save, args=("last.saved", 0.8), daemon=True)).start()
+        elif WHO == "shards" and not (saver and saver.is_alive()):
+            (saver := threading.Thread(target=save_in_shards, args=(4,), daemon=True)).start()
         elif WHO in ("loop", "rank", "prefetched"):
             save("last.saved", 0.8)
         time.sleep(0.001)
 except KeyboardInterrupt:
     if WHO == "handler":
-        save("last.saved", 12)
+        save_in_shards(14)
