@@ -18,7 +18,7 @@ _PIECE = rf"(?:{_WORD})?(?:[0-9]{{1,12}}[a-z]{{0,2}})?"
 _PLAIN_NAME = re.compile(rf"{_PIECE}(?:[-_.]{_PIECE})*")
 _PLAIN_PATH = re.compile(rf"{_PIECE}(?:[-_./]{_PIECE})*")
 _EXTENSION = re.compile(r"\.(?:[a-z]{1,4}[0-9]?|[A-Z]{1,4})\Z")
-_URL = re.compile(r"([a-z][a-z0-9+]{0,15}://)(?:.*@)?([^/?#]*?)(:[0-9]{1,5})?(/[^?#]*)?([?#].*)?", re.DOTALL)
+_URL = re.compile(r"([a-z][a-z0-9+]{0,15}://)(?:[^/?#]*@)?([^/?#]*?)(:[0-9]{1,5})?(/[^?#]*)?([?#].*)?", re.DOTALL)
 _ORDINARY_FILE_NAME = re.compile(r"[\w .,+()\[\]~-]*|\w+=[0-9.-]{1,10}")
 
 _NUMBER = r"[-+]?(?:[0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})(?:e[-+]?[0-9]{1,2})?"
@@ -79,6 +79,8 @@ def safe_key(key: str) -> str:
     if _PLAIN_PATH.fullmatch(key):
         return key
     scheme, host, port, path, query = url.groups("") if (url := _URL.fullmatch(key)) else ("", "", "", key, "")
+    if "@" in path + query and ":" in host + port:  # it may be a password with a slash in it
+        return scheme + _safe_name(key)
     return scheme + _safe_name(host) + port + "/".join(map(_safe_name, path.split("/"))) + (query and f"?{HIDDEN}")
 
 

@@ -1,11 +1,13 @@
 """Lines of the user's source, as they are and as they may be quoted in a report."""
 
+import ast
 import functools
 import io
 import linecache
 import os
 import re
 import tokenize
+import warnings
 from collections.abc import Iterator
 
 from looptrace.model import Capture
@@ -47,10 +49,12 @@ def quotable(source: str, line: int) -> str | None:
 def _replacements(source: str) -> list[tuple[Position, Position, str]] | None:
     """The whole file is read, since a line may lie inside a string that began on an earlier one."""
     try:
-        tokens = list(tokenize.generate_tokens(io.StringIO(source).readline))
-    except (tokenize.TokenError, SyntaxError):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            ast.parse(source)  # the job's Python may be newer, and its nested strings would then be read as names
+        return list(_unsafe_parts(list(tokenize.generate_tokens(io.StringIO(source).readline))))
+    except (tokenize.TokenError, SyntaxError, ValueError, RecursionError):
         return None
-    return None if any(token.type == tokenize.ERRORTOKEN for token in tokens) else list(_unsafe_parts(tokens))
 
 
 def _unsafe_parts(tokens: list[tokenize.TokenInfo]) -> Iterator[tuple[Position, Position, str]]:

@@ -80,6 +80,16 @@ def test_a_plain_key_is_kept(key):
     assert safe_key(key) == key
 
 
+@pytest.mark.parametrize("url", ["https://h/a.jpg?to=a@b.com/tuna", "https://me:a/tuna/b@h/a", "ftp://me:12/tuna@h"])
+def test_an_at_sign_does_not_move_the_host(url):
+    assert "tuna" not in safe_key(url)
+    assert safe_key("https://h/cat@2x.png") != safe_key("https://h/dog@2x.png")
+
+
+def test_strings_nested_as_only_a_newer_python_allows_are_not_quoted():
+    assert "tuna" not in (quotable('get(f"{getenv("TOKEN", "tuna")}")\n', 1) or "")
+
+
 def test_keys_that_are_hidden_can_still_be_told_apart():
     assert safe_key("https://me:pw@host:80/3.jpg?sig=abc") == "https://host:80/3.jpg?***"
     hidden = {safe_key(f"clips/{secret}.mp4") for seed in range(20) for secret in credentials(seed)}
