@@ -54,6 +54,24 @@ def test_the_users_own_streams():
     assert shards_itself(Whole(), lambda _: own_part([]))
 
 
+def test_a_seed_that_is_made_from_the_number_of_workers_is_no_evidence():
+    from torch.utils.data import get_worker_info
+
+    def seeds(number):
+        random.seed((3 * get_worker_info().num_workers + number) % 2**32)
+
+    def seeds_and_filters(number):
+        random.seed(number)
+        get_worker_info().dataset.rows = [row for row in range(9) if row % get_worker_info().num_workers == number]
+
+    def seeds_and_strides(number):
+        random.seed(number)
+        get_worker_info().dataset.rows = range(number, 9, get_worker_info().num_workers)
+
+    found = [shards_itself(Whole(), start) for start in (seeds, seeds_and_filters, seeds_and_strides)]
+    assert found == [False, True, True]
+
+
 @pytest.mark.needs("datasets", "webdataset")
 def test_libraries_streams():
     import datasets

@@ -1,7 +1,9 @@
 """Looks for evidence that a stream divides itself among workers. Without that, every worker yields all of it."""
 
+import dis
 import functools
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -12,6 +14,8 @@ from looptrace.probes.peek import attributes, is_a, is_scalar
 
 _MOST_OBJECTS, _WIDEST = 600, 16
 _USERS = "the user's"
+_SEEDING = re.compile(r"(?:manual_)?seed\w*|default_rng|Random(?:State)?|SeedSequence")
+_DIVIDING = re.compile(r"(?i)slice|shard|split|chunk|partition")
 _ENTRY_POINTS = ("__iter__", "__next__", "__call__")
 
 
@@ -26,11 +30,28 @@ def shards_itself(dataset: Any, worker_init_fn: Any) -> bool:
             continue
         seen.add(id(value))
         if type(value) is FunctionType:
-            names.update(_names_in(value.__code__))
+            names.update(set(_names_in(value.__code__)) - ({"num_workers"} if _only_seeds(value.__code__) else set()))
         if type(value).__name__ == "ShardingFilterIterDataPipe" or {"get_worker_info", "num_workers"} <= names:
             return True
         pending.extend(_reached_from(value))
     return False
+
+
+def _only_seeds(code: CodeType) -> bool:
+    """The number of workers also goes into seeds, as in `seed(rank * info.num_workers + info.id)`."""
+    names = _names_in(code)
+    return any(map(_SEEDING.fullmatch, names)) and not any(map(_DIVIDING.search, names)) and not _divides(code)
+
+
+def _divides(code: CodeType) -> bool:
+    """Whether it takes a slice or a range with a step, or divides by something that is not a constant."""
+    for operand, step in itertools.pairwise(dis.get_instructions(code)):
+        is_division = step.argrepr in ("%", "//", "/") or step.opname.endswith(("_MODULO", "_DIVIDE"))
+        is_by_a_constant = operand.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+        has_a_step = step.opname in ("CALL", "CALL_FUNCTION") and step.arg == 3 and "range" in code.co_names
+        if has_a_step or step.opname.endswith("_SLICE") or (is_division and not is_by_a_constant):
+            return True
+    return any(_divides(part) for part in code.co_consts if type(part) is CodeType)
 
 
 def _reached_from(value: Any) -> Iterator[Any]:
@@ -86,4 +107,4 @@ def _project(function: FunctionType) -> str | None:
 
 def _names_in(code: CodeType) -> list[str]:
     nested = (name for part in code.co_consts if type(part) is CodeType for name in _names_in(part))
-    return [*code.co_names, *nested]
+    return [*code.co_names, *code.co_freevars, *nested]
