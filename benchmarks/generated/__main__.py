@@ -137,7 +137,7 @@ def judge_tuning(seed: int, folder: Path) -> Tuning:
     best = min(trials, key=reruns.median)
     reruns.measure([{}, best, chosen], REPEATS)
     own, tuned, least = map(reruns.median, ({}, chosen, best))
-    said = f"said x{result['gain']:.2f} in {len(result['runs'])} runs"
+    said = f"said x{result['gain'] or math.nan:.2f} in {len(result['runs'])} runs"
     print(f"{seed:5} tuned x{own / tuned:.2f} ({said}), best x{own / least:.2f}; {chosen}; best {best}", flush=True)
     return Tuning(1 - least / tuned, len(result["runs"]), len(trials) + 1)
 

@@ -38,10 +38,11 @@ def _doubts(job: Json, loaders: list[Json]) -> list[str]:
     """Why the two runs' rates may not be comparable."""
     runs = {"before": "the first run", "after": "the second run"}
     found = [f"in {run}, {flaw}" for side, run in runs.items() for flaw in job[side]["flaws"]]
+    seconds = {side: sum(pair[side]["seconds"] for pair in loaders if pair[side]) for side in runs}
     for pair in (pair for pair in loaders if pair["before"] and pair["after"]):
         # A dataset may have grown since the first run, so that one may fall further short.
         for side, other, least in (("after", "before", _NEARLY_AS_MUCH), ("before", "after", _FAR_LESS)):
-            has_run_as_long = job[side]["stopped"] and pair[side]["seconds"] >= least * pair[other]["seconds"]
+            has_run_as_long = job[side]["stopped"] and seconds[side] >= least * seconds[other]
             if pair[side]["samples"] < least * pair[other]["samples"] and not has_run_as_long:
                 counts = f"{pair[side]['samples']:,} samples in {runs[side]}, against {pair[other]['samples']:,}"
                 found.append(f"{pair['name']} delivered only {counts}")

@@ -10,6 +10,7 @@ from looptrace.model.launchers import count_ranks
 from looptrace.model.trace import LENGTH, LoaderTrace, memoised
 
 _HANG_S, _HANG_WITHOUT_PRECEDENT_S = 2.0, 5.0
+_EXIT_BY_SIGNAL = 128
 
 
 def shortest_hang(finished: pl.DataFrame) -> float:
@@ -24,8 +25,18 @@ def shortest_hang(finished: pl.DataFrame) -> float:
 def unfinished_wait(loader: LoaderTrace) -> Intervals:
     """The loop's last calls, if they brought no batch because they failed or the job was ended."""
     is_last = pl.col("end") > loader.delivered["wait_end"].to_numpy().max(initial=0)
-    calls = loader.of_kind("wait", "prepare", "prefetch").filter(pl.col("outcome").is_in(["open", "raised"]), is_last)
-    return Intervals.of(calls) - loader.held
+    return (
+        Intervals.of(loader.of_kind("wait", "prepare", "prefetch").filter(is_unfinished(loader), is_last)) - loader.held
+    )
+
+
+def is_unfinished(loader: LoaderTrace) -> pl.Expr:
+    """Work that is still open does not count if a thread was only prefetching, and the job ended without its batch."""
+    job = loader.capture.job
+    is_cut_short = job.get("stopped") or job.get("died_in_block") or job.get("raised") == "KeyboardInterrupt"
+    has_exited = "status" in job and 0 <= (job["status"] or 0) < _EXIT_BY_SIGNAL
+    was_unwanted = loader.of_kind("prefetch").height and has_exited and not is_cut_short
+    return pl.col("outcome").is_in(["raised"] if was_unwanted else ["open", "raised"])
 
 
 @memoised

@@ -8,7 +8,7 @@ import polars as pl
 
 from looptrace import words
 from looptrace.analysis import gaps
-from looptrace.analysis.endings import hang, shortest_hang
+from looptrace.analysis.endings import hang, is_unfinished, shortest_hang
 from looptrace.analysis.finding import Finding
 from looptrace.model import Process
 from looptrace.model.trace import LENGTH, LoaderTrace
@@ -84,7 +84,7 @@ def _died(loader: LoaderTrace, worker: Process) -> bool:
 
 
 def worker_stalled(loader: LoaderTrace) -> Finding | None:
-    stuck = loader.of_kind("fetch").filter(pl.col("outcome").is_in(["open", "raised"]))
+    stuck = loader.of_kind("fetch").filter(is_unfinished(loader))
     progress = loader.capture.samples.filter("unfinished").select(span="fetch", since="start")
     stuck = stuck.join(progress, on="span", how="left").with_columns(
         start=pl.coalesce("since", "collate_start", "start")

@@ -136,12 +136,12 @@ def are_held_by_other_programs(loader: LoaderTrace) -> bool:
 
 
 def _rest_of_the_job(loader: LoaderTrace, time: Intervals) -> float:
-    """Cores used on this machine by the job's other ranks and loaders."""
+    """Cores used on this machine by the job's other ranks, loaders and helpers."""
     own = {loader.main.id, *(worker.id for worker in loader.workers)}
     first, last = time.start.min(initial=0), time.end.max(initial=0)
     others = (p for p in loader.capture.processes if p.host == loader.main.host and p.id not in own)
-    loading = [p.id for p in others if p.role in ("main", "worker") and p.start < last and p.end > first]
-    readings = loader.capture.readings.filter(pl.col("gauge") == "cpu", pl.col("process").is_in(loading))
+    alive = [p.id for p in others if p.start < last and p.end > first]
+    readings = loader.capture.readings.filter(pl.col("gauge") == "cpu", pl.col("process").is_in(alive))
     steps = readings.select(
         start=pl.col("time").shift().over("process"), end="time", cpu=pl.col("value").diff().over("process")
     ).filter(LENGTH > 0)

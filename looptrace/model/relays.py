@@ -72,7 +72,8 @@ def follow_relays(spans: pl.DataFrame, roster: Roster) -> pl.DataFrame:
     spans, loops = spans.with_columns(is_calling=is_calling), _loops(roster)
     relayed = [loader for loader, tid in loops.items() if tid] if loops else _relayed_in_an_older_run(spans)
     is_relayed = pl.col("loader").is_in(relayed) & (_kind == "take").any().over("loader")
-    on_the_thread, is_take = is_relayed & pl.col("is_calling"), _kind == "take"
+    is_the_loop = pl.col("tid").eq_missing(pl.col("loader").replace_strict(loops, default=None, return_dtype=pl.Int64))
+    on_the_thread, is_take = is_relayed & pl.col("is_calling") & ~is_the_loop, _kind == "take"
     is_unrelated = _kind.is_in(["put", "take"]) | ((_kind == "step") & ~pl.col("is_calling"))
     waits = spans.filter(on_the_thread, _kind == "wait", pl.col("outcome") == "done")
     kind = (

@@ -176,12 +176,11 @@ class LoaderTrace(LoaderContract):
 
     @cached_property
     def held(self) -> Intervals:
-        """When --stop-after kept its loop still, until the job could be interrupted safely."""
+        """When --stop-after kept its loop still. Where a thread prefetches, the loop first uses up what is ready."""
         ends = {note["start"]: note["end"] for note in self.main.notes if note["topic"] == "held"}
-        shift = self.main.shift
-        return Intervals.between(
-            [(start + shift, end + shift if end else self.main.end) for start, end in ends.items()]
-        )
+        shift, got = self.main.shift, self.delivered["wait_end"].to_numpy()
+        holds = ((start + shift, end + shift if end else self.main.end) for start, end in ends.items())
+        return Intervals.between([(int(got[got < end].max(initial=start)), end) for start, end in holds])
 
     @cached_property
     def in_epochs(self) -> Intervals:

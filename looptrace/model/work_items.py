@@ -31,9 +31,9 @@ def with_sample_indices(spans: pl.DataFrame, samples: pl.DataFrame, loaders: lis
     sizes = spans.filter(_kind == "wait", pl.col("outcome") == "done").select(*ADDRESS, size="count").unique(ADDRESS)
     is_in_order = pl.lit(True)
     for loader in loaders:
-        is_in_order &= (pl.col("loader") != loader.id) | ~pl.col("name").str.extract(r"^([\w.]+)").is_in(
-            _reordered(loader)
-        )
+        reordered = _reordered(loader)
+        is_reordered = pl.col("name").str.extract(r"^([\w.]+)").is_in(reordered).fill_null(bool(reordered))
+        is_in_order &= (pl.col("loader") != loader.id) | ~is_reordered
     items = spans.filter(is_item, pl.col("name").str.extract(r"^(\w+)").is_in(ONE_ITEM_A_SAMPLE)).join(
         sizes, on=ADDRESS
     )

@@ -108,9 +108,17 @@ def _note_put(recorder: Recorder, parcel: _Parcel, since: Moment, depth: int) ->
         recorder.add(Kind.PUT, relay.loader.subject, epoch, batch, since, recorder.now(), depth)
 
 
+def _carried(recorder: Recorder, channel: Any) -> "deque[_Parcel | None] | None":
+    """One for each item in the queue, which the program may have cleared by hand."""
+    carried: deque[_Parcel | None] | None = recorder.attached.get(channel)
+    while carried and len(carried) > channel._qsize():
+        carried.popleft()
+    return carried
+
+
 def _enqueue(recorder: Recorder, channel: Any, item: object) -> Hook:
     """Called with the queue's lock held, so what we note of its items stays in their order."""
-    carried = recorder.attached.get(channel)
+    carried = _carried(recorder, channel)
     parcel = recorder.local.packed = _pack(recorder, item, has_carried=carried is not None)
     if parcel and carried is None:
         recorder.attached.set(channel, carried := deque([None] * channel._qsize()))
@@ -121,7 +129,7 @@ def _enqueue(recorder: Recorder, channel: Any, item: object) -> Hook:
 
 def _dequeue(recorder: Recorder, channel: Any) -> Hook:
     local = recorder.local
-    if carried := recorder.attached.get(channel):
+    if carried := _carried(recorder, channel):
         local.taken = carried.popleft()
         if getattr(local, "asked", None) is None:  # it called a `get` that was bound before anything was patched
             _take(recorder, None)
@@ -132,7 +140,7 @@ def _get(recorder: Recorder, channel: Any, block: bool = True, timeout: float | 
     local = recorder.local
     retried, since = getattr(local, "timed_out", None) or (None, None)
     if recorder.attached.get(channel) is not None and retried != id(channel):
-        _begin_wait(recorder)
+        _begin_wait(recorder, is_for_a_batch=True)
     local.asked = since if retried == id(channel) else recorder.now()
     _, error = yield None
     local.timed_out = (id(channel), local.asked) if error and block else None
@@ -149,7 +157,7 @@ def _fulfil(recorder: Recorder, future: Any, result: object) -> Hook:
 
 def _await_result(recorder: Recorder, future: Any, *_: object, **__: object) -> Hook:
     if getattr(recorder.local, "relayed_steps", None):
-        _begin_wait(recorder)
+        _begin_wait(recorder, is_for_a_batch=bool(recorder.attached.get(future)))  # or it may be for a part of a save
     since = recorder.now()
     yield None
     if parcels := recorder.attached.get(future):
@@ -157,8 +165,8 @@ def _await_result(recorder: Recorder, future: Any, *_: object, **__: object) -> 
         _take(recorder, since)
 
 
-def _begin_wait(recorder: Recorder) -> None:
-    if recorder.flags[Shared.STOP] == Stop.HOLD:
+def _begin_wait(recorder: Recorder, is_for_a_batch: bool) -> None:
+    if is_for_a_batch and recorder.flags[Shared.STOP] == Stop.HOLD:
         hold_still(recorder, is_the_loop=True)
     device.begin_wait(recorder, getattr(recorder.local, "takes", 0), is_tentative=True)
 
