@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 MATRIX_VENVS ?= .venv-matrix
-NATIVE_SOURCES := $(wildcard looptrace/*/native/*.cpp looptrace/*/native/*.h)
+NATIVE_SOURCES := $(wildcard looptrace/record/native/*.[ch]* looptrace/libraries/*/native/*.[ch]*)
 LIBRARY_WORDS := torch|dali|nvidia|dataloader|datapipe|accelerate|lightning|num_workers|num_threads|prefetch_factor
 LIBRARY_WORDS := $(LIBRARY_WORDS)|queue_depth|persistent_workers|\bin_order|worker_init_fn|collate_fn|external_source|grain|torchdata|monai
 
@@ -64,7 +64,7 @@ format: install ## Reformat the code
 	$(BIN)/ruff format .
 
 clean: ## Remove the venvs and what was built; runs are kept
-	rm -rf $(VENV) .venv-matrix .venv-gpu build looptrace.egg-info looptrace/*/native/*.so
+	rm -rf $(VENV) .venv-matrix .venv-gpu build looptrace.egg-info looptrace/record/native/*.so looptrace/libraries/*/native/*.so
 
 # Installing also builds the C++ library.
 $(VENV)/.installed: pyproject.toml $(NATIVE_SOURCES)

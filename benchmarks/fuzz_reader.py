@@ -29,11 +29,11 @@ from click.testing import CliRunner
 import looptrace
 from looptrace import format as fmt
 from looptrace.analysis.predictions import predictions
-from looptrace.capture.writer import host_label
 from looptrace.cli import commands
-from looptrace.layout import capture_files
+from looptrace.format.layout import capture_files
 from looptrace.model import read_run
 from looptrace.model.sources import read_launch
+from looptrace.record.writer import host_label
 from looptrace.report.export import export_chrome, export_markdown, export_parquet, export_speedscope
 from looptrace.report.outputs import publish
 from looptrace.report.predictions import print_predictions

@@ -10,22 +10,22 @@ __all__ = ["LooptraceError", "load", "metrics", "span", "trace", "watch", "whoam
 
 TYPE_CHECKING = False  # this module loads in every Python that a job starts, and `typing` is slow
 if TYPE_CHECKING:
-    from looptrace.capture.identity import whoami
-    from looptrace.capture.span import span
     from looptrace.errors import LooptraceError
     from looptrace.launch.context import trace
+    from looptrace.libraries.watched.probe import watch
     from looptrace.open_run import load
     from looptrace.probes.metrics import metrics
-    from looptrace.probes.watching import watch
+    from looptrace.record.identity import whoami
+    from looptrace.record.span import span
 
 _HOMES = {
     "LooptraceError": "looptrace.errors",
     "load": "looptrace.open_run",
     "metrics": "looptrace.probes.metrics",
-    "span": "looptrace.capture.span",
+    "span": "looptrace.record.span",
     "trace": "looptrace.launch.context",
-    "watch": "looptrace.probes.watching",
-    "whoami": "looptrace.capture.identity",
+    "watch": "looptrace.libraries.watched.probe",
+    "whoami": "looptrace.record.identity",
 }
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-OWN_FILE = r"(^|/)looptrace/((capture|probes|launch)/.*|__init__|format|layout|errors|notebook|redaction)\.py$"
+OWN_FILE = r"(^|/)looptrace/((record|probes|libraries|format|launch|capture)/.*|__init__|format|layout|plugins|errors|notebook|redaction)\.py$"
 """The parts of looptrace that run inside a job."""
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/]+?)(?:\.py$|/(dali/)?)")

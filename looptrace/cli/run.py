@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from looptrace.capture.budget import DEFAULT_BUDGET, budget_in_bytes
 from looptrace.cli import settings, values
 from looptrace.cli.console import say
 from looptrace.cli.launching import JobCommand, job_command
@@ -19,6 +18,7 @@ from looptrace.launch.reporting import report_in_a_child
 from looptrace.launch.signals import become, exit_as
 from looptrace.launch.stopping import StopAfter
 from looptrace.launch.watch import watch_block
+from looptrace.record.budget import DEFAULT_BUDGET, budget_in_bytes
 
 
 @click.command(cls=JobCommand)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from looptrace import layout
 from looptrace.cli.values import run_argument
 from looptrace.errors import LooptraceError
+from looptrace.format import layout
 
 _REFRESH_S = 1.0
 _UNWRAPPED = 1000
@@ -21,8 +21,8 @@ def top(run: Path, once: bool) -> None:
     from rich.console import Console, RenderableType
     from rich.live import Live
 
-    from looptrace.live.job import LiveJob
-    from looptrace.live.top import screen
+    from looptrace.observe.live.job import LiveJob
+    from looptrace.observe.live.top import screen
 
     run = layout.run_folder(run)
     job, console = LiveJob([layout.records(folder) for folder in layout.launcher_folders(run)]), Console()

@@ -11,17 +11,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from looptrace.capture import session
-from looptrace.capture.budget import DEFAULT_BUDGET, budget_in_bytes
-from looptrace.capture.recorder import Recorder
-from looptrace.capture.writer import Writer
-from looptrace.capture.yama import admit_reader
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE, Shared
 from looptrace.launch.folder import EARLIER_RUN_KEPT, NoRoom, RunFolder, claim
 from looptrace.launch.own_command import own_command
 from looptrace.launch.siblings import launcher_count, part_name
 from looptrace.notebook import inline_frame
+from looptrace.record import session
+from looptrace.record.budget import DEFAULT_BUDGET, budget_in_bytes
+from looptrace.record.recorder import Recorder
+from looptrace.record.writer import Writer
+from looptrace.record.yama import admit_reader
 from looptrace.redaction import safe_command
 
 

@@ -10,11 +10,10 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from looptrace import layout
-from looptrace.capture.control import has_delivered
-from looptrace.capture.writer import unique_stem
-from looptrace.format import CAPTURE_FOLDER, SUMMARY_FILE
+from looptrace.format import CAPTURE_FOLDER, SUMMARY_FILE, layout
 from looptrace.launch.run_files import holds_run, move_run, own_files, remove_if_empty
+from looptrace.record.control import has_delivered
+from looptrace.record.writer import unique_stem
 
 ASIDE, NO_BATCH_PREFIX = "looptrace-set-aside", "no-batch-"
 

@@ -12,11 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from looptrace import layout
-from looptrace.capture.control import Control, options_of
-from looptrace.capture.writer import unique_stem
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_FOLDER, CONTROL_FILE, SCRATCH_FOLDER, Shared
+from looptrace.format import CAPTURE_FOLDER, CONTROL_FILE, SCRATCH_FOLDER, Shared, layout
 from looptrace.launch import earlier_run, room
 from looptrace.launch.run_files import (
     REPORTER_MARK,
@@ -30,6 +27,8 @@ from looptrace.launch.run_files import (
 )
 from looptrace.launch.siblings import job_id
 from looptrace.launch.staging import LOCAL_VARIABLE, gather, stage
+from looptrace.record.control import Control, options_of
+from looptrace.record.writer import unique_stem
 
 RUNS = Path("looptrace-runs")
 DELETED = "the records in {} were deleted while the job ran, so there is no report. The job was not affected."

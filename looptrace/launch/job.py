@@ -9,9 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from looptrace.capture import boot
-from looptrace.capture.budget import DEFAULT_BUDGET
-from looptrace.capture.session import CAPTURE_VARIABLE, WATCH_VARIABLE
 from looptrace.errors import LooptraceError
 from looptrace.launch.folder import DELETED, EARLIER_RUN_KEPT, RunFolder, claim
 from looptrace.launch.orphans import hand_down, let_orphans_finish
@@ -19,7 +16,10 @@ from looptrace.launch.siblings import launcher_count, part_name
 from looptrace.launch.signals import Relay, interruptible
 from looptrace.launch.stopping import StopAfter, Stopper
 from looptrace.launch.watch import Watch, attempt
-from looptrace.live.stalls import StallWatch
+from looptrace.observe.live.stalls import StallWatch
+from looptrace.record import boot
+from looptrace.record.budget import DEFAULT_BUDGET
+from looptrace.record.session import CAPTURE_VARIABLE, WATCH_VARIABLE
 from looptrace.redaction import safe_command
 
 

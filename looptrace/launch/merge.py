@@ -4,9 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from looptrace import layout
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_FOLDER, CONTROL_FILE, MAGIC
+from looptrace.format import CAPTURE_FOLDER, CONTROL_FILE, MAGIC, layout
 from looptrace.launch import earlier_run
 from looptrace.launch.folder import choose_empty, remember
 from looptrace.launch.run_files import move_run, remove_if_empty

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from looptrace import format as fmt
 from looptrace.format import Kind, Outcome, Stream
-from looptrace.layout import STAGING_POINTER
+from looptrace.format.layout import STAGING_POINTER
 from looptrace.threads import start_without_signals
 
 INTERVAL_S = 2.0

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from looptrace.launch.sampler import Sampler
-from looptrace.live.job import LiveJob
+from looptrace.observe.live.job import LiveJob
+from looptrace.observe.sampler import Sampler
 
 _PATIENCE_S = 6.0  # torch's workers look for their parent every five seconds
 _POLL_S = 0.1

@@ -11,9 +11,9 @@ from typing import IO
 import psutil
 
 from looptrace import words
-from looptrace.launch.cgroups import Cgroups
 from looptrace.launch.own_command import own_command
 from looptrace.launch.signals import interruptible
+from looptrace.observe.cgroups import Cgroups
 
 _POLL_S = 0.05
 _SHARE_OF_FREE_MEMORY = 0.8

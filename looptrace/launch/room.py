@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from looptrace.capture.budget import Budget
+from looptrace.record.budget import Budget
 
 SHARE_OF_FREE_SPACE = 0.05
 LEAST_BUDGET = 50_000

@@ -6,8 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from looptrace import layout
-from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, MAGIC, OUTPUTS
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, MAGIC, OUTPUTS, layout
 from looptrace.launch.staging import remove_scratch
 
 REPORTER_MARK = ".reported"

@@ -5,9 +5,9 @@ import re
 import zlib
 from collections.abc import Sequence
 
-from looptrace.capture.identity import number_in, place_in_job
-from looptrace.capture.writer import unique_stem
-from looptrace.layout import PART_PREFIX
+from looptrace.format.layout import PART_PREFIX
+from looptrace.record.identity import number_in, place_in_job
+from looptrace.record.writer import unique_stem
 
 
 def part_name(command: Sequence[str] = ()) -> str | None:

@@ -10,9 +10,9 @@ import re
 import shutil
 from pathlib import Path
 
-from looptrace.capture.writer import unique_stem
 from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, SCRATCH_FOLDER, SIZES_SUFFIX
-from looptrace.layout import STAGING_POINTER, records
+from looptrace.format.layout import STAGING_POINTER, records
+from looptrace.record.writer import unique_stem
 
 LOCAL_VARIABLE = "LOOPTRACE_LOCAL_DIR"
 _REMOTE = re.compile(

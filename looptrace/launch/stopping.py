@@ -15,12 +15,12 @@ from pathlib import Path
 
 import psutil
 
-from looptrace.capture.control import Control
 from looptrace.format import Shared, Stop
 from looptrace.launch.open_files import FilesBeingWritten
-from looptrace.launch.sampler import Sampler
-from looptrace.live.activity import activity
-from looptrace.live.job import LiveJob
+from looptrace.observe.live.activity import activity
+from looptrace.observe.live.job import LiveJob
+from looptrace.observe.sampler import Sampler
+from looptrace.record.control import Control
 
 # Each signal, and how long the job then has to leave.
 _ESCALATION = ((signal.SIGINT, 10.0), (signal.SIGTERM, 5.0), (signal.SIGKILL, math.inf))

@@ -7,19 +7,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 import looptrace
-from looptrace import layout
-from looptrace.capture.control import Control
-from looptrace.capture.writer import Writer
-from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX
-from looptrace.launch import earlier_run, machine, room
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, layout
+from looptrace.launch import earlier_run, room
 from looptrace.launch.mirror import Mirror
 from looptrace.launch.orphans import let_orphans_finish
 from looptrace.launch.pauses import Pauses
-from looptrace.launch.sampler import Sampler
 from looptrace.launch.staging import gather
-from looptrace.live.digests import Digests
-from looptrace.live.job import remove_dead_scratch_files
-from looptrace.stacks.sampler import StackSampler
+from looptrace.observe import machine
+from looptrace.observe.live.digests import Digests
+from looptrace.observe.live.job import remove_dead_scratch_files
+from looptrace.observe.sampler import Sampler
+from looptrace.observe.stacks.sampler import StackSampler
+from looptrace.record.control import Control
+from looptrace.record.writer import Writer
 
 _POLL_S = 0.02
 _BUDGET_POLL_S = 1.0

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from looptrace.layout import run_folder
+from looptrace.format.layout import run_folder
 from looptrace.model import dali
 from looptrace.model.batches import find_batches, find_epochs, number_streams
 from looptrace.model.budget_use import BudgetUse, read_budget, stop_where_spent

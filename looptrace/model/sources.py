@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from looptrace import layout
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_SUFFIX
+from looptrace.format import CAPTURE_SUFFIX, layout
 from looptrace.model.reader import CaptureFile, NeverBegun, NotACapture, read_file
 from looptrace.model.topics import Note
 from looptrace.model.validation import Lifetime, forget_unwritten_blocks, validate

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from looptrace.capture.recorder import Recorder
 from looptrace.probes.device import probe
+from looptrace.record.recorder import Recorder
 
 _TORCH_BACKENDS = ("xpu", "mtia", "npu", "hpu", "mlu", "musa")
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Generator
 from time import monotonic_ns, process_time_ns
 from typing import Any, TypedDict
 
-from looptrace.capture import session
-from looptrace.capture.probe import Hook, Probe
-from looptrace.capture.recorder import Recorder
-from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.batch_sizes import samples_in
 from looptrace.probes.callers import CallSite
 from looptrace.probes.failures import note_failure
 from looptrace.probes.loop import Loader, Loop, allowed_cores, is_under_no_grad
+from looptrace.record import session
+from looptrace.record.probe import Hook, Probe
+from looptrace.record.recorder import Recorder
+from looptrace.record.tracebacks import drop_this_frame, unseen_by_warnings
 
 
 class Link(TypedDict, total=False):

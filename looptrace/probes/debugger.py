@@ -2,8 +2,8 @@
 
 from time import monotonic_ns
 
-from looptrace.capture.probe import Hook, Probe
-from looptrace.capture.recorder import Recorder
+from looptrace.record.probe import Hook, Probe
+from looptrace.record.recorder import Recorder
 
 probe = Probe("pdb")
 

@@ -13,9 +13,9 @@ from time import monotonic_ns
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from looptrace.capture.probe import Hook, Probe
-from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
+from looptrace.record.probe import Hook, Probe
+from looptrace.record.recorder import Recorder
 
 probe = Probe("the GPU's wait")
 

@@ -3,7 +3,7 @@
 import errno
 from time import monotonic_ns
 
-from looptrace.capture.recorder import Recorder
+from looptrace.record.recorder import Recorder
 
 _MOST_KINDS = 8
 _SIGNS = {

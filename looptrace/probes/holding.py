@@ -2,8 +2,8 @@
 
 import time
 
-from looptrace.capture.recorder import Recorder
 from looptrace.format import Shared, Stop
+from looptrace.record.recorder import Recorder
 
 _POLL_S = 0.01
 _SIGNAL_PATIENCE_S = 1.0  # a launcher such as torchrun takes a moment to pass the signal on

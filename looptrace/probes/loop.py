@@ -8,10 +8,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from looptrace.capture.clock import Moment
-from looptrace.capture.event_writer import Event
-from looptrace.capture.identity import rank, world_size
-from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind, Shared, Stop, loader_name
 from looptrace.probes import device
 from looptrace.probes.accelerators import note_accelerator
@@ -22,6 +18,10 @@ from looptrace.probes.metrics import Meter
 from looptrace.probes.prefetching import channels, observer
 from looptrace.probes.prefetching.relay import Relay
 from looptrace.probes.tally import Totals
+from looptrace.record.clock import Moment
+from looptrace.record.event_writer import Event
+from looptrace.record.identity import rank, world_size
+from looptrace.record.recorder import Recorder
 
 _WAIT, _STEP, _HOLD = Kind.WAIT, Kind.STEP, int(Stop.HOLD)
 _SPENT_AT, _STOP = int(Shared.SPENT_AT), int(Shared.STOP)

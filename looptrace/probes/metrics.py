@@ -5,7 +5,7 @@ import re
 from time import monotonic_ns
 from typing import Any
 
-from looptrace.capture import session
+from looptrace.record import session
 
 
 class Meter:

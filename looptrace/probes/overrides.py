@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from looptrace.capture.probe import Hook, Probe
-from looptrace.capture.recorder import Recorder
+from looptrace.libraries.pytorch.probe.state import MODULE, STATEFUL, title_of
 from looptrace.probes.callers import CallSite, call_site
-from looptrace.probes.dataloader.state import MODULE, STATEFUL, title_of
+from looptrace.record.probe import Hook, Probe
+from looptrace.record.recorder import Recorder
 
 probe = Probe("--set")
 

@@ -5,8 +5,8 @@ import itertools
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from looptrace.capture import session
 from looptrace.format import Shared
+from looptrace.record import session
 
 _SCALARS = frozenset(map(id, (bool, int, float, str, bytes, type(None))))
 _MOST_ATTRIBUTES = 100

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from time import monotonic_ns, process_time_ns
 from typing import Any, NamedTuple
 
-from looptrace.capture import boot
-from looptrace.capture.probe import Hook, Probe
-from looptrace.capture.recorder import Recorder
-from looptrace.capture.yama import admit_reader
 from looptrace.format import UNKNOWN, Kind, Shared
+from looptrace.record import boot
+from looptrace.record.probe import Hook, Probe
+from looptrace.record.recorder import Recorder
+from looptrace.record.yama import admit_reader
 
 probe = Probe("worker processes")
 

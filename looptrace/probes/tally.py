@@ -3,10 +3,10 @@
 import os
 from struct import Struct
 
-from looptrace.capture.interruptions import pass_on_if_the_programs
-from looptrace.capture.recorder import Recorder
-from looptrace.capture.writer import Writer
 from looptrace.format import SCRATCH_FOLDER, SIZES_SUFFIX, Shared, Stream, Tally
+from looptrace.record.interruptions import pass_on_if_the_programs
+from looptrace.record.recorder import Recorder
+from looptrace.record.writer import Writer
 
 MOST_IN_FLIGHT = 4096
 _SIZE = Struct("<iiq")  # epoch, batch, samples

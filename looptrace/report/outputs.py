@@ -11,7 +11,7 @@ from typing import IO, Any
 from looptrace.analysis import summarize
 from looptrace.errors import LooptraceError
 from looptrace.format import REPORT_FILE, SUMMARY_FILE, TRACE_FILE
-from looptrace.layout import run_folder
+from looptrace.format.layout import run_folder
 from looptrace.model import Capture, read_run
 from looptrace.report.chrome import TRACE_BUDGET, write_trace
 from looptrace.report.files import TooLarge, replacing

@@ -8,7 +8,7 @@ from running import SCRIPTS, execute, succeeded, traced, untraced
 from versions import DECODER_HAS_RANGES, SEES_POOLS, with_pools
 
 import looptrace
-from looptrace.probes import native
+from looptrace.libraries.dali import native
 
 pytestmark = pytest.mark.needs("nvidia.dali", "g++")
 EXECUTORS = ("dynamic", "legacy", "synchronous")
@@ -117,7 +117,7 @@ def test_entering_after_build_still_shows_the_pool(tmp_path):
 def traced_by_a_copy(folder, library):
     """Trace with a copy of the package, whose C++ library is `library`, or missing."""
     package = shutil.copytree(Path(looptrace.__file__).parent, folder / "looptrace", ignore=lambda *_: ["__pycache__"])
-    path = package / "probes" / "native" / Path(native.path()).name
+    path = package / "libraries" / "dali" / "native" / Path(native.path()).name
     path.unlink()
     if library:
         path.write_bytes(library)

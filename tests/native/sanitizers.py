@@ -14,7 +14,7 @@ def compile_with(sanitizer, *words, cwd):
 
 
 def build_library(sanitizer, folder):
-    sources = sorted((PACKAGE / "probes" / "native").glob("*.cpp"))
+    sources = sorted((PACKAGE / "libraries" / "dali" / "native").glob("*.cpp"))
     compile_with(sanitizer, "-shared", "-fvisibility=hidden", *sources, "-o", "libdali_threads.so", cwd=folder)
     return folder / "libdali_threads.so"
 

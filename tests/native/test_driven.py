@@ -9,9 +9,9 @@ import pytest
 from running import execute
 from sanitizers import ADDRESS, FIXED_ADDRESSES, THREAD, build_library, compile_with
 
-from looptrace.capture.control import Control
 from looptrace.format import CONTROL_FILE, VERSION, Kind, Outcome, Shared
 from looptrace.model.reader import read_file
+from looptrace.record.control import Control
 
 pytestmark = pytest.mark.needs("g++", "setarch")
 HERE = Path(__file__).parent

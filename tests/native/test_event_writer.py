@@ -15,7 +15,7 @@ ITS_TESTS = Path(__file__).parents[1] / "recording" / "test_event_writers.py"
 
 MANY_THREADS = """
 import threading
-from looptrace.capture import native, session
+from looptrace.record import native, session
 
 def work():
     recorder = session.recorder()
@@ -34,7 +34,7 @@ print(native._event_writer.__file__)
 
 
 def sanitized_python(sanitizer, copy):
-    folder = shutil.copytree(PACKAGE, copy / "looptrace", ignore=shutil.ignore_patterns("*.so")) / "capture/native"
+    folder = shutil.copytree(PACKAGE, copy / "looptrace", ignore=shutil.ignore_patterns("*.so")) / "record/native"
     sources = sorted(folder.glob("*.cpp"))
     compile_with(
         sanitizer, "-shared", f"-I{sysconfig.get_path('include')}", *sources, "-o", "_event_writer.so", cwd=folder

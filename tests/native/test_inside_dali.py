@@ -21,7 +21,7 @@ def sanitizer(request):
 def sanitized_copy(sanitizer, tmp_path_factory):
     package = tmp_path_factory.mktemp("sanitized") / "looptrace"
     shutil.copytree(PACKAGE, package, ignore=shutil.ignore_patterns("*.so"))
-    build_library(sanitizer, package / "probes" / "native")
+    build_library(sanitizer, package / "libraries" / "dali" / "native")
     return package
 
 

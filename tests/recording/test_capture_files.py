@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from looptrace import format as fmt
-from looptrace.capture.control import Control
-from looptrace.capture.recorder import Recorder
 from looptrace.errors import LooptraceError
 from looptrace.format import Kind
-from looptrace.live.tail import Tail
 from looptrace.model import read_run
 from looptrace.model.reader import read_file
+from looptrace.observe.live.tail import Tail
+from looptrace.record.control import Control
+from looptrace.record.recorder import Recorder
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 

@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from looptrace import format as fmt
-from looptrace.capture.control import Control
-from looptrace.capture.event_writer import EventWriter
-from looptrace.capture.recorder import Recorder
 from looptrace.format import Block, Kind
 from looptrace.model import read_run
+from looptrace.record.control import Control
+from looptrace.record.event_writer import EventWriter
+from looptrace.record.recorder import Recorder
 from looptrace.redaction import safe_key
 
 INDICES = st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=700)

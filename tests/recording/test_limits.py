@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from looptrace.launch.cgroups import Cgroups
-from looptrace.launch.sampler import in_turn
+from looptrace.observe.cgroups import Cgroups
+from looptrace.observe.sampler import in_turn
 
 VERSION_2 = {
     "membership": "0::/pod/container",

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 import looptrace
-from looptrace.capture import session
-from looptrace.capture.probe import Probe
 from looptrace.launch.folder import RunFolder
 from looptrace.model import read_run
 from looptrace.probes.failures import note_failure
+from looptrace.record import session
+from looptrace.record.probe import Probe
 
 
 @pytest.fixture

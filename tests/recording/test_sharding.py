@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from looptrace.probes.dataloader.sharding import shards_itself
+from looptrace.libraries.pytorch.probe.sharding import shards_itself
 
 pytestmark = pytest.mark.needs("torch")
 

@@ -10,12 +10,12 @@ import time
 import pytest
 from running import LOOPTRACE, eventually
 
-from looptrace.capture.recorder import Recorder
 from looptrace.format import Kind
+from looptrace.format.layout import STAGING_POINTER
 from looptrace.launch.folder import RunFolder, is_last_to_end
 from looptrace.launch.mirror import Mirror
-from looptrace.layout import STAGING_POINTER
 from looptrace.model import read_run
+from looptrace.record.recorder import Recorder
 
 
 @pytest.fixture(autouse=True)

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import looptrace
-from looptrace.capture import session
-from looptrace.capture.budget import Budget, budget_in_bytes
-from looptrace.capture.control import Control
 from looptrace.format import Shared
 from looptrace.launch.folder import RunFolder
-from looptrace.live.job import LiveJob
+from looptrace.observe.live.job import LiveJob
+from looptrace.record import session
+from looptrace.record.budget import Budget, budget_in_bytes
+from looptrace.record.control import Control
 
 
 @given(st.lists(st.integers(4096, 200_000), max_size=40))

@@ -14,8 +14,8 @@ from click.testing import CliRunner
 
 import looptrace
 from looptrace.cli import commands, settings, values
+from looptrace.format.layout import run_folder
 from looptrace.launch.job import StopAfter
-from looptrace.layout import run_folder
 from looptrace.model import read_run
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"

@@ -10,7 +10,7 @@ import pytest
 import pythons
 from running import eventually, looptrace, succeeded
 
-from looptrace.stacks.interpreter import Interpreter
+from looptrace.observe.stacks.interpreter import Interpreter
 
 SCRIPTS = Path(__file__).parent / "scripts"
 

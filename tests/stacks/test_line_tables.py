@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sampling import SCRIPTS, every_python, python
 
-from looptrace.stacks.lines import line_table
+from looptrace.observe.stacks.lines import line_table
 
 # Each takes a gap, of blank lines or of columns, so that every form of entry and long varints come up.
 STATEMENTS = (

@@ -2,7 +2,7 @@
 
 import pytest
 
-from looptrace.stacks.pace import ALLOWANCE_S, Pace
+from looptrace.observe.stacks.pace import ALLOWANCE_S, Pace
 
 DAY = 86_400
 

@@ -9,10 +9,10 @@ import pytest
 from running import eventually
 from sampling import SCRIPTS, child, every_python, marks, python
 
-from looptrace.stacks.code import Function
-from looptrace.stacks.interpreter import Interpreter
-from looptrace.stacks.tree import READINGS_TO_BELIEVE, ROOT, CallTree, Frame
-from looptrace.stacks.unwinder import Unwinder
+from looptrace.observe.stacks.code import Function
+from looptrace.observe.stacks.interpreter import Interpreter
+from looptrace.observe.stacks.tree import READINGS_TO_BELIEVE, ROOT, CallTree, Frame
+from looptrace.observe.stacks.unwinder import Unwinder
 
 READS = 20_000
 

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 from looptrace import format as fmt
+from looptrace.format.layout import capture_files
 from looptrace.launch import job
-from looptrace.layout import capture_files
 
 HERE = Path(__file__).parent
 JOB = """

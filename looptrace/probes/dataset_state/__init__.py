@@ -5,12 +5,12 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from looptrace.capture.probe import Hook, Probe
-from looptrace.capture.recorder import Recorder
-from looptrace.probes.dataloader.state import MODULE, loader_for
+from looptrace.libraries.pytorch.probe.state import MODULE, loader_for
 from looptrace.probes.dataset_state.buffers import most_held
 from looptrace.probes.dataset_state.fingerprint import SampleHashes
 from looptrace.probes.dataset_state.snapshot import Inspector
+from looptrace.record.probe import Hook, Probe
+from looptrace.record.recorder import Recorder
 
 probe = Probe("the dataset's state")
 

@@ -6,7 +6,7 @@ import stat
 import weakref
 from typing import Any
 
-from looptrace.capture.interruptions import pass_on_if_the_programs
+from looptrace.record.interruptions import pass_on_if_the_programs
 
 # The files seen in any dataset, with the process that saw them first. A fork inherits this along with them.
 _first_seen: "weakref.WeakKeyDictionary[io.FileIO, int]" = weakref.WeakKeyDictionary()

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from time import monotonic_ns
 from typing import Any
 
-from looptrace.capture.recorder import Recorder
-from looptrace.capture.sample_block import SampleBlock
 from looptrace.format import UNKNOWN, Block, Kind, Layout
 from looptrace.probes.callers import OWN_CODE
+from looptrace.record.recorder import Recorder
+from looptrace.record.sample_block import SampleBlock
 
 _FETCHES = (1, 3, 7)  # not the first, which pays for lazy imports
 _MOST_CALLS = 10_000  # a sample with more keeps those that returned last, so always the outer ones

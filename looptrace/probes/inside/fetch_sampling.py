@@ -3,11 +3,11 @@
 import os
 import threading
 
-from looptrace.capture.event_writer import Event
-from looptrace.capture.recorder import Recorder
-from looptrace.capture.sample_block import SampleBlock
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.inside.detail import Detail
+from looptrace.record.event_writer import Event
+from looptrace.record.recorder import Recorder
+from looptrace.record.sample_block import SampleBlock
 
 # Every fetch is looked into at first. Each time this many more spans are written, half as many are.
 # Workers of later epochs get fewer, or a job that starts new ones for each would pay in full every time.

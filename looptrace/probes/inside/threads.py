@@ -4,11 +4,11 @@ from threading import Thread
 from types import ModuleType
 from typing import Any
 
-from looptrace.capture.probe import Hook, Probe
-from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.inside.fetch_sampling import current
 from looptrace.probes.inside.transforms import name_of
+from looptrace.record.probe import Hook, Probe
+from looptrace.record.recorder import Recorder
 
 probe = Probe("threads inside samples")
 

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from looptrace.capture.compiling import compile_check
-from looptrace.capture.probe import Probe, replace
-from looptrace.capture.tracebacks import drop_this_frame, unseen_by_warnings
 from looptrace.probes.inside.fetch_sampling import current
+from looptrace.record.compiling import compile_check
+from looptrace.record.probe import Probe, replace
+from looptrace.record.tracebacks import drop_this_frame, unseen_by_warnings
 
 probe = Probe("transforms")
 

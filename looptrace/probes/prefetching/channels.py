@@ -10,16 +10,16 @@ import threading
 from collections import deque
 from typing import Any, NamedTuple
 
-from looptrace.capture import imports
-from looptrace.capture.clock import Moment
-from looptrace.capture.probe import Hook
-from looptrace.capture.recorder import Recorder
 from looptrace.format import UNKNOWN, Kind, Shared, Stop
 from looptrace.probes import device
 from looptrace.probes.holding import hold_still
 from looptrace.probes.peek import attributes, is_a, is_scalar, lineage
 from looptrace.probes.prefetching.observer import probe
 from looptrace.probes.prefetching.relay import UNBOUNDED, Relay
+from looptrace.record import imports
+from looptrace.record.clock import Moment
+from looptrace.record.probe import Hook
+from looptrace.record.recorder import Recorder
 
 _MOST_IN_A_PUT = 8  # a thread that takes more batches than this between two puts is using them itself
 _FRESH_NS = 20_000_000

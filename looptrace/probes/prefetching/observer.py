@@ -12,9 +12,9 @@ from time import clock_gettime_ns, monotonic_ns
 from types import FrameType
 from typing import NamedTuple, Protocol
 
-from looptrace.capture.probe import Probe
-from looptrace.capture.recorder import Recorder
 from looptrace.probes.callers import OWN_CODE, STANDARD_LIBRARY, is_users_file
+from looptrace.record.probe import Probe
+from looptrace.record.recorder import Recorder
 
 probe = Probe("threads that prefetch")
 
@@ -22,7 +22,7 @@ _DEPTH_OF_A_PLACE = 8  # frames
 # Where the standard library makes a thread wait for another.
 _SYNCHRONISING = ("threading.py", "queue.py", "selectors.py", "concurrent/futures/", "multiprocessing/")
 _PARKING_PLACES = tuple(STANDARD_LIBRARY + name for name in _SYNCHRONISING)
-_LOADING_PLACES = tuple(os.path.join(OWN_CODE, "probes", name) for name in ("dataloader/fetching.py", "chains.py"))
+_LOADING_PLACES = tuple(OWN_CODE + name for name in ("libraries/pytorch/probe/fetching.py", "probes/chains.py"))
 
 
 class Sight(NamedTuple):

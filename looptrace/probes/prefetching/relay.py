@@ -4,11 +4,11 @@ import threading
 from collections import deque
 from typing import NamedTuple, Protocol
 
-from looptrace.capture.clock import Moment
-from looptrace.capture.recorder import Recorder
 from looptrace.format import Kind
 from looptrace.probes.prefetching.habits import Habits
 from looptrace.probes.prefetching.observer import Sight, is_runnable, observer_of
+from looptrace.record.clock import Moment
+from looptrace.record.recorder import Recorder
 
 UNBOUNDED = 2**20
 

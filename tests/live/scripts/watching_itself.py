@@ -7,10 +7,10 @@ from pathlib import Path
 from torch.utils.data import DataLoader
 
 import looptrace
-from looptrace import layout
-from looptrace.capture.control import Control
-from looptrace.capture.writer import Writer
-from looptrace.live.stalls import StallWatch
+from looptrace.format import layout
+from looptrace.observe.live.stalls import StallWatch
+from looptrace.record.control import Control
+from looptrace.record.writer import Writer
 
 
 class Slow:

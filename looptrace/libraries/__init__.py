@@ -1,0 +1,1 @@
+"""One folder for each library, with all that looptrace knows of it. `looptrace.plugins` finds them."""

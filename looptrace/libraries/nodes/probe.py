@@ -1,0 +1,108 @@
+"""torchdata.nodes: a Loader over a chain of mappers, batchers and prefetchers."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from looptrace.format import UNKNOWN
+from looptrace.probes.callers import call_site
+from looptrace.probes.chains import Link, chain_for, in_stage, note_ready, timed_elements
+from looptrace.probes.inside.transforms import name_of
+from looptrace.probes.overrides import wanted
+from looptrace.probes.peek import attributes
+from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch
+from looptrace.record.probe import Hook, Probe
+from looptrace.record.recorder import Recorder
+
+MODULE = "torchdata.nodes"
+
+probe = Probe("torchdata.nodes")
+
+
+@probe.around(MODULE, "loader.LoaderIterator.reset")
+def _begin_epoch(recorder: Recorder, iterator: Any, *_: object, **__: object) -> Hook:
+    if (chain := recorder.attached.get(iterator)) is None:
+        site = call_site()
+        found = list(_stages(iterator.root, wanted(recorder, "nodes", site), per_batch=1))
+        links, version = [link for _, link in found], str(sys.modules["torchdata"].__version__)
+        settings = {"batch_size": size if (size := round(links[0]["per_batch"]) if links else 1) > 1 else None}
+        chain = chain_for(recorder, site, links, kind="nodes", title="nodes", settings=settings, version=version)
+        chain.serve(iterator)
+        for number, (node, _link) in enumerate(found):
+            recorder.attached.set(node, (chain, number))
+    yield from chain.begin_epoch()
+
+
+@probe.around(MODULE, "loader.LoaderIterator.next")
+def _wait(recorder: Recorder, iterator: Any) -> Hook:
+    is_looking_ahead = iterator._cached_state_dict is not None and iterator._cached_item is None  # as it resumes
+    if (chain := recorder.attached.get(iterator)) and not is_looking_ahead:
+        yield from chain.wait()
+
+
+def _stages(node: Any, imposed: dict[str, Any], per_batch: float) -> Iterator[tuple[Any, Link]]:
+    """From the source down to this node."""
+    kinds, fields = {kind.__name__ for kind in type(node).__mro__}, attributes(node)
+    sources = [fields["_it"]] if "ParallelMapper" in kinds else [fields["source"]] if "source" in fields else []
+    more = node.batch_size if "Batcher" in kinds else 1
+    if "ParallelMapper" in kinds:  # it batches what it maps, and takes the result apart again
+        more = 1 / (node.prebatch or 1)
+    for source in sources or fields.get("source_nodes", {}).values():
+        yield from _stages(source, imposed, per_batch * more)
+    link: Link = {"name": "source", "runs_on": "caller", "width": 1, "buffer": 0, "per_batch": per_batch}
+    if "_ParallelMapperImpl" in kinds:
+        vars(node).update({name: imposed[name] for name in ("num_workers", "in_order") if name in imposed})
+        runs_on = "processes" if node.method == "process" else "threads"
+        function = (
+            getattr(node.map_fn, "map_fn", node.map_fn) if type(node.map_fn).__name__ == "MapOverBatch" else node.map_fn
+        )
+        link |= {"name": name_of(function), "runs_on": runs_on, "width": node.num_workers}
+        link |= {"buffer": node.max_concurrent or 0, "ordered": bool(node.in_order)}
+        yield node, link | {"settings": {"width": "num_workers", "ordered": "in_order"}}
+    elif "Prefetcher" in kinds:
+        node.prefetch_factor = imposed.get("prefetch_factor", node.prefetch_factor)
+        link |= {"name": "Prefetcher", "runs_on": "prefetcher", "buffer": node.prefetch_factor}
+        yield node, link | {"settings": {"buffer": "prefetch_factor"}}
+    elif "IterableWrapper" in kinds:
+        yield node, link | {"name": name_of(node.iterable)}
+
+
+@probe.around(MODULE, "map._ParallelMapperImpl.reset")
+def _start_mapping(recorder: Recorder, mapper: Any, *_: object, **__: object) -> Hook:
+    """Threads are handed a timed function. Processes get the user's own, which must pickle, and time it there."""
+    if not (place := recorder.attached.get(mapper)):
+        return
+    (chain, number), function, outer = place, mapper.map_fn, getattr(recorder.local, "launch", None)
+
+    def worker_id(process: Any) -> int:
+        process._looptrace_stage = number
+        return int(process._args[0])
+
+    if mapper.method == "process" and mapper.num_workers:
+        recorder.local.launch = WorkerLaunch(chain.loader.key, chain.epoch, _is_worker_loop, worker_id)
+    else:
+        mapper.map_fn = timed_elements(probe, function, in_stage(chain, number))
+    yield None
+    mapper.map_fn, recorder.local.launch = function, outer
+
+
+def _is_worker_loop(target: Any) -> bool:
+    return getattr(target, "__name__", None) == "_apply_udf"
+
+
+def _set_up_worker(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
+    *queues, function, stop = process._args
+    place = recorder.subject(loader=loader, source=process._looptrace_stage), epoch, UNKNOWN
+    process._args = (*queues, timed_elements(probe, function, lambda *_: place), stop)
+    note_ready(recorder)
+
+
+WORKER_SETUPS["torchdata.nodes._apply_udf"] = _set_up_worker
+
+
+@probe.instead_of(MODULE, "adapters.IterableWrapper.next")
+def _time_the_source(original: Callable[..., Any]) -> Callable[..., Any]:
+    def place_of(recorder: Recorder, node: Any) -> Any:
+        return (place := recorder.attached.get(node)) and in_stage(*place)()
+
+    return timed_elements(probe, original, place_of)

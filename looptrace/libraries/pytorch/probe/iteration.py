@@ -1,0 +1,118 @@
+"""The loop's side of a DataLoader: epochs, dispatch and shutting down."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from looptrace.format import UNKNOWN, Kind
+from looptrace.libraries.pytorch.probe.frameworks import remember_origin, yields_batches
+from looptrace.libraries.pytorch.probe.handoff import watch_receipts
+from looptrace.libraries.pytorch.probe.state import MODULE, STATEFUL, Iteration, loader_for, probe
+from looptrace.libraries.pytorch.probe.waiting import adopt
+from looptrace.probes.batch_sizes import rows_if_a_batch, rows_in
+from looptrace.probes.failures import note_failure
+from looptrace.probes.processes import WorkerLaunch, arguments_of
+from looptrace.record.probe import Hook
+from looptrace.record.recorder import Recorder
+
+_Register = Callable[[Callable[..., Hook]], Callable[..., Hook]]
+
+
+def _around_loader(method: str) -> _Register:
+    return _around_both(f"DataLoader.{method}", f"StatefulDataLoader.{method}")
+
+
+def _around_iterator(method: str, kind: str = "MultiProcessing") -> _Register:
+    return _around_both(f"_{kind}DataLoaderIter.{method}", f"_Stateful{kind}DataLoaderIter.{method}")
+
+
+def _around_both(torchs: str, torchdatas: str) -> _Register:
+    return lambda hook: probe.around(STATEFUL, torchdatas)(probe.around(MODULE, torchs)(hook))
+
+
+@_around_loader("__init__")
+def _construct(recorder: Recorder, dataloader: Any, /, *_: object, **__: object) -> Hook:
+    remember_origin(dataloader)
+    yield None
+
+
+@_around_loader("__iter__")
+def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
+    loader = loader_for(recorder, dataloader)
+    # Asking a StatefulDataLoader for its state begins the epoch early.
+    has_begun = getattr(dataloader, "_initial_iter_for_state_dict", False) and loader.epochs_begun
+    event = recorder.begin(Kind.PREPARE, loader.subject, loader.epochs_begun - bool(has_begun))
+    _, error = yield None
+    end = event.end(error)[0]
+    note_failure(recorder, error)
+    loader.meter.waited += end - event.started[0]
+    if recorder.budget.spent_at and error is None:
+        loader.tally(event.started[0], end)
+
+
+@_around_iterator("__init__", "SingleProcess")
+@_around_iterator("__init__")
+def _new_iterator(recorder: Recorder, iterator: Any, loader: Any, *_: object, **__: object) -> Hook:
+    owner = loader_for(recorder, loader)
+    owner.epochs_begun += 1
+    owner.iterator = weakref.ref(iterator)
+    iteration = Iteration(recorder, owner, loader._auto_collation, loader._index_sampler)
+    if not iteration.samples_batches:
+        iteration.count_rows = rows_in if yields_batches(loader.dataset) else rows_if_a_batch
+    recorder.attached.set(iterator, iteration)
+    outer = getattr(recorder.local, "launch", None)
+    recorder.local.launch = WorkerLaunch(owner.key, iteration.epoch, _is_worker_loop, _worker_id)
+    yield None
+    recorder.local.launch = outer
+
+
+def _is_worker_loop(target: Any) -> bool:
+    return getattr(target, "__name__", None) == "_worker_loop"
+
+
+def _worker_id(process: Any) -> int:
+    return int(arguments_of(process)["worker_id"])
+
+
+@probe.around(MODULE, "_BaseDataLoaderIter.__init__")
+@probe.around(MODULE, "_BaseDataLoaderIter._reset")
+def _start_sampler(recorder: Recorder, iterator: Any, *_: object, **__: object) -> Hook:
+    """These call the sampler's __iter__, which may do a whole epoch's work."""
+    if iteration := recorder.attached.get(iterator):
+        event = recorder.begin(Kind.SAMPLER, iteration.loader.subject, iteration.epoch)
+        _result, error = yield None
+        event.end(error, UNKNOWN)
+
+
+@_around_iterator("_reset")
+def _reset(recorder: Recorder, iterator: Any, loader: Any, first_iter: bool = False, **_: object) -> Hook:
+    iteration = recorder.attached.get(iterator)
+    if not first_iter:  # persistent workers
+        iteration = iteration or adopt(recorder, iterator, loader_for(recorder, loader))
+        iteration.epoch = iteration.loader.epochs_begun
+        iteration.loader.epochs_begun += 1
+        iteration.forget_step()
+    elif iteration:
+        watch_receipts(recorder, iterator, iteration)
+    yield None
+
+
+@_around_iterator("_try_put_index")
+def _dispatch(recorder: Recorder, iterator: Any) -> Hook:
+    if iteration := recorder.attached.get(iterator):
+        # Persistent workers' leftovers from the last epoch have all been drained by now.
+        iteration.receiving_epoch = iteration.epoch
+        batch, since = iterator._send_idx, recorder.now()
+        yield None
+        if iterator._send_idx > batch:
+            worker_id, now = iterator._task_info[batch][0], recorder.now()
+            recorder.add(Kind.DISPATCH, iteration.loader.subject, iteration.epoch, batch, since, now, worker_id)
+
+
+@_around_iterator("_shutdown_workers")
+def _shut_down(recorder: Recorder, iterator: Any) -> Hook:
+    iteration = recorder.attached.get(iterator)
+    if iteration and not getattr(iterator, "_shutdown", True):
+        event = recorder.begin(Kind.SHUTDOWN, iteration.loader.subject, iteration.epoch)
+        _, error = yield None
+        event.end(error)

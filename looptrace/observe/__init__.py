@@ -1,0 +1,1 @@
+"""Watches a job from outside it: stacks, /proc, cgroups and NVML."""

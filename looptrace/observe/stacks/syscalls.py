@@ -1,0 +1,113 @@
+"""What a blocked thread is waiting for, from the system call that /proc shows it in."""
+
+import contextlib
+import ipaddress
+import os
+import platform
+import struct
+import time
+from collections.abc import Callable
+
+from looptrace.observe.stacks.procfs import read_once
+from looptrace.redaction import safe_path
+
+# By what the arguments say: the numbers of the calls on x86-64, and on aarch64.
+_CALLS = {
+    "descriptor": (
+        (0, 1, 3, 5, 16, 17, 18, 19, 20, 40, 42, 43, 44, 45, 46, 47, 72, 73, 74, 75, 217, 288, 295, 296, 327, 328),
+        (63, 64, 57, 80, 29, 67, 68, 65, 66, 71, 203, 202, 206, 207, 211, 212, 25, 32, 82, 83, 61, 242, 69, 70),
+    ),
+    "path": ((2, 4, 6, 21, 89), ()),
+    "folder and path": ((257, 262, 267, 269, 332, 437, 439), (56, 79, 78, 48, 291, 437, 439)),
+    "poll": ((7, 271), (73,)),
+    "select": ((23, 270), (72,)),
+    "epoll": ((232, 281, 441), (22, 441)),
+    "futex": ((202, 449), (98, 449)),
+    "sleep": ((34, 35, 230), (101, 115)),
+    "child": ((56, 58, 61, 247, 435), (220, 260, 95, 435)),
+}
+_COLUMN = {"x86_64": 0, "aarch64": 1}.get(platform.machine())
+_KINDS = {b"%d" % n: kind for kind, numbers in _CALLS.items() for n in (() if _COLUMN is None else numbers[_COLUMN])}
+
+LOCK, SLEEP, CHILD, PIPE, SOCKET, FILE = "a lock", "a sleep", "a child process", "a pipe", "a socket", "a file"
+GIL = "the GIL"
+_SEVERAL = "sockets or pipes"
+NAMED_BY_THE_CALL = frozenset({None, GIL, LOCK, SLEEP, CHILD, _SEVERAL})
+_PLAIN = {"epoll": _SEVERAL, "sleep": SLEEP, "child": CHILD}
+_SHARE_FOR_PEERS = 0.001  # of one core: the kernel lists every connection on the machine
+_TABLES = {b"TCP": "tcp", b"TCPv6": "tcp6"}
+_MOST_PEERS = 4096
+
+
+class Blockers:
+    def __init__(self) -> None:
+        self._peers: dict[str, str] = {}
+        self._next_lookup = 0.0
+
+    def name(self, pid: int, tid: int, call: bytes, read: Callable[[int, int], bytes], gil: range) -> str | None:
+        """`call` is the text of the thread's `syscall` file, and `read` reads the process's memory."""
+        number, *words = call.split()
+        if number == b"-1":  # in the kernel, but not by a system call
+            return "a page fault" if run_state(pid, tid) == b"D" else None
+        if (kind := _KINDS.get(number)) is None or len(words) < 2:
+            return None
+        first, second = int(words[0], 16), int(words[1], 16)
+        if kind == "futex":
+            return GIL if first in gil else LOCK
+        if kind == "descriptor":
+            return self._descriptor(pid, first)
+        if kind == "poll" and second == 1:
+            return self._descriptor(pid, int.from_bytes(read(4, first), "little"))
+        if kind in ("poll", "select"):
+            return _SEVERAL if (second if kind == "poll" else first) else SLEEP
+        if kind == "path":
+            return _path(read, first) or FILE
+        if kind == "folder and path":
+            return _path(read, second) or self._descriptor(pid, first) or FILE
+        return _PLAIN[kind]
+
+    def _descriptor(self, pid: int, descriptor: int) -> str | None:
+        try:
+            target = os.readlink(f"/proc/{pid}/fd/{descriptor}")
+        except OSError:
+            return None
+        if target.startswith("socket:["):
+            return self._socket(pid, descriptor, target[8:-1])
+        if target.startswith(("pipe:", "anon_inode:")):
+            return PIPE if target.startswith("pipe:") else _SEVERAL
+        return safe_path(target)
+
+    def _socket(self, pid: int, descriptor: int, inode: str) -> str:
+        if inode not in self._peers and time.monotonic() >= self._next_lookup:
+            began = time.thread_time()
+            if len(self._peers) >= _MOST_PEERS:
+                self._peers.clear()
+            peer = _peer(pid, descriptor, inode)
+            self._peers[inode] = f"{SOCKET} to {peer}" if peer else SOCKET
+            self._next_lookup = time.monotonic() + (time.thread_time() - began) / _SHARE_FOR_PEERS
+        return self._peers.get(inode, SOCKET)
+
+
+def run_state(pid: int, tid: int) -> bytes:
+    """R if it is running or waiting for a core, and empty if it has gone."""
+    return read_once(f"/proc/{pid}/task/{tid}/stat").rpartition(b")")[2][1:2]
+
+
+def _path(read: Callable[[int, int], bytes], address: int) -> str:
+    text, end, _ = read(1024, address).partition(b"\0")
+    return safe_path(os.fsdecode(text)) if end else ""
+
+
+def _peer(pid: int, descriptor: int, inode: str) -> str | None:
+    with contextlib.suppress(OSError, KeyError):
+        table = _TABLES[os.getxattr(f"/proc/{pid}/fd/{descriptor}", "system.sockprotoname").rstrip(b"\0")]
+        with open(f"/proc/{pid}/net/{table}") as lines:
+            rows = (line.split() for line in lines if f" {inode} " in line)
+            remote = next((row[2] for row in rows if row[9] == inode), None)
+        if remote:
+            host, _, port = remote.partition(":")
+            packed = b"".join(struct.pack("=I", int(host[at : at + 8], 16)) for at in range(0, len(host), 8))
+            address = ipaddress.ip_address(packed)
+            shown = f"[{address}]" if address.version == 6 else address
+            return f"{shown}:{int(port, 16)}" if int(port, 16) else None
+    return None

@@ -1,0 +1,111 @@
+"""What a library's folder declares, and how such folders are found. See "Adding a loader" in docs/extending.md.
+
+Probes import this inside the job, so at the top it imports only what they need anyway.
+"""
+
+import functools
+import importlib
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+ENTRY_POINT_GROUP = "looptrace.libraries"
+
+WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+DEPTHS = (2, 3, 4, 8, 16)
+
+Settings = dict[str, Any]
+"""Values, by the setting's name."""
+
+
+class Setting(NamedTuple):
+    """An argument of a loader that `--set` can impose and a simulation can vary."""
+
+    name: str
+    role: Literal["workers", "threads", "depth", "order", "persistence"]
+    """The last two are true or false. The others are whole numbers from `least` to `most`."""
+    candidates: tuple[Any, ...]
+    """The values worth trying, cheapest first."""
+    least: int = 1
+    most: int = 1024
+    risk: str | None = None
+    """What changing it may do to the job, besides changing its speed."""
+    spelling: str | None = None
+    """As the user's script has it, where that differs from `name`."""
+    raised_with: str | None = None
+    """Another setting that must be as high for this one to gain anything."""
+    needs_code: bool = False
+    """The loader has no such argument, so the user must give it one."""
+    needs_workers: bool = False
+    """It means nothing to a loader that has no workers."""
+
+    @property
+    def is_flag(self) -> bool:
+        return self.role in ("order", "persistence")
+
+
+class Library(NamedTuple):
+    """The value of `LIBRARY` in a library's `__init__.py`."""
+
+    probes: Mapping[str, tuple[str, ...]]
+    """For each of the library's modules, the modules whose `probe` is installed once the job has imported it.
+    A name that starts with a dot is inside the library's folder."""
+    kind: str | None = None
+    """What its probe's notes call its loaders. With a kind, the folder also has `reader.py` and `model.py`."""
+    title: str | None = None
+    """What people call such a loader, in "No ... was iterated"."""
+    settings: tuple[Setting, ...] = ()
+    loader_files: str | None = None
+    """A regular expression for the files that run its loaders. Their frames are never shown as a costly line."""
+    entry_functions: tuple[str, ...] = ()
+    """The functions in those files that call the user's code. A sample's stack is shown from the innermost of them."""
+    package: str = ""
+    """Filled in when it is found."""
+
+    def module(self, name: str) -> Any:
+        return importlib.import_module(f"{self.package}.{name}")
+
+
+@functools.cache
+def _search() -> tuple[list[Library], list[str]]:
+    import pkgutil
+    from importlib.metadata import entry_points
+    from pathlib import Path
+
+    own = pkgutil.iter_modules([str(Path(__file__).with_name("libraries"))], "looptrace.libraries.")
+    packages = [folder.name for folder in own if folder.ispkg]
+    packages += sorted(entry.module for entry in entry_points(group=ENTRY_POINT_GROUP))
+    found, failures = [], []
+    for package in dict.fromkeys(packages):
+        try:
+            found.append(importlib.import_module(package).LIBRARY._replace(package=package))
+        except Exception as error:  # someone else's plug-in must not keep a job from running
+            failures.append(f"The plug-in {package} could not be loaded, and is left out: {error!r}.")
+    return found, failures
+
+
+def installed() -> list[Library]:
+    """looptrace's own folders, and those that other packages name in an entry point. Never call this in a job."""
+    return _search()[0]
+
+
+def failed_to_load() -> list[str]:
+    return _search()[1]
+
+
+def library_of(kind: str) -> Library | None:
+    return next((library for library in installed() if library.kind == kind), None)
+
+
+def known_settings() -> dict[str, Setting]:
+    """By name. Where libraries share a name, it accepts whatever any of them does."""
+    found: dict[str, Setting] = {}
+    for setting in (setting for library in installed() for setting in library.settings):
+        other = found.get(setting.name, setting)
+        found[setting.name] = other._replace(least=min(other.least, setting.least), most=max(other.most, setting.most))
+    return found
+
+
+def known_loaders() -> str:
+    """As in "DataLoader, DALI pipeline or Grain dataset"."""
+    *others, last = sorted((library.title for library in installed() if library.title), key=str.lower)
+    return f"{', '.join(others)} or {last}"

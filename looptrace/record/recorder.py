@@ -1,0 +1,57 @@
+"""What probes write with."""
+
+import functools
+import threading
+import weakref
+from typing import Any
+
+from looptrace.record.control import Control
+from looptrace.record.event_writer import EventWriter
+from looptrace.record.notes import Notes
+from looptrace.record.writer import Writer
+
+
+class Attachments:
+    """Our state for the user's objects, kept beside them so that they pickle and copy as before."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, tuple[Any, object]] = {}
+
+    def get(self, owner: object) -> Any:
+        entry = self._by_id.get(id(owner))
+        return entry and entry[0]
+
+    def set(self, owner: object, state: object) -> None:
+        # The callback runs no Python, in which a signal handler's exception would be lost.
+        self._by_id[id(owner)] = state, weakref.ref(owner, functools.partial(self._by_id.pop, id(owner)))
+
+
+class _Local(threading.local):
+    """What probes remember per thread."""
+
+    producer = device = None
+
+
+class Recorder:
+    """One process's part in one run. It lends out the methods of its `EventWriter` and `Notes`, which spares a call."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.control = Control(folder)
+        self.flags, self.budget = self.control.words, self.control.budget
+        self.writer = Writer(folder, self.control)
+        self.attached = Attachments()
+        self.local: Any = _Local()
+        self.shared: dict[str, Any] = {}  # what probes remember per process
+        notes = Notes(self.writer)
+        self.note, self.subject = notes.note, notes.subject
+        events = self._native_event_writer(notes) or EventWriter(self.writer, notes.name_thread)
+        self.begin, self.add, self.sample_block = events.begin, events.add, events.sample_block
+        self.now, self.tid = events.now, events.tid
+
+    def _native_event_writer(self, notes: Notes) -> EventWriter | None:
+        if not self.control.options.get("native", True):
+            return None
+        from looptrace.record.native import native_event_writer
+
+        return native_event_writer(self.writer, notes.name_thread)

@@ -1,0 +1,78 @@
+"""Whether this process is being traced, and into which run.
+
+Every Python that a job starts loads this module, so it imports nothing until there is work.
+"""
+
+import os
+
+from looptrace.record import imports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from looptrace.record.recorder import Recorder
+
+CAPTURE_VARIABLE = "LOOPTRACE_CAPTURE"
+WATCH_VARIABLE = "LOOPTRACE_WATCH"
+_CLOSED = 1  # format.Shared.CLOSED
+
+folder: "str | None" = None
+_recorder: "Recorder | None" = None
+_first_made: "dict[str, Recorder]" = {}
+
+
+def recorder() -> "Recorder | None":
+    """The recorder to write to, or None when nothing is being traced."""
+    global _recorder, folder
+    if _recorder is None:
+        if folder is None:
+            return None
+        from looptrace.record.interruptions import pass_on_if_the_programs
+        from looptrace.record.recorder import Recorder
+
+        try:
+            made = Recorder(folder)
+        except (OSError, ValueError) as error:  # the run's folder has gone
+            pass_on_if_the_programs(error)
+            folder = None
+            return None
+        _recorder = _first_made.setdefault(folder, made)  # another thread may have been quicker
+    return None if _recorder.flags[_CLOSED] else _recorder
+
+
+def note_probe_failure(observes: str, error: Exception) -> None:
+    try:
+        if current := recorder():
+            from looptrace.redaction import safe_message
+
+            message = f"{type(error).__name__}: {safe_message(str(error))}"
+            current.note("probe-failed", observes=observes, error=message[:300])
+    except (ImportError, AttributeError):  # what stopped the probe, such as a half-imported module, stops the recorder
+        pass
+
+
+def start(capture_folder: str) -> None:
+    """Trace this process into `capture_folder`, with each probe armed for its library's import."""
+    global folder
+    if folder != capture_folder:
+        stop()
+        folder = capture_folder
+        imports.watch(note_probe_failure)
+        if names := os.environ.get(WATCH_VARIABLE, "").split():
+            imports.look_for(names)
+
+
+def stop() -> None:
+    global folder, _recorder
+    folder = _recorder = None
+    _first_made.clear()
+    imports.unwatch()
+
+
+def _forget_parents_recorder() -> None:
+    global _recorder
+    _recorder = None
+    _first_made.clear()
+
+
+if hasattr(os, "register_at_fork"):  # a script with spans in it must run on Windows too
+    os.register_at_fork(after_in_child=_forget_parents_recorder)
