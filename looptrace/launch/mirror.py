@@ -11,6 +11,7 @@ from typing import BinaryIO
 from looptrace import format as fmt
 from looptrace.format import Kind, Outcome, Stream
 from looptrace.format.layout import STAGING_POINTER
+from looptrace.format.segments import find_segments
 from looptrace.threads import start_without_signals
 
 INTERVAL_S = 2.0
@@ -40,7 +41,7 @@ class _Copy:
 
     def update(self) -> None:
         with self._source.open("rb", buffering=0) as source:
-            changes = self._find_segments(source)
+            changes = self._new_headers(source)
             open_blocks: list[int] = []
             for segment in sorted(self._segments, key=lambda segment: segment.stream):  # events first
                 changes += self._changes(source, segment, open_blocks)
@@ -56,17 +57,17 @@ class _Copy:
         newest = {segment.stream: segment for segment in self._segments}
         self._segments = [s for s in self._segments if s is newest[s.stream] or s.settled < s.filled]
 
-    def _find_segments(self, source: BinaryIO) -> list[tuple[int, bytes]]:
-        headers: list[tuple[int, bytes]] = []
-        size = fmt.SEGMENT_HEADER.size
-        while True:
-            start = self._length or fmt.FILE_HEADER.size
-            magic, stream, length = fmt.SEGMENT_HEADER.unpack(os.pread(source.fileno(), size, start).ljust(size, b"\0"))
-            if magic != fmt.SEGMENT_MAGIC or length < size:
-                return headers
-            headers.append((self._length, os.pread(source.fileno(), start + size - self._length, self._length)))
-            self._segments.append(_Segment(stream, start + length, start + size, start + size))
-            self._length = start + length
+    def _new_headers(self, source: BinaryIO) -> list[tuple[int, bytes]]:
+        """Takes on the segments that were added since the last update. Returns their headers, by offset."""
+        headers, size = [], fmt.SEGMENT_HEADER.size
+        scan = find_segments(source.fileno(), self._length or fmt.FILE_HEADER.size)
+        if scan.segments and not self._length:
+            headers.append((0, os.pread(source.fileno(), fmt.FILE_HEADER.size, 0)))
+        for stream, start, end in scan.segments:
+            headers.append((start - size, os.pread(source.fileno(), size, start - size)))
+            self._segments.append(_Segment(stream, end, settled=start, filled=start))
+            self._length = end
+        return headers
 
     def _changes(self, source: BinaryIO, segment: _Segment, open_blocks: list[int]) -> list[tuple[int, bytes]]:
         start, content = segment.settled, b""

@@ -14,6 +14,7 @@ from looptrace.format import Gauge, Stream
 from looptrace.observe import machine
 from looptrace.observe.cgroups import Cgroups
 from looptrace.observe.gpus import Gpus
+from looptrace.observe.procfs import read_text
 from looptrace.record.budget import Budget
 from looptrace.record.writer import Writer
 
@@ -125,7 +126,9 @@ class Sampler:
             self._record(pid, watched, self._thread_gauges(pid, watched, tids))
             if _LISTS_CHILDREN:
                 parents = tids if watched.visits % _SLOW_GAUGE_EVERY == 1 else [pid]
-                return [int(child) for tid in parents for child in _read(f"/proc/{pid}/task/{tid}/children").split()]
+                return [
+                    int(child) for tid in parents for child in read_text(f"/proc/{pid}/task/{tid}/children").split()
+                ]
         return [child.pid for child in watched.process.children()]
 
     def _note(self, topic: str, /, **fields: object) -> None:
@@ -145,7 +148,7 @@ class Sampler:
                 fmt.READING.pack_into(segment.buffer, offset, now, value, pid, tid, gauge)
 
     def _process_gauges(self, pid: int, watched: _Watched) -> Iterator[tuple[int, Gauge, int]]:
-        stat = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+        stat = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
         if stat[0] == "Z":
             raise psutil.ZombieProcess(pid)
         faults = int(stat[7])
@@ -156,9 +159,9 @@ class Sampler:
         yield (
             pid,
             Gauge.BLOCKED_IN,
-            0 if stat[0] == "R" else self._kernel_function(_read(f"/proc/{pid}/wchan")),
+            0 if stat[0] == "R" else self._kernel_function(read_text(f"/proc/{pid}/wchan")),
         )
-        if io := _read(f"/proc/{pid}/io").split():
+        if io := read_text(f"/proc/{pid}/io").split():
             yield 0, Gauge.READ, int(io[1])
             yield 0, Gauge.DISK_READ, int(io[9])
         if watched.visits % _SLOW_GAUGE_EVERY == 1:
@@ -182,7 +185,7 @@ class Sampler:
 
     def _walk_pages(self, pid: int) -> Iterator[tuple[int, Gauge, int]]:
         began = time.thread_time()
-        lines = _read(f"/proc/{pid}/smaps_rollup").splitlines()[1:]
+        lines = read_text(f"/proc/{pid}/smaps_rollup").splitlines()[1:]
         self._walked_s += time.thread_time() - began
         if kilobytes := {name: int(size) for name, size, _ in map(str.split, lines)}:
             yield 0, Gauge.PRIVATE, 1024 * kilobytes["Private_Dirty:"]
@@ -190,7 +193,7 @@ class Sampler:
 
     def _thread_gauges(self, pid: int, watched: _Watched, tids: list[int]) -> Iterator[tuple[int, Gauge, int]]:
         for tid in tids:
-            if not (schedstat := _read(f"/proc/{pid}/task/{tid}/schedstat").split()):
+            if not (schedstat := read_text(f"/proc/{pid}/task/{tid}/schedstat").split()):
                 continue
             cpu = int(schedstat[0])
             has_run = cpu != watched.last.get((tid, Gauge.THREAD_CPU))
@@ -198,7 +201,7 @@ class Sampler:
             yield tid, Gauge.THREAD_QUEUED, int(schedstat[1])
             # A thread may rename itself whenever it runs.
             if tid not in watched.thread_names or (has_run and watched.visits % _SLOW_GAUGE_EVERY == 2):
-                name = _read(f"/proc/{pid}/task/{tid}/comm").rstrip("\n")
+                name = read_text(f"/proc/{pid}/task/{tid}/comm").rstrip("\n")
                 if name and name != watched.thread_names.get(tid):
                     watched.thread_names[tid] = name
                     self._note("thread", pid=pid, tid=tid, os_name=name, time=time.monotonic_ns())
@@ -248,15 +251,3 @@ def _portable_gauges(process: psutil.Process) -> Iterator[tuple[int, Gauge, int]
         yield 0, Gauge.THREADS, process.num_threads()
         yield 0, Gauge.RESIDENT, process.memory_info().rss
         yield 0, Gauge.DESCRIPTORS, process.num_fds()
-
-
-def _read(path: str) -> str:
-    """A /proc file, or nothing if it has gone. A third of the cost of `open`."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            return os.read(descriptor, 16384).decode(errors="replace")
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return ""

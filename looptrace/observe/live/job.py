@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from looptrace.format import CAPTURE_SUFFIX, SCRATCH_FOLDER, loader_name
+from looptrace.format.segments import NotACapture
 from looptrace.observe.live.tail import Note, Tail
 from looptrace.record.writer import host_label
 
@@ -38,7 +39,7 @@ class LiveJob:
             self._tails.pop(path, None)
             return
         tail = self._tails.setdefault(path, Tail(path))
-        with contextlib.suppress(OSError, ValueError, struct.error), tail:  # it may be only half made
+        with contextlib.suppress(OSError, ValueError, struct.error, NotACapture), tail:  # it may be only half made
             self.loaders.update(tail.loaders)
             yield tail
 

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from itertools import islice
 
 from looptrace import format as fmt
+from looptrace import plugins
 from looptrace.format import Stream
 from looptrace.observe.live.tail import Tail
 from looptrace.observe.stacks.code import Function
@@ -13,7 +14,6 @@ from looptrace.observe.stacks.tree import Frame
 from looptrace.packages import OWN_FILE, package_of
 
 _MOST_STACKS = 2000  # how far back to look
-_LOADERS_CALLS = re.compile(r"/torch/utils/data/_utils/(fetch|worker)\.py$|/nvidia/dali/_multiproc/worker\.py$")
 
 
 def without_looptrace(stack: list[Frame]) -> list[Frame]:
@@ -23,12 +23,21 @@ def without_looptrace(stack: list[Frame]) -> list[Frame]:
 def leading_line(stack: list[Frame]) -> str:
     """The user's innermost line, or else the innermost of all. A forked worker's inherited frames do not count."""
     stack = without_looptrace(stack)
-    called = [depth for depth, frame in enumerate(stack) if _LOADERS_CALLS.search(frame.function.file)]
+    called = [depth for depth, frame in enumerate(stack) if _calls_the_users_code(frame.function)]
     stack = stack[max(called, default=0) :]
     if not (choice := [frame for frame in stack if not package_of(frame.function.file)] or stack):
         return ""
     (file, name, _), line = choice[-1]
     return f"{os.path.basename(file)}:{line} in {name}"
+
+
+def _calls_the_users_code(function: Function) -> bool:
+    name = function.name.rpartition(".")[2]
+    return any(
+        name in library.entry_functions and re.search(library.loader_files, function.file)
+        for library in plugins.installed()
+        if library.loader_files
+    )
 
 
 def recorded_stacks(tail: Tail) -> dict[int, tuple[int, list[Frame]]]:

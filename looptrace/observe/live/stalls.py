@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from looptrace.observe.blocking import blocked_on
 from looptrace.observe.live.activity import Activity, activity
-from looptrace.observe.live.blocking import blocked_on
 from looptrace.observe.live.job import LiveJob
 from looptrace.observe.live.lines import without_looptrace
 from looptrace.observe.live.tail import Tail

@@ -10,6 +10,7 @@ from typing import Any
 
 from looptrace import format as fmt
 from looptrace.format import Stream
+from looptrace.format.segments import Segment, find_segments, notes_and_ends, read_header
 
 Event = namedtuple("Event", fmt.EVENT_FIELDS)  # type: ignore[misc]
 Note = dict[str, Any]
@@ -28,16 +29,17 @@ class Tail:
         """The newest note on each topic."""
         self._data: mmap.mmap | bytes = b""
         self._next_segment = fmt.FILE_HEADER.size
-        self._events: list[range] = []  # the offsets of each segment's slots
-        self._bodies: list[tuple[int, int, int]] = []  # of the streams of stacks
-        self._unread_notes: list[tuple[int, int]] = []
+        self._segments: dict[Stream, list[Segment]] = {stream: [] for stream in Stream}
 
     def __enter__(self) -> "Tail":
         """Catch up. The file is mapped only inside the block, since a job can have thousands."""
         with self._path.open("rb") as file:
-            self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.pid = fmt.FILE_HEADER.unpack_from(self._data)[2]
-        self._find_segments()
+            self.pid = self.pid or read_header(file.fileno(), self._path.name).pid
+            scan = find_segments(file.fileno(), self._next_segment)
+            self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)  # made last, to cover every segment
+        self._next_segment = scan.offset
+        for segment in scan.segments:
+            self._segments[segment.stream].append(segment)
         self._read_notes()
         return self
 
@@ -45,13 +47,13 @@ class Tail:
         self._data = b""
 
     def newest_events(self) -> Iterator[Any]:
-        for slots in reversed(self._events):
+        for slots in reversed(self.slots(Stream.EVENTS, fmt.EVENT.size)):
             filled = bisect_left(slots, True, key=lambda offset: self._event(offset).tid == 0)
             yield from map(self._event, reversed(slots[:filled]))
 
     def slots(self, stream: Stream, size: int) -> list[range]:
         """The offsets of the records in each of its segments."""
-        return [range(start, end, size) for kind, start, end in self._bodies if kind == stream]
+        return [range(start, end - size + 1, size) for _, start, end in self._segments[stream]]
 
     def read(self, offset: int, size: int) -> bytes:
         return self._data[offset : offset + size]
@@ -59,27 +61,14 @@ class Tail:
     def _event(self, offset: int) -> Any:
         return Event(*fmt.EVENT.unpack_from(self._data, offset))
 
-    def _find_segments(self) -> None:
-        while (body := self._next_segment + fmt.SEGMENT_HEADER.size) <= len(self._data):
-            magic, stream, size = fmt.SEGMENT_HEADER.unpack_from(self._data, self._next_segment)
-            end = self._next_segment + size
-            if magic != fmt.SEGMENT_MAGIC or not body <= end <= len(self._data):
-                return
-            if stream == Stream.EVENTS:
-                self._events.append(range(body, end, fmt.EVENT.size))
-            elif stream == Stream.NOTES:
-                self._unread_notes.append((body, end))
-            elif stream in (Stream.STACKS, Stream.FRAMES):
-                self._bodies.append((stream, body, end))
-            self._next_segment = end
-
     def _read_notes(self) -> None:
-        header = fmt.NOTE_LENGTH.size
-        for offset, end in self._unread_notes:
-            while offset + header <= end and (length := fmt.NOTE_LENGTH.unpack_from(self._data, offset)[0]) > 0:
-                self._keep(json.loads(self.read(offset + header, length)))
-                offset += header + length + -length % 8
-            self._unread_notes = [(offset, end)]  # only the last segment can still grow
+        """A segment of notes is kept only while it is the last, which can still grow, and only its unread part."""
+        for segment in self._segments[Stream.NOTES]:
+            unread = segment.start
+            for text, end in notes_and_ends(self._data[segment.start : segment.end]):
+                self._keep(json.loads(text))
+                unread = segment.start + end
+            self._segments[Stream.NOTES] = [segment._replace(start=unread)]
 
     def _keep(self, note: Note) -> None:
         self.latest[note["topic"]] = note

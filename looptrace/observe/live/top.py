@@ -7,12 +7,13 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from looptrace.observe.blocking import blocked_on
 from looptrace.observe.live.activity import Activity, Pace, activity, paces
-from looptrace.observe.live.blocking import blocked_on
 from looptrace.observe.live.job import LiveJob
 from looptrace.observe.live.lines import leading_line, recorded_stacks
 from looptrace.observe.stacks.snapshot import stack_now
 from looptrace.observe.stacks.tree import Frame
+from looptrace.words import printable
 
 _WINDOW_NS = 10 * 10**9
 _LONG_NS = 10**9  # after this long, say what it is blocked on
@@ -53,7 +54,7 @@ def _heading(name: str, pace: Pace | None) -> Text:
         if pace.samples_per_second is not None:
             facts.append(f"{pace.samples_per_second:,.0f} samples/s")
         facts.append(f"the loop waits {pace.wait_fraction:.0%} of the time")
-    return Text.assemble((_printable(name), "bold"), *(f"   {fact}" for fact in facts))
+    return Text.assemble((printable(name), "bold"), *(f"   {fact}" for fact in facts))
 
 
 def _line(pid: int, doing: Activity, recorded: dict[int, tuple[int, list[Frame]]]) -> str:
@@ -78,9 +79,5 @@ def _table(rows: list[_Row], recorded: dict[int, tuple[int, list[Frame]]]) -> Ta
             (is_stuck and blocked_on(pid)) or "",
             _line(pid, doing, recorded) if doing.is_working or worker_id < 0 else "",
         )
-        table.add_row(*(Text(_printable(cell)) for cell in cells), style="yellow" if is_stuck else None)
+        table.add_row(*(Text(printable(cell)) for cell in cells), style="yellow" if is_stuck else None)
     return table
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -9,10 +9,10 @@ import struct
 from operator import itemgetter
 from typing import NamedTuple
 
+from looptrace.observe.procfs import ProcFile
 from looptrace.observe.stacks import layouts
 from looptrace.observe.stacks.code import CodeReader
 from looptrace.observe.stacks.layouts import Layout, find_layout
-from looptrace.observe.stacks.procfs import ProcFile
 from looptrace.observe.stacks.symbols import Symbols, python_symbols
 
 RawFrame = tuple[int, int, int]  # its code object, its globals and its instruction

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Iterable
 
+from looptrace.observe.blocking import Blockers, run_state
+from looptrace.observe.procfs import ProcFile, read_once
 from looptrace.observe.stacks.interpreter import Interpreter, NotReady
 from looptrace.observe.stacks.layouts import Unsupported
-from looptrace.observe.stacks.procfs import ProcFile, read_once
-from looptrace.observe.stacks.syscalls import Blockers, run_state
 from looptrace.observe.stacks.threads import Thread
 from looptrace.observe.stacks.tree import CallTree
 from looptrace.observe.stacks.unwinder import Unwinder

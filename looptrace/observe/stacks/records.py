@@ -5,8 +5,8 @@ from functools import partial
 
 from looptrace import format as fmt
 from looptrace.format import Stream
+from looptrace.format.kernel import FILE, SOCKET
 from looptrace.observe.stacks.code import Function
-from looptrace.observe.stacks.syscalls import FILE, SOCKET
 from looptrace.observe.stacks.threads import Sample
 from looptrace.observe.stacks.tree import CallTree, Frame
 from looptrace.record.writer import Writer

@@ -1,7 +1,7 @@
 """Tells the user why stacks could not be read, and how to allow it."""
 
+from looptrace.observe.procfs import read_once
 from looptrace.observe.stacks.layouts import Unsupported
-from looptrace.observe.stacks.procfs import read_once
 
 NO_PROC = "No Python stacks were read, so no line is named: they are read through /proc, which only Linux has."
 _ALLOW = {

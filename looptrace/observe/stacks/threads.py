@@ -5,9 +5,10 @@ import random
 from time import monotonic_ns
 
 from looptrace.format import State
+from looptrace.format.kernel import GIL
+from looptrace.observe.blocking import NAMED_BY_THE_CALL, Blockers, run_state
+from looptrace.observe.procfs import ProcFile
 from looptrace.observe.stacks.interpreter import Interpreter, ThreadState
-from looptrace.observe.stacks.procfs import ProcFile
-from looptrace.observe.stacks.syscalls import GIL, NAMED_BY_THE_CALL, Blockers, run_state
 from looptrace.observe.stacks.tree import CallTree
 from looptrace.observe.stacks.unwinder import Unwinder, Unwound
 

@@ -1,4 +1,4 @@
-"""What a blocked thread is waiting for, from the system call that /proc shows it in."""
+"""What a blocked thread is waiting for, from the system call and the kernel function that /proc shows it in."""
 
 import contextlib
 import ipaddress
@@ -8,14 +8,27 @@ import struct
 import time
 from collections.abc import Callable
 
-from looptrace.observe.stacks.procfs import read_once
+from looptrace.format.kernel import (
+    CHILD,
+    FILE,
+    GIL,
+    LOCK,
+    PAGE_FAULT,
+    PIPE,
+    SLEEP,
+    SOCKET,
+    SOCKETS_OR_PIPES,
+    meaning_of,
+)
+from looptrace.observe.procfs import read_once, read_text
 from looptrace.redaction import safe_path
 
-# By what the arguments say: the numbers of the calls on x86-64, and on aarch64.
+# System calls, grouped by what their arguments mean. Each group has their numbers on x86-64, and then on aarch64.
 _CALLS = {
+    "read": ((0, 17), (63, 67)),
     "descriptor": (
-        (0, 1, 3, 5, 16, 17, 18, 19, 20, 40, 42, 43, 44, 45, 46, 47, 72, 73, 74, 75, 217, 288, 295, 296, 327, 328),
-        (63, 64, 57, 80, 29, 67, 68, 65, 66, 71, 203, 202, 206, 207, 211, 212, 25, 32, 82, 83, 61, 242, 69, 70),
+        (1, 3, 5, 16, 18, 19, 20, 40, 42, 43, 44, 45, 46, 47, 72, 73, 74, 75, 217, 288, 295, 296, 327, 328),
+        (64, 57, 80, 29, 68, 65, 66, 71, 203, 202, 206, 207, 211, 212, 25, 32, 82, 83, 61, 242, 69, 70),
     ),
     "path": ((2, 4, 6, 21, 89), ()),
     "folder and path": ((257, 262, 267, 269, 332, 437, 439), (56, 79, 78, 48, 291, 437, 439)),
@@ -29,17 +42,17 @@ _CALLS = {
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(platform.machine())
 _KINDS = {b"%d" % n: kind for kind, numbers in _CALLS.items() for n in (() if _COLUMN is None else numbers[_COLUMN])}
 
-LOCK, SLEEP, CHILD, PIPE, SOCKET, FILE = "a lock", "a sleep", "a child process", "a pipe", "a socket", "a file"
-GIL = "the GIL"
-_SEVERAL = "sockets or pipes"
-NAMED_BY_THE_CALL = frozenset({None, GIL, LOCK, SLEEP, CHILD, _SEVERAL})
-_PLAIN = {"epoll": _SEVERAL, "sleep": SLEEP, "child": CHILD}
-_SHARE_FOR_PEERS = 0.001  # of one core: the kernel lists every connection on the machine
+NAMED_BY_THE_CALL = frozenset({None, GIL, LOCK, SLEEP, CHILD, SOCKETS_OR_PIPES})
+_PLAIN = {"epoll": SOCKETS_OR_PIPES, "sleep": SLEEP, "child": CHILD}
+# To find a socket's peer, the kernel lists every connection on the machine. That may take this share of one core.
+_SHARE_FOR_PEERS = 0.001
 _TABLES = {b"TCP": "tcp", b"TCPv6": "tcp6"}
 _MOST_PEERS = 4096
 
 
 class Blockers:
+    """Names what sampled threads wait for, and remembers the peers of their sockets."""
+
     def __init__(self) -> None:
         self._peers: dict[str, str] = {}
         self._next_lookup = 0.0
@@ -48,18 +61,18 @@ class Blockers:
         """`call` is the text of the thread's `syscall` file, and `read` reads the process's memory."""
         number, *words = call.split()
         if number == b"-1":  # in the kernel, but not by a system call
-            return "a page fault" if run_state(pid, tid) == b"D" else None
+            return PAGE_FAULT if run_state(pid, tid) == b"D" else None
         if (kind := _KINDS.get(number)) is None or len(words) < 2:
             return None
         first, second = int(words[0], 16), int(words[1], 16)
         if kind == "futex":
             return GIL if first in gil else LOCK
-        if kind == "descriptor":
+        if kind in ("read", "descriptor"):
             return self._descriptor(pid, first)
         if kind == "poll" and second == 1:
             return self._descriptor(pid, int.from_bytes(read(4, first), "little"))
         if kind in ("poll", "select"):
-            return _SEVERAL if (second if kind == "poll" else first) else SLEEP
+            return SOCKETS_OR_PIPES if (second if kind == "poll" else first) else SLEEP
         if kind == "path":
             return _path(read, first) or FILE
         if kind == "folder and path":
@@ -67,15 +80,13 @@ class Blockers:
         return _PLAIN[kind]
 
     def _descriptor(self, pid: int, descriptor: int) -> str | None:
-        try:
-            target = os.readlink(f"/proc/{pid}/fd/{descriptor}")
-        except OSError:
+        if (target := _target(pid, descriptor)) is None:
             return None
         if target.startswith("socket:["):
             return self._socket(pid, descriptor, target[8:-1])
         if target.startswith(("pipe:", "anon_inode:")):
-            return PIPE if target.startswith("pipe:") else _SEVERAL
-        return safe_path(target)
+            return PIPE if target.startswith("pipe:") else SOCKETS_OR_PIPES
+        return target
 
     def _socket(self, pid: int, descriptor: int, inode: str) -> str:
         if inode not in self._peers and time.monotonic() >= self._next_lookup:
@@ -88,9 +99,39 @@ class Blockers:
         return self._peers.get(inode, SOCKET)
 
 
+def blocked_on(pid: int) -> str | None:
+    """What a process's main thread is doing, such as "blocked on a lock (futex_wait)". None where /proc does not say.
+
+    It goes by the kernel function, which can be read without the permission to trace the process.
+    """
+    state = run_state(pid, pid)
+    if state == b"R":
+        return "running on a core"
+    if state in (b"T", b"t"):
+        return "stopped by a signal or a debugger"
+    function = read_text(f"/proc/{pid}/wchan")
+    if function in ("", "0"):
+        return None
+    meaning = meaning_of(function)
+    words = f"blocked on {meaning} ({function})" if meaning else f"blocked in the kernel's {function}"
+    call = read_once(f"/proc/{pid}/syscall").split()
+    if len(call) > 1 and _KINDS.get(call[0]) == "read" and (target := _target(pid, int(call[1], 16))):
+        words += f", reading {target}"
+    return words
+
+
 def run_state(pid: int, tid: int) -> bytes:
     """R if it is running or waiting for a core, and empty if it has gone."""
     return read_once(f"/proc/{pid}/task/{tid}/stat").rpartition(b")")[2][1:2]
+
+
+def _target(pid: int, descriptor: int) -> str | None:
+    """A file's path, or the kernel's name for anything else, such as "pipe:[7]"."""
+    try:
+        target = os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    except OSError:
+        return None
+    return safe_path(target) if target.startswith("/") else target
 
 
 def _path(read: Callable[[int, int], bytes], address: int) -> str:
