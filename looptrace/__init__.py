@@ -12,7 +12,7 @@ TYPE_CHECKING = False  # this module loads in every Python that a job starts, an
 if TYPE_CHECKING:
     from looptrace.errors import LooptraceError
     from looptrace.launch.context import trace
-    from looptrace.libraries.watched.probe import watch
+    from looptrace.libraries.watched.probe.sources import watch
     from looptrace.open_run import load
     from looptrace.probes.metrics import metrics
     from looptrace.record.identity import whoami
@@ -24,7 +24,7 @@ _HOMES = {
     "metrics": "looptrace.probes.metrics",
     "span": "looptrace.record.span",
     "trace": "looptrace.launch.context",
-    "watch": "looptrace.libraries.watched.probe",
+    "watch": "looptrace.libraries.watched.probe.sources",
     "whoami": "looptrace.record.identity",
 }
 

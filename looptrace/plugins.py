@@ -48,7 +48,7 @@ class Library(NamedTuple):
 
     probes: Mapping[str, tuple[str, ...]]
     """For each of the library's modules, the modules whose `probe` is installed once the job has imported it.
-    A name that starts with a dot is inside the library's folder."""
+    They are installed in this order. A name that starts with a dot is inside the library's folder."""
     kind: str | None = None
     """What its probe's notes call its loaders. With a kind, the folder also has `reader.py` and `model.py`."""
     title: str | None = None
@@ -65,20 +65,37 @@ class Library(NamedTuple):
         return importlib.import_module(f"{self.package}.{name}")
 
 
-@functools.cache
-def _search() -> tuple[list[Library], list[str]]:
-    import pkgutil
-    from importlib.metadata import entry_points
+def _load(package: str) -> Library:
+    library: Library = importlib.import_module(package).LIBRARY
+    probes = {
+        observed: tuple(package + name if name.startswith(".") else name for name in names)
+        for observed, names in library.probes.items()
+    }
+    return library._replace(package=package, probes=probes)
+
+
+def built_in() -> list[Library]:
+    """looptrace's own folders."""
     from pathlib import Path
 
-    own = pkgutil.iter_modules([str(Path(__file__).with_name("libraries"))], "looptrace.libraries.")
-    packages = [folder.name for folder in own if folder.ispkg]
-    packages += sorted(entry.module for entry in entry_points(group=ENTRY_POINT_GROUP))
-    found, failures = [], []
-    for package in dict.fromkeys(packages):
+    declarations = sorted(Path(__file__).with_name("libraries").glob("*/__init__.py"))
+    return [_load(f"looptrace.libraries.{file.parent.name}") for file in declarations]
+
+
+@functools.cache
+def _search() -> tuple[list[Library], list[str]]:
+    """Someone else's plug-in, or any package's broken metadata, must not keep a job from running."""
+    from importlib.metadata import entry_points
+
+    found, failures = built_in(), []
+    try:
+        packages = {entry.module for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    except Exception as error:
+        return found, [f"Plug-ins could not be listed, and are left out: {error!r}."]
+    for package in sorted(packages - {library.package for library in found}):
         try:
-            found.append(importlib.import_module(package).LIBRARY._replace(package=package))
-        except Exception as error:  # someone else's plug-in must not keep a job from running
+            found.append(_load(package))
+        except (Exception, SystemExit) as error:
             failures.append(f"The plug-in {package} could not be loaded, and is left out: {error!r}.")
     return found, failures
 

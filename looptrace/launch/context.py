@@ -11,14 +11,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from looptrace import plugins
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE, Shared
 from looptrace.launch.folder import EARLIER_RUN_KEPT, NoRoom, RunFolder, claim
 from looptrace.launch.own_command import own_command
+from looptrace.launch.probe_table import write_probe_table
 from looptrace.launch.siblings import launcher_count, part_name
 from looptrace.notebook import inline_frame
 from looptrace.record import session
 from looptrace.record.budget import DEFAULT_BUDGET, budget_in_bytes
+from looptrace.record.imports import start_tracing
 from looptrace.record.recorder import Recorder
 from looptrace.record.writer import Writer
 from looptrace.record.yama import admit_reader
@@ -108,8 +111,10 @@ def _recording(folder: RunFolder) -> Iterator[None]:
         folder.control.words[Shared.STACK_READER] = watcher.pid
         admit_reader(watcher.pid)
     assert watcher.stdout
-    watcher.stdout.readline()
-    session.start(str(folder.capture))
+    if not any(line.endswith(b"ready\n") for line in watcher.stdout):
+        # The watcher died before it could list the probes. looptrace's own can be listed without a search.
+        write_probe_table(folder.capture, folder.control, plugins.built_in())
+    start_tracing(str(folder.capture))
     try:
         yield
     finally:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from looptrace import plugins
 from looptrace.errors import LooptraceError
 from looptrace.launch.folder import DELETED, EARLIER_RUN_KEPT, RunFolder, claim
 from looptrace.launch.orphans import hand_down, let_orphans_finish
@@ -64,6 +65,8 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         "overrides": job.overrides,
         "batch_limit": job.stop_after and job.stop_after.batches,
     }
+    for failure in plugins.failed_to_load():
+        say(failure)
     folder = claim(output, job.label, options, part_name(job.command), say)
     with Relay(folder.control.erase_hash_key) as relay:
         watch = Watch(folder.resolved, folder.control, "run")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, SCRATCH_FOLDER, SIZES_SUFFIX
 from looptrace.format.layout import STAGING_POINTER, records
+from looptrace.record.session import PROBE_TABLE
 from looptrace.record.writer import unique_stem
 
 LOCAL_VARIABLE = "LOOPTRACE_LOCAL_DIR"
@@ -51,6 +52,7 @@ def gather(run: Path, staged: Path) -> None:
 
 def remove_scratch(capture: Path) -> None:
     with contextlib.suppress(OSError):
+        (capture / PROBE_TABLE).unlink(missing_ok=True)
         for suffix in (CAPTURE_SUFFIX, SIZES_SUFFIX):
             for file in (capture / SCRATCH_FOLDER).glob("*" + suffix):
                 file.unlink()

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import looptrace
+from looptrace import plugins
 from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, layout
 from looptrace.launch import earlier_run, room
 from looptrace.launch.mirror import Mirror
 from looptrace.launch.orphans import let_orphans_finish
 from looptrace.launch.pauses import Pauses
+from looptrace.launch.probe_table import write_probe_table
 from looptrace.launch.staging import gather
 from looptrace.observe import machine
 from looptrace.observe.live.digests import Digests
@@ -49,6 +51,7 @@ class Watch:
             time=control.options["began"],
         )
         self._was_written = not control.write_errno
+        write_probe_table(self._capture, control, plugins.installed())
 
     def follow(self, pid: int, leave_out: int) -> Sampler:
         self._log.note("job", pid=pid)
@@ -110,6 +113,9 @@ def watch_block(run: Path, pid: int) -> bool:
     control = Control(str(capture))
     watch = Watch(run, control, "trace")
     sampler = watch.follow(pid, leave_out=os.getpid())
+    with contextlib.suppress(OSError):
+        for failure in plugins.failed_to_load():
+            os.write(2, f"looptrace: {failure}\n".encode(errors="replace"))
     with contextlib.suppress(BrokenPipeError):
         os.write(1, b"ready\n")
     while not control.closed and os.getppid() == pid:

@@ -5,19 +5,23 @@ import sys
 import sysconfig
 from types import FrameType
 
-import looptrace
+from looptrace.record import session
 
-OWN_CODE = os.path.dirname(looptrace.__file__) + os.sep
 STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_NOT_THE_USERS = (OWN_CODE, STANDARD_LIBRARY, "<frozen")
+_NOT_THE_USERS = (STANDARD_LIBRARY, "<frozen")
 _INSTALLED = "-packages" + os.sep
 _LOADER_LIBRARIES = ("torch", "nvidia")
 
 CallSite = tuple[tuple[str, int], ...]
 
 
+def is_own_file(path: str) -> bool:
+    """Whether it belongs to looptrace or to a plug-in's probe."""
+    return path.startswith(session.own_code)
+
+
 def is_users_file(path: str) -> bool:
-    return _INSTALLED not in path and not path.startswith(_NOT_THE_USERS)
+    return _INSTALLED not in path and not path.startswith(_NOT_THE_USERS) and not is_own_file(path)
 
 
 def call_site() -> CallSite:
@@ -30,7 +34,7 @@ def call_site() -> CallSite:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if is_users_file(path):
             users.append((path, frame.f_lineno))
-        elif _INSTALLED in path and package not in _LOADER_LIBRARIES and not path.startswith(OWN_CODE):
+        elif _INSTALLED in path and package not in _LOADER_LIBRARIES and not is_own_file(path):
             libraries.append((path, frame.f_lineno))
         frame = frame.f_back
     return tuple(users or libraries[:4]) or (("unknown", 0),)

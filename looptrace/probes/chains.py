@@ -11,10 +11,13 @@ from looptrace.probes.batch_sizes import samples_in
 from looptrace.probes.callers import CallSite
 from looptrace.probes.failures import note_failure
 from looptrace.probes.loop import Loader, Loop, allowed_cores, is_under_no_grad
+from looptrace.probes.prefetching.observer import LOADING_FILES
 from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder
 from looptrace.record.tracebacks import drop_this_frame, unseen_by_warnings
+
+LOADING_FILES.append(__file__)
 
 
 class Link(TypedDict, total=False):

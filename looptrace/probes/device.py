@@ -8,13 +8,11 @@ once they have completed, so the host never waits for the device on our account.
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
 from time import monotonic_ns
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from looptrace.format import UNKNOWN, Kind
-from looptrace.record.probe import Hook, Probe
+from looptrace.record.probe import Probe
 from looptrace.record.recorder import Recorder
 
 probe = Probe("the GPU's wait")
@@ -24,8 +22,8 @@ _MOST_PENDING = 1024
 # A forked worker has our events too, and destroying one there would call into CUDA, which fails after a fork.
 _never_destroyed: list[Any] = []
 # While any thread captures a graph, asking after an event would invalidate the capture.
-_capture_lock = threading.RLock()
-_graphs_in_capture: set[int] = set()
+capture_lock = threading.RLock()
+graphs_in_capture: set[int] = set()
 
 
 class _Mark(NamedTuple):
@@ -67,8 +65,8 @@ class DeviceClock:
             return
         self._depth += 1
         if self._depth == 1:
-            with _capture_lock:
-                if not _graphs_in_capture and len(self._pending) < _MOST_PENDING:
+            with capture_lock:
+                if not graphs_in_capture and len(self._pending) < _MOST_PENDING:
                     self._began = self._mark()
 
     def end_wait(self, subject: int, epoch: int, batch: int, was_tentative: bool) -> None:
@@ -78,8 +76,8 @@ class DeviceClock:
         if self._depth:
             return
         began, self._began = self._began, None
-        with _capture_lock:
-            if _graphs_in_capture:
+        with capture_lock:
+            if graphs_in_capture:
                 self._is_unbroken = False
                 return
             if began:
@@ -142,28 +140,8 @@ def end_wait(recorder: Recorder, subject: int, epoch: int, batch: int, was_tenta
 def _clock_for_the_jobs_device(recorder: Recorder) -> DeviceClock | None:
     """The current device is GPU 0 in a rank that never set one, and an event would start a CUDA context there."""
     torch: Any = sys.modules.get("torch")
-    if not (torch and torch.cuda.is_initialized()) or _graphs_in_capture:
+    if not (torch and torch.cuda.is_initialized()) or graphs_in_capture:
         return None
     started = filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count()))
     memory = {index: size for index in started if (size := torch.cuda.memory_allocated(index))}
     return DeviceClock(recorder, torch, max(memory, key=memory.__getitem__)) if memory else None
-
-
-def _begin_capture(_: Recorder, graph: Any, /, *__: object, **___: object) -> Hook:
-    with _capture_lock:
-        _graphs_in_capture.add(id(graph))
-    _result, error = yield None
-    if error:
-        _graphs_in_capture.discard(id(graph))
-
-
-def _end_capture(_: Recorder, graph: Any, /, *__: object, **___: object) -> Hook:
-    yield None
-    _graphs_in_capture.discard(id(graph))
-
-
-@probe.on_import("torch.cuda.graphs")
-def _watch_captures(graphs: ModuleType) -> Callable[[], None]:
-    for name in filter(vars(graphs.CUDAGraph).__contains__, ("capture_end", "capture_end_pre")):
-        probe.keep(probe.patch(graphs.CUDAGraph, name, _end_capture))
-    return probe.patch(graphs.CUDAGraph, "capture_begin", _begin_capture)

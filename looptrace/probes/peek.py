@@ -1,14 +1,16 @@
 """Reading the user's objects without running any of their code."""
 
+import functools
 import hashlib
 import itertools
-from types import GetSetDescriptorType, MemberDescriptorType
+from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType
 from typing import Any
 
 from looptrace.format import Shared
 from looptrace.record import session
 
 _SCALARS = frozenset(map(id, (bool, int, float, str, bytes, type(None))))
+_FUNCTIONS = frozenset((FunctionType, MethodType, BuiltinFunctionType, functools.partial))
 _MOST_ATTRIBUTES = 100
 
 
@@ -57,3 +59,10 @@ def attributes(value: object) -> dict[str, Any]:
                 except AttributeError:  # an empty slot
                     continue
     return {name: item for name, item in found.items() if type(name) is str}
+
+
+def name_of(work: Any) -> str:
+    """A function's name, or else the name of the object's class."""
+    if type(work) not in _FUNCTIONS:
+        return type(work).__name__
+    return name_of(work.func) if type(work) is functools.partial else str(getattr(work, "__name__", "function"))

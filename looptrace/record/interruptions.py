@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 
-def pass_on_if_the_programs(error: Exception) -> None:
+def pass_on_if_the_programs(error: BaseException) -> None:
     """Call this first in any `except` that would swallow `error`."""
     signal = sys.modules["_signal"]
     handlers = {_code_of(signal.getsignal(number)) for number in range(1, signal.NSIG)}

@@ -56,7 +56,6 @@ class Probe:
         self.observes = observes
         self.has_failed = False
         self._setups: dict[str, list[Setup]] = {}
-        self._undo: list[Callable[[], None]] = []
 
     def on_import(self, module_name: str) -> Callable[[Setup], Setup]:
         """Run a function once the module is there. It may return another that undoes its work."""
@@ -99,23 +98,16 @@ class Probe:
         try:
             for setup in self._setups.get(module.__name__, ()):
                 if undo := setup(module):
-                    self.keep(undo)
+                    session.on_stop(undo)
         except Exception as error:
             self.fail(error)
 
-    def keep(self, undo: Callable[[], None]) -> None:
-        """Have `undo` called when tracing ends."""
-        self._undo.append(undo)
-
-    def uninstall(self) -> None:
-        while self._undo:
-            self._undo.pop()()
-        self.has_failed = False
-
     def fail(self, error: Exception) -> None:
+        """Turn every patch of this probe into a plain call, for the rest of the run."""
         pass_on_if_the_programs(error)
         already_failed, self.has_failed = self.has_failed, True
         if not already_failed:
+            session.on_stop(functools.partial(setattr, self, "has_failed", False))
             session.note_probe_failure(self.observes, error)
 
     def attempt(self, function: Callable[..., object], *args: object) -> None:

@@ -5,17 +5,21 @@ Every Python that a job starts loads this module, so it imports nothing until th
 
 import os
 
-from looptrace.record import imports
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from looptrace.record.recorder import Recorder
 
 CAPTURE_VARIABLE = "LOOPTRACE_CAPTURE"
 WATCH_VARIABLE = "LOOPTRACE_WATCH"
+PROBE_TABLE = os.path.join("scratch", "probes")  # inside the capture folder, in format.SCRATCH_FOLDER
 _CLOSED = 1  # format.Shared.CLOSED
 
 folder: "str | None" = None
+own_code: "tuple[str, ...]" = (os.path.dirname(os.path.dirname(__file__)) + os.sep,)
+"""How the paths of looptrace's files begin, and then those of each outside probe that has been loaded."""
+_undo: "list[Callable[[], None]]" = []
 _recorder: "Recorder | None" = None
 _first_made: "dict[str, Recorder]" = {}
 
@@ -39,7 +43,7 @@ def recorder() -> "Recorder | None":
     return None if _recorder.flags[_CLOSED] else _recorder
 
 
-def note_probe_failure(observes: str, error: Exception) -> None:
+def note_probe_failure(observes: str, error: BaseException) -> None:
     try:
         if current := recorder():
             from looptrace.redaction import safe_message
@@ -50,22 +54,17 @@ def note_probe_failure(observes: str, error: Exception) -> None:
         pass
 
 
-def start(capture_folder: str) -> None:
-    """Trace this process into `capture_folder`, with each probe armed for its library's import."""
-    global folder
-    if folder != capture_folder:
-        stop()
-        folder = capture_folder
-        imports.watch(note_probe_failure)
-        if names := os.environ.get(WATCH_VARIABLE, "").split():
-            imports.look_for(names)
+def on_stop(undo: "Callable[[], None]") -> None:
+    """Have a function called when tracing ends. The newest is called first, so that nested patches all come off."""
+    _undo.append(undo)
 
 
 def stop() -> None:
     global folder, _recorder
     folder = _recorder = None
     _first_made.clear()
-    imports.unwatch()
+    while _undo:
+        _undo.pop()()
 
 
 def _forget_parents_recorder() -> None:

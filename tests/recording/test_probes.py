@@ -13,13 +13,14 @@ from looptrace.launch.folder import RunFolder
 from looptrace.model import read_run
 from looptrace.probes.failures import note_failure
 from looptrace.record import session
+from looptrace.record.imports import start_tracing
 from looptrace.record.probe import Probe
 
 
 @pytest.fixture
 def run(tmp_path):
     folder = RunFolder(tmp_path / "run", "test", {})
-    session.start(str(folder.capture))
+    start_tracing(str(folder.capture))
     yield folder.path
     session.stop()
     folder.release()

@@ -13,6 +13,7 @@ from looptrace.observe.live.job import LiveJob
 from looptrace.record import session
 from looptrace.record.budget import Budget, budget_in_bytes
 from looptrace.record.control import Control
+from looptrace.record.imports import start_tracing
 
 
 @given(st.lists(st.integers(4096, 200_000), max_size=40))
@@ -45,7 +46,7 @@ def test_memory_and_disk_stop_growing_while_the_live_view_goes_on(tmp_path):
                 pass
 
     folder = RunFolder(tmp_path / "run", "test", {"budget": 10**6})
-    session.start(str(folder.capture))
+    start_tracing(str(folder.capture))
     try:
         record(range(12_000))
         tracemalloc.start()

@@ -8,7 +8,14 @@ PREFETCH_QUEUE_DEPTH = Setting("prefetch_queue_depth", "depth", DEPTHS)
 SOURCE_QUEUE_DEPTH = Setting("source_queue_depth", "depth", DEPTHS, spelling="external_source's prefetch_queue_depth")
 
 LIBRARY = Library(
-    probes={},
+    probes={
+        "nvidia.dali": (".probe.hooks", ".probe.graph", ".probe.dataset_state", ".probe.overrides"),
+        "nvidia.dali.plugin.base_iterator": (".probe.hooks",),
+        "nvidia.dali.plugin.pytorch": (".probe.hooks",),
+        "nvidia.dali.plugin.jax.iterator": (".probe.hooks",),
+        "nvidia.dali.plugin.pytorch.experimental.proxy": (".probe.beyond_pipelines",),
+        "nvidia.dali.experimental.dynamic._ops": (".probe.beyond_pipelines",),
+    },
     kind="dali",
     title="DALI pipeline",
     settings=(PY_NUM_WORKERS, NUM_THREADS, PREFETCH_QUEUE_DEPTH, SOURCE_QUEUE_DEPTH),

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from looptrace.format import UNKNOWN, Kind
+from looptrace.libraries.grain import NUM_THREADS, NUM_WORKERS, PER_WORKER_BUFFER_SIZE, PREFETCH_BUFFER_SIZE
 from looptrace.probes.callers import call_site
 from looptrace.probes.chains import Chain, Link, Place, chain_for, note_ready, timed_elements
 from looptrace.probes.overrides import wanted
 from looptrace.probes.peek import attributes
 from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch
+from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Attachments, Recorder
 
@@ -21,8 +23,8 @@ PROCESSES = "grain._src.python.dataset.transformations.process_prefetch"
 
 probe = Probe("Grain")
 
-_READ_OPTIONS = {"width": "num_threads", "buffer": "prefetch_buffer_size"}
-_PROCESS_OPTIONS = {"width": "num_workers", "buffer": "per_worker_buffer_size"}
+_READ_OPTIONS = {"width": NUM_THREADS.name, "buffer": PREFETCH_BUFFER_SIZE.name}
+_PROCESS_OPTIONS = {"width": NUM_WORKERS.name, "buffer": PER_WORKER_BUFFER_SIZE.name}
 
 
 class _Pull(NamedTuple):
@@ -57,7 +59,7 @@ def _stages(dataset: Any, imposed: dict[str, Any], per_batch: int) -> Iterator[t
     elif kind == "PrefetchIterDataset":
         if changes := {name: imposed[name] for name in _READ_OPTIONS.values() if name in imposed}:
             if not dataset._read_options.prefetch_buffer_size:  # which keeps Grain from starting any thread
-                changes.setdefault("prefetch_buffer_size", 2 * changes.get("num_threads", 0))
+                changes.setdefault(PREFETCH_BUFFER_SIZE.name, 2 * changes.get(NUM_THREADS.name, 0))
             dataset._read_options = copy.copy(dataset._read_options)
             for name, value in changes.items():
                 setattr(dataset._read_options, name, value)
@@ -141,7 +143,7 @@ def _patch_once(recorder: Recorder, kind: type, method: str, hook: Callable[...,
     """Any class may end a chain, so its method is patched when one is first seen to."""
     if (kind, method) not in (patched := recorder.shared.setdefault("grain_methods", set())):
         patched.add((kind, method))
-        probe.keep(probe.patch(kind, method, hook))
+        session.on_stop(probe.patch(kind, method, hook))
 
 
 def _next(recorder: Recorder, iterator: Any) -> Hook:

@@ -2,15 +2,15 @@
 
 from looptrace.plugins import DEPTHS, WIDTHS, Library, Setting
 
+NUM_WORKERS = Setting("num_workers", "workers", (0, *WIDTHS), least=0)
+IN_ORDER = Setting("in_order", "order", (False,), risk="Elements arrive in another order in each run.")
+PREFETCH_FACTOR = Setting("prefetch_factor", "depth", DEPTHS)
+
 LIBRARY = Library(
-    probes={},
+    probes={"torchdata.nodes": (".probe",)},
     kind="nodes",
     title="torchdata Loader",
-    settings=(
-        Setting("num_workers", "workers", (0, *WIDTHS), least=0),
-        Setting("in_order", "order", (False,), risk="Elements arrive in another order in each run."),
-        Setting("prefetch_factor", "depth", DEPTHS),
-    ),
+    settings=(NUM_WORKERS, IN_ORDER, PREFETCH_FACTOR),
     loader_files=r"/torchdata/nodes/",
     entry_functions=("_apply_udf",),
 )

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from looptrace.format import UNKNOWN
+from looptrace.libraries.nodes import IN_ORDER, NUM_WORKERS, PREFETCH_FACTOR
 from looptrace.probes.callers import call_site
 from looptrace.probes.chains import Link, chain_for, in_stage, note_ready, timed_elements
-from looptrace.probes.inside.transforms import name_of
 from looptrace.probes.overrides import wanted
-from looptrace.probes.peek import attributes
+from looptrace.probes.peek import attributes, name_of
 from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder
@@ -51,18 +51,18 @@ def _stages(node: Any, imposed: dict[str, Any], per_batch: float) -> Iterator[tu
         yield from _stages(source, imposed, per_batch * more)
     link: Link = {"name": "source", "runs_on": "caller", "width": 1, "buffer": 0, "per_batch": per_batch}
     if "_ParallelMapperImpl" in kinds:
-        vars(node).update({name: imposed[name] for name in ("num_workers", "in_order") if name in imposed})
+        vars(node).update({name: imposed[name] for name in (NUM_WORKERS.name, IN_ORDER.name) if name in imposed})
         runs_on = "processes" if node.method == "process" else "threads"
         function = (
             getattr(node.map_fn, "map_fn", node.map_fn) if type(node.map_fn).__name__ == "MapOverBatch" else node.map_fn
         )
         link |= {"name": name_of(function), "runs_on": runs_on, "width": node.num_workers}
         link |= {"buffer": node.max_concurrent or 0, "ordered": bool(node.in_order)}
-        yield node, link | {"settings": {"width": "num_workers", "ordered": "in_order"}}
+        yield node, link | {"settings": {"width": NUM_WORKERS.name, "ordered": IN_ORDER.name}}
     elif "Prefetcher" in kinds:
-        node.prefetch_factor = imposed.get("prefetch_factor", node.prefetch_factor)
+        node.prefetch_factor = imposed.get(PREFETCH_FACTOR.name, node.prefetch_factor)
         link |= {"name": "Prefetcher", "runs_on": "prefetcher", "buffer": node.prefetch_factor}
-        yield node, link | {"settings": {"buffer": "prefetch_factor"}}
+        yield node, link | {"settings": {"buffer": PREFETCH_FACTOR.name}}
     elif "IterableWrapper" in kinds:
         yield node, link | {"name": name_of(node.iterable)}
 

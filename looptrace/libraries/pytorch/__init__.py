@@ -18,7 +18,15 @@ PERSISTENT_WORKERS = Setting(
 IN_ORDER = Setting("in_order", "order", (False,), risk="Batches arrive in a different order in each run.")
 
 LIBRARY = Library(
-    probes={},
+    probes={
+        "torch.utils.data.dataloader": (".probe.hooks", ".probe.dataset_state", ".probe.overrides"),
+        "torchdata.stateful_dataloader.stateful_dataloader": (".probe.hooks", ".probe.overrides"),
+        "torch.nn.parallel.distributed": (".probe.clock_sync",),
+        "torch.distributed.distributed_c10d": (".probe.ranks",),
+        "torch.cuda.graphs": (".probe.cuda_graphs",),
+        "torch._dynamo.trace_rules": (".probe.compiler",),
+        "torch._dynamo.skipfiles": (".probe.compiler",),
+    },
     kind="torch",
     title="DataLoader",
     settings=(NUM_WORKERS, PREFETCH_FACTOR, PERSISTENT_WORKERS, IN_ORDER),

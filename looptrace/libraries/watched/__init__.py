@@ -2,4 +2,4 @@
 
 from looptrace.plugins import Library
 
-LIBRARY = Library(probes={}, kind="watched")
+LIBRARY = Library(probes={"--watch": (".by_name",)}, kind="watched")

@@ -9,7 +9,7 @@ from time import monotonic_ns
 from typing import Any
 
 from looptrace.format import UNKNOWN, Block, Kind, Layout
-from looptrace.probes.callers import OWN_CODE
+from looptrace.probes.callers import is_own_file
 from looptrace.record.recorder import Recorder
 from looptrace.record.sample_block import SampleBlock
 
@@ -77,7 +77,7 @@ class Detail:
             start, end = (began + int((event["ts"] + lag - its_began) * rate) for lag in (0, event["dur"]))
             name, site = re.fullmatch(r"(.*?)(?: \((.*:\d+)\))?", event["name"], re.DOTALL).groups()  # type: ignore[union-attr]
             is_in_one_part = bisect_right(boundaries, start) == bisect_right(boundaries, end)
-            if is_in_one_part and not (site or "").startswith(OWN_CODE):
+            if is_in_one_part and not is_own_file(site or ""):
                 subject = self._recorder.subject(name=name, site=site)
                 self._recorder.add(Kind.CALL, subject, UNKNOWN, UNKNOWN, (start, 0, 0), (end, 0, 0), tid)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.inside.fetch_sampling import current
-from looptrace.probes.inside.transforms import name_of
+from looptrace.probes.peek import name_of
+from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder
 
@@ -44,12 +45,11 @@ def _work(recorder: Recorder, item: Any, *_: object) -> Hook:
     return _help(recorder, item, Kind.THREAD_TASK, task[0] if type(task) is tuple else getattr(item, "fn", item))
 
 
-@probe.on_import("torch.utils.data.dataloader")
-@probe.on_import("nvidia.dali")
-def _watch_threads(_: ModuleType) -> None:
+def watch_threads(_: ModuleType) -> None:
+    """A library's probe calls this, so that a process with no loader in it keeps `Thread` as it is."""
     if not hasattr(Thread._bootstrap_inner, "__wrapped__"):  # type: ignore[attr-defined]
-        probe.keep(probe.patch(Thread, "start", _delegate))
-        probe.keep(probe.patch(Thread, "_bootstrap_inner", _live))  # not `run`, which subclasses replace
+        session.on_stop(probe.patch(Thread, "start", _delegate))
+        session.on_stop(probe.patch(Thread, "_bootstrap_inner", _live))  # not `run`, which subclasses replace
 
 
 probe.around("concurrent.futures.thread", "_WorkItem.__init__")(_delegate)

@@ -16,7 +16,7 @@ from looptrace.probes.holding import hold_still
 from looptrace.probes.peek import attributes, is_a, is_scalar, lineage
 from looptrace.probes.prefetching.observer import probe
 from looptrace.probes.prefetching.relay import UNBOUNDED, Relay
-from looptrace.record import imports
+from looptrace.record import session
 from looptrace.record.clock import Moment
 from looptrace.record.probe import Hook
 from looptrace.record.recorder import Recorder
@@ -54,13 +54,12 @@ def carry(recorder: Recorder, delivery: Delivery) -> None:
 def watch_channels() -> None:
     if hasattr(queue.Queue.put, "__wrapped__"):  # a forked child has its parent's patches
         return
-    imports.uninstall_at_the_end(probe)
     patches: list[tuple[type, str, Any]] = [(queue.Queue, "put", _put), (queue.Queue, "_put", _enqueue)]
     patches += [(queue.Queue, "get", _get), (queue.Queue, "_get", _dequeue)]
     if futures := sys.modules.get("concurrent.futures._base"):
         patches += [(futures.Future, "set_result", _fulfil), (futures.Future, "result", _await_result)]
     for patch in patches:
-        probe.keep(probe.patch(*patch))
+        session.on_stop(probe.patch(*patch))
 
 
 def _pack(recorder: Recorder, item: object, has_carried: bool) -> _Parcel | None:

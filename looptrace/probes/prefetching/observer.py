@@ -12,7 +12,7 @@ from time import clock_gettime_ns, monotonic_ns
 from types import FrameType
 from typing import NamedTuple, Protocol
 
-from looptrace.probes.callers import OWN_CODE, STANDARD_LIBRARY, is_users_file
+from looptrace.probes.callers import STANDARD_LIBRARY, is_users_file
 from looptrace.record.probe import Probe
 from looptrace.record.recorder import Recorder
 
@@ -22,7 +22,9 @@ _DEPTH_OF_A_PLACE = 8  # frames
 # Where the standard library makes a thread wait for another.
 _SYNCHRONISING = ("threading.py", "queue.py", "selectors.py", "concurrent/futures/", "multiprocessing/")
 _PARKING_PLACES = tuple(STANDARD_LIBRARY + name for name in _SYNCHRONISING)
-_LOADING_PLACES = tuple(OWN_CODE + name for name in ("libraries/pytorch/probe/fetching.py", "probes/chains.py"))
+
+LOADING_FILES: list[str] = []
+"""A probe adds its file here if its wrappers are on a thread's stack while that thread loads samples."""
 
 
 class Sight(NamedTuple):
@@ -116,7 +118,7 @@ def _current_frames() -> dict[int, FrameType]:
 
 
 def _sight(tid: int, cpu: int, frame: FrameType | None) -> Sight:
-    files, instructions = [], []
+    files, instructions, loading_files = [], [], tuple(LOADING_FILES)
     while frame:
         files.append(frame.f_code.co_filename)
         instructions.append((id(frame.f_code), frame.f_lasti))
@@ -127,7 +129,7 @@ def _sight(tid: int, cpu: int, frame: FrameType | None) -> Sight:
         hash(tuple(instructions[:_DEPTH_OF_A_PLACE])),
         is_parked=not files or files[0].startswith(_PARKING_PLACES),
         runs_users_code=any(map(is_users_file, files)),
-        is_loading=any(file.startswith(_LOADING_PLACES) for file in files),
+        is_loading=any(file.startswith(loading_files) for file in files),
     )
 
 

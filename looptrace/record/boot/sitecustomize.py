@@ -18,9 +18,9 @@ if _capture and sys.version_info >= (3, 10):
             _spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec("looptrace", [_parent])
             sys.modules["looptrace"] = sys.modules["_frozen_importlib"].module_from_spec(_spec)
             _spec.loader.exec_module(sys.modules["looptrace"])
-        from looptrace.record import session
+        from looptrace.record.imports import start_tracing
 
-        session.start(_capture)
+        start_tracing(_capture)
     except Exception:  # the job runs untraced, and the report says that nothing was recorded
         pass
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from looptrace.libraries.dali.probe import threads
-from looptrace.probes import watching
+from looptrace.libraries.watched.probe.sources import proxy
 from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder
@@ -31,6 +31,6 @@ def _watch_readers(original: Callable[..., Any]) -> Callable[..., Any]:
         if probe.has_failed or not (recorder := session.recorder()):
             return batches
         probe.attempt(threads.prepare, recorder)
-        return watching.proxy(batches, f"DALI's {type(reader).__name__} reader")
+        return proxy(batches, f"DALI's {type(reader).__name__} reader")
 
     return next_epoch

@@ -10,6 +10,7 @@ from collections import deque
 from typing import Any
 
 from looptrace.format import UNKNOWN, Kind
+from looptrace.libraries.dali import NUM_THREADS, PREFETCH_QUEUE_DEPTH, PY_NUM_WORKERS, SOURCE_QUEUE_DEPTH
 from looptrace.libraries.dali.probe import graph
 from looptrace.probes.callers import call_site
 from looptrace.probes.loop import Loader, Loop
@@ -18,6 +19,7 @@ from looptrace.record.probe import Probe
 from looptrace.record.recorder import Attachments, Recorder
 
 MODULE = "nvidia.dali"
+TITLE = "DALI pipeline"
 
 probe = Probe("DALI's pipelines")
 built_at = Attachments()
@@ -82,17 +84,17 @@ def _description(pipeline: Any, groups: list[Any]) -> dict[str, Any]:
     depths = [group.prefetch_queue_depth for group in groups if group.parallel]
     return {
         "kind": "dali",
-        "title": "DALI pipeline",
+        "title": TITLE,
         "version": str(sys.modules[MODULE].__version__),
         "start_method": pipeline._py_start_method if depths else None,
         "executor": "dynamic" if getattr(pipeline, "_exec_dynamic", False) else "legacy",
         "asynchronous": bool(pipeline._exec_async and pipeline._exec_pipelined),
         "settings": {
             "batch_size": int(pipeline.max_batch_size),
-            "num_threads": int(pipeline.num_threads),
-            "py_num_workers": int(pipeline._py_num_workers),
-            "prefetch_queue_depth": int(max(pipeline._cpu_queue_size, pipeline._gpu_queue_size)),
-            "source_queue_depth": int(min(depths)) if depths else None,
+            NUM_THREADS.name: int(pipeline.num_threads),
+            PY_NUM_WORKERS.name: int(pipeline._py_num_workers),
+            PREFETCH_QUEUE_DEPTH.name: int(max(pipeline._cpu_queue_size, pipeline._gpu_queue_size)),
+            SOURCE_QUEUE_DEPTH.name: int(min(depths)) if depths else None,
         },
         "sources": [_describe_source(group) for group in groups],
         **graph.describe(pipeline._ops or []),

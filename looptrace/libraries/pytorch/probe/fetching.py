@@ -15,6 +15,7 @@ from looptrace.libraries.pytorch.probe.state import MODULE, Producer, probe
 from looptrace.libraries.pytorch.probe.subsets import is_torchs, through_subsets, timed_within
 from looptrace.probes.failures import note_failure
 from looptrace.probes.inside.fetch_sampling import FetchSampler, sampler_for
+from looptrace.probes.prefetching.observer import LOADING_FILES
 from looptrace.probes.tally import publish_size
 from looptrace.record import session
 from looptrace.record.clock import family_cpu
@@ -26,6 +27,8 @@ from looptrace.record.tracebacks import drop_this_frame, unseen_by_warnings
 _FETCH, _PROCESS_CPU, _THINNED_AT = Kind.FETCH, int(Block.PROCESS_CPU), int(Shared.THINNED_AT)
 # Reading the CPU time of a process's other threads costs more than a quick fetch does, so a run of them ends it.
 _QUICK_NS, _QUICK_IN_A_ROW = 500_000, 16
+
+LOADING_FILES.append(__file__)
 
 
 class _Watch:

@@ -8,6 +8,7 @@ from typing import Any
 from looptrace.format import UNKNOWN, Kind
 from looptrace.libraries.pytorch.probe.state import MODULE, Iteration, is_new_epoch, probe
 from looptrace.probes.failures import note_failure
+from looptrace.record import session
 from looptrace.record.probe import Hook
 from looptrace.record.recorder import Recorder
 
@@ -91,7 +92,7 @@ def _watch_arrivals(recorder: Recorder, kind: type) -> None:
 
     if kind not in (watched := recorder.shared.setdefault("out_of_order", set())):
         watched.add(kind)
-        probe.keep(probe.patch(kind, "_get_data", take))
+        session.on_stop(probe.patch(kind, "_get_data", take))
 
 
 def _unpickle(recorder: Recorder, *_: object, **__: object) -> Hook:

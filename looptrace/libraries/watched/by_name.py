@@ -17,7 +17,7 @@ _MOST_NAMES = 300
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
-class Names:
+class NameFinder:
     def __init__(self, names: list[str]) -> None:
         self._wanted = names
         self._is_searching = False  # a search imports modules, whose own imports end inside it
@@ -40,7 +40,8 @@ class Names:
         self._is_searching = True
         try:
             if recorder := session.recorder():
-                watch_name = __import__("looptrace.libraries.watched.probe", fromlist=["watch_name"]).watch_name
+                from looptrace.libraries.watched.probe.sources import watch_name  # too much to import at start-up
+
                 for name in [name for name in self._wanted if watch_name(module, _path_in(module, name))]:
                     recorder.note("watching", name=name)
                     self._wanted.remove(name)

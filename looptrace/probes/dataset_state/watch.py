@@ -1,0 +1,56 @@
+"""When a worker's dataset is inspected: as its epoch begins, after a few of its fetches, and as it ends."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from looptrace.probes.dataset_state.buffers import most_held
+from looptrace.probes.dataset_state.fingerprint import SampleHashes
+from looptrace.probes.dataset_state.snapshot import Inspector
+from looptrace.record.probe import Hook, Probe
+from looptrace.record.recorder import Recorder
+
+_GROWTH = 8  # inspect it after 1, 8, 64... fetches, in case the worker never ends cleanly
+
+
+class DatasetWatch:
+    """One worker's dataset over one epoch."""
+
+    def __init__(self, recorder: Recorder, dataset: Any, epoch: int, collate: Any = None) -> None:
+        self._recorder = recorder
+        self._dataset = dataset
+        self._collate = collate
+        self._epoch = epoch
+        self._inspector = Inspector()
+        self._fetches = 0
+        self._next_inspection = 1
+        self.hashes = SampleHashes()
+        self.inspect()
+
+    def inspect(self, stream: Any = None) -> None:
+        found = self._inspector.snapshot(self._dataset, self._collate) | (
+            {"held": most_held(stream)} if stream is not None else {}
+        )
+        samples, self.has_news = self.hashes.take(), False
+        self._recorder.note("dataset", epoch=self._epoch, fetches=self._fetches, samples=samples, **found)
+
+    def count_fetch(self, stream: Any = None) -> None:
+        self._fetches, self.has_news = self._fetches + 1, True
+        if self._fetches == self._next_inspection:
+            self._next_inspection *= _GROWTH
+            self.inspect(stream)
+
+
+def end_watch(recorder: Recorder) -> None:
+    if (watch := recorder.shared.pop("dataset_watch", None)) and watch.has_news:
+        watch.inspect()
+
+
+def end_watches_with_workers(probe: Probe) -> Callable[[], None]:
+    """Returns a function that undoes its patch."""
+
+    def at_exit(recorder: Recorder, process: Any) -> Hook:
+        yield None
+        end_watch(recorder)
+
+    return probe.patch(sys.modules["multiprocessing.process"].BaseProcess, "run", at_exit)
