@@ -122,6 +122,24 @@ def known_settings() -> dict[str, Setting]:
     return found
 
 
+def is_moot(name: str, kind: str, reported: Settings) -> bool:
+    """Whether it is a setting of workers, and the loader that reported these settings has none."""
+    declared = _settings_of(kind)
+    has_workers = any(reported.get(setting.name) for setting in declared if setting.role == "workers")
+    return not has_workers and any(setting.name == name and setting.needs_workers for setting in declared)
+
+
+def is_in_force(name: str, value: object, kind: str, reported: Settings) -> bool:
+    """Whether a loader that reported these settings ran as `--set name=value` asked, as far as that applies to it."""
+    # A loader that has no workers may have no stage for them, and then it does not report their number.
+    counts_workers = any(setting.name == name and setting.role == "workers" for setting in _settings_of(kind))
+    return is_moot(name, kind, reported) or bool(reported.get(name, 0 if counts_workers else None) == value)
+
+
+def _settings_of(kind: str) -> tuple[Setting, ...]:
+    return library.settings if (library := library_of(kind)) else ()
+
+
 def known_loaders() -> str:
     """As in "DataLoader, DALI pipeline or Grain dataset"."""
     *others, last = sorted((library.title for library in installed() if library.title), key=str.lower)

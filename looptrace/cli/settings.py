@@ -1,18 +1,21 @@
 """NAME=VALUE words: the settings that can be imposed or predicted, and what each accepts."""
 
 import difflib
+import functools
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import click
 
+from looptrace import plugins
 from looptrace.cli.values import seconds
 from looptrace.errors import LooptraceError
 
-_LARGEST = 1024
-_ABSENT = {"grain": 0}  # with no workers, it has no stage for them, and so no such setting
+Parser = Callable[[str], Any]
+
 _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
@@ -25,7 +28,7 @@ def _flag(text: str) -> bool:
     return _TRUTH[text.lower()]
 
 
-def _count(least: int, most: int = _LARGEST) -> Callable[[str], int]:
+def _count(least: int, most: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not (text.isascii() and text.isdecimal() and len(text) < 9 and least <= int(text) <= most):
             raise ValueError(f"a whole number from {least} to {most}")
@@ -55,26 +58,38 @@ def _milliseconds(text: str) -> float:
     return int(amount) if amount.is_integer() else amount
 
 
-IMPOSABLE: dict[str, Callable[[str], Any]] = {
-    "num_workers": _count(0),
-    "prefetch_factor": _count(1),
-    "persistent_workers": _flag,
-    "in_order": _flag,
-    "py_num_workers": _count(1),
-    "num_threads": _count(1),
-    "prefetch_queue_depth": _count(1),
-    "source_queue_depth": _count(1),
-    "prefetch_buffer_size": _count(1, 1_000_000),
-    "per_worker_buffer_size": _count(1),
-}
-PREDICTABLE = {**IMPOSABLE, "cores": _amount(0.1, 4096), "step_ms": _milliseconds}
+class _Parsers(Mapping[str, Parser]):
+    """Each setting's parser, by name. Plug-ins are searched for only when it is first read, since that is slow."""
+
+    def __init__(self, **extra: Parser) -> None:
+        self._extra = extra
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Parser]:
+        """The names that most libraries share come first, and the first is the example in messages."""
+        uses = Counter(setting.name for library in plugins.installed() for setting in library.settings)
+        known = sorted(plugins.known_settings().values(), key=lambda setting: -uses[setting.name])
+        return {each.name: _flag if each.is_flag else _count(each.least, each.most) for each in known} | self._extra
+
+    def __getitem__(self, name: str) -> Parser:
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
 
 
-def choices(words: Iterable[str], known: dict[str, Callable[[str], Any]]) -> dict[str, list[Any]]:
+IMPOSABLE = _Parsers()
+PREDICTABLE = _Parsers(cores=_amount(0.1, 4096), step_ms=_milliseconds)
+
+
+def choices(words: Iterable[str], known: Mapping[str, Parser]) -> dict[str, list[Any]]:
     """Each name with its comma-separated values."""
     found: dict[str, list[Any]] = {}
     for word in words:
-        spelled, values = _split(word, "num_workers=4")
+        spelled, values = _split(word, f"{next(iter(known))}=4")
         if "=" in spelled:
             raise LooptraceError(f"{word!r} holds several settings. Give each its own --set.")
         name = spelled.lower().replace("-", "_")
@@ -87,7 +102,7 @@ def choices(words: Iterable[str], known: dict[str, Callable[[str], Any]]) -> dic
     return found
 
 
-def single(words: Iterable[str], known: dict[str, Callable[[str], Any]]) -> dict[str, Any]:
+def single(words: Iterable[str], known: Mapping[str, Parser]) -> dict[str, Any]:
     found = choices(words, known)
     for name, values in found.items():
         if len(values) > 1:
@@ -110,8 +125,12 @@ def without_effect(imposed: dict[str, Any], only: str | None, loaders: list[dict
     return [
         f"--set {name}={value} had no effect: {why}."
         for name, value in imposed.items()
-        if not any(loader["settings"].get(name, _ABSENT.get(loader["kind"])) == value for loader in named)
+        if not any(_had_effect(name, value, loader["kind"], loader["settings"]) for loader in named)
     ]
+
+
+def _had_effect(name: str, value: object, kind: str, reported: plugins.Settings) -> bool:
+    return plugins.is_in_force(name, value, kind, reported) and not plugins.is_moot(name, kind, reported)
 
 
 def _split(word: str, example: str) -> tuple[str, str]:
@@ -121,14 +140,14 @@ def _split(word: str, example: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _parse(name: str, text: str, parse: Callable[[str], Any]) -> Any:
+def _parse(name: str, text: str, parse: Parser) -> Any:
     try:
         return parse(text)
     except ValueError as wanted:
         raise LooptraceError(f"{name} must be {wanted}, not {text!r}.") from None
 
 
-def _unknown(name: str, known: dict[str, Callable[[str], Any]]) -> str:
+def _unknown(name: str, known: Mapping[str, Parser]) -> str:
     if name in PREDICTABLE:
         return f"{name} cannot be imposed on a job. `looptrace predict --set {name}=...` can estimate it."
     close = difflib.get_close_matches(name, known, 1, 0.5)

@@ -14,7 +14,7 @@ from looptrace.errors import LooptraceError
 from looptrace.launch.folder import DELETED, EARLIER_RUN_KEPT, RunFolder, claim
 from looptrace.launch.orphans import hand_down, let_orphans_finish
 from looptrace.launch.siblings import launcher_count, part_name
-from looptrace.launch.signals import Relay, interruptible
+from looptrace.launch.signals import SignalForwarder, interruptible
 from looptrace.launch.stopping import StopAfter, Stopper
 from looptrace.launch.watch import Watch, attempt
 from looptrace.observe.live.stalls import StallWatch
@@ -68,31 +68,31 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
     for failure in plugins.failed_to_load():
         say(failure)
     folder = claim(output, job.label, options, part_name(job.command), say)
-    with Relay(folder.control.erase_hash_key) as relay:
+    with SignalForwarder(folder.control.erase_hash_key) as forwarder:
         watch = Watch(folder.resolved, folder.control, "run")
         try:
-            process = relay.start(job.command, _environment(folder.capture, job.watch))
+            process = forwarder.start(job.command, _environment(folder.capture, job.watch))
         except OSError as error:
             folder.discard()
             raise LooptraceError(f"cannot run {job.command[0]}: {error.strerror}") from None
-        sampler = watch.follow(process.pid, leave_out=relay.witness)
+        sampler = watch.follow(process.pid, leave_out=forwarder.witness)
         stopper = Stopper(job.stop_after, job.give_up_after, folder.control, folder.capture, process.pid, sampler, say)
         chores = [sampler.sample_if_due, watch.mind_disk, watch.pauses.check_if_due, stopper.act]
         if job.stall_after is not None:
             stalls = StallWatch(folder.capture, job.stall_after, watch.writer, say, watch.pauses.stretches, job.stacks)
             chores.append(stalls.check_if_due)
         while process.poll() is None:
-            if numbers := relay.wait(min(map(attempt, chores))):
+            if numbers := forwarder.wait(min(map(attempt, chores))):
                 sampler.sample()  # the last chance to learn who the job's children are
-                relay.pass_on(numbers)
-            if relay.pause:
-                watch.pauses.add(*relay.pause)
+                forwarder.pass_on(numbers)
+            if forwarder.pause:
+                watch.pauses.add(*forwarder.pause)
     status, stopped = process.returncode, stopper.has_interrupted
     # The status is the job's, whatever goes wrong from here on.
     with contextlib.suppress(KeyboardInterrupt, Exception), interruptible():
         watch.writer.note("gone", pid=process.pid, time=time.monotonic_ns())
-        if -status in relay.heard:
-            hand_down(-status, relay.heard[-status], sampler, folder.capture)
+        if -status in forwarder.heard:
+            hand_down(-status, forwarder.heard[-status], sampler, folder.capture)
         let_orphans_finish(sampler, folder.capture)
         if stopped:
             stopper.clear_away()

@@ -36,7 +36,7 @@ def _handle(numbers: list[int], handler: Callable[..., object] = lambda *_: None
         signal.signal(number, handler)
 
 
-class Relay:
+class SignalForwarder:
     """Once entered, no signal that can be caught ends the launcher: only `exit_as` does, with the job's status."""
 
     def __init__(self, if_killed: Callable[[], None]) -> None:
@@ -47,7 +47,7 @@ class Relay:
         self.pause: tuple[int, int] | None = None
         """Set by `wait` if the group has just been continued: a stretch in which it was certainly stopped."""
 
-    def __enter__(self) -> "Relay":
+    def __enter__(self) -> "SignalForwarder":
         watched = [*_fatal_signals(), signal.SIGCONT]
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
         questions, self._ask = os.pipe()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from looptrace.format import UNKNOWN
-from looptrace.probes.peek import attributes, is_a, is_scalar, lineage
+from looptrace.probes.introspection import attributes, class_names, is_a, is_scalar
 
 _ARRAYS = {("numpy", "ndarray"), ("torch", "Tensor"), ("jaxlib", "ArrayImpl"), ("cupy", "ndarray")}
 _TABLES = {("pandas", "DataFrame"), ("pandas", "Series"), ("polars", "DataFrame"), ("pyarrow", "_Tabular")}
@@ -74,7 +74,7 @@ def _as_a_column(value: Any) -> _Column | None:
         return _Column((len(value),)) if _holds_samples(value) else None
     if type(value) is dict:
         return None
-    kinds = lineage(value)
+    kinds = class_names(value)
     if kinds & _ARRAYS:
         return None if getattr(value, "is_nested", False) else _Column(tuple(value.shape), str(value.dtype))
     if kinds & _TABLES:

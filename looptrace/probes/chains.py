@@ -43,6 +43,7 @@ class Chain(Loop):
 
     def __init__(self, recorder: Recorder, site: CallSite, links: list[Link], **description: Any) -> None:
         super().__init__(recorder, Loader(recorder, site, sources=links, no_grad=is_under_no_grad(), **description))
+        self.site = site
         self.stages = [recorder.subject(loader=self.loader.key, source=number) for number in range(len(links))]
         self.epoch, self.batch, self.is_busy = -1, 0, False
         self.has_ended, self._batch_size = True, description["settings"]["batch_size"]

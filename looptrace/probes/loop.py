@@ -13,11 +13,11 @@ from looptrace.probes import device
 from looptrace.probes.accelerators import note_accelerator
 from looptrace.probes.callers import CallSite
 from looptrace.probes.failures import note_failure
-from looptrace.probes.holding import hold_still
 from looptrace.probes.metrics import Meter
 from looptrace.probes.prefetching import channels, observer
-from looptrace.probes.prefetching.relay import Relay
-from looptrace.probes.tally import Totals
+from looptrace.probes.prefetching.tracker import PrefetchTracker
+from looptrace.probes.stop_after import wait_for_interrupt
+from looptrace.probes.totals import Totals
 from looptrace.record.clock import Moment
 from looptrace.record.event_writer import Event
 from looptrace.record.identity import rank, world_size
@@ -47,8 +47,8 @@ class Loader:
         self.epochs_begun = 0
         self.iterator: Callable[[], object] = lambda: None  # the newest, while it lives
         self.delivered = 0
-        self.relay: Relay | None = None
-        self.is_relayed = False  # by a thread that prefetches, whose waits are not the loop's
+        self.tracker: PrefetchTracker | None = None
+        self.is_prefetched = False  # by a thread that prefetches, whose waits are not the loop's
         self.can_hold = "started_in_epoch" not in recorder.shared  # one inside a worker would hold up the real loop
         self.batch_limit = recorder.control.options.get("batch_limit") if self.can_hold else None
         file, line = site[0]
@@ -60,16 +60,16 @@ class Loader:
         )
         recorder.note("loader", key=self.key, rank=rank(), world_size=world_size(), cores=allowed_cores(), **self.facts)
 
-    def tally(self, start: int, end: int, previous_end: int | None = None) -> Totals:
+    def add_to_totals(self, start: int, end: int, previous_end: int | None = None) -> Totals:
         """Count a call from the loop that ended after the budget was spent. `previous_end` is the epoch's last."""
         if self._totals is None:
             self._totals = Totals(self._recorder, self.key, self.subject, loader_name(self.facts), start)
-        self._totals.add_time(0 if self.is_relayed else end - start, end - (previous_end or start))
+        self._totals.add_time(0 if self.is_prefetched else end - start, end - (previous_end or start))
         return self._totals
 
-    def count_relayed_wait(self, nanoseconds: int) -> None:
-        self.meter.relayed_wait += nanoseconds
-        if self._totals and self.is_relayed:
+    def count_prefetched_wait(self, nanoseconds: int) -> None:
+        self.meter.prefetched_wait += nanoseconds
+        if self._totals and self.is_prefetched:
             self._totals.add_time(nanoseconds, 0)
 
 
@@ -93,8 +93,8 @@ class Loop:
         if self._returned and self._tid == event.tid:
             self.recorder.add(_STEP, loader.subject, self._step_epoch, self._step_batch, self._returned, event.started)
         if event.tid != self._main_tid and kind is _WAIT:
-            _follow(self._tell_relay_of_request, event.started[0])
-        is_the_loops_wait = kind is _WAIT and not loader.is_relayed
+            _follow(self._track_request, event.started[0])
+        is_the_loops_wait = kind is _WAIT and not loader.is_prefetched
         self._is_on_the_device = is_the_loops_wait and device.begin_wait(self.recorder, loader.delivered)
         return event
 
@@ -106,20 +106,18 @@ class Loop:
         note_failure(self.recorder, error)
         self.loader.meter.waited += returned[0] - event.started[0]
         if self.recorder.flags[_SPENT_AT] and (error is None or isinstance(error, StopIteration)):
-            self._tally(event, returned, None)
+            self._add_to_totals(event, returned, None)
         self._returned = returned if self._returned and error is None else None
         self._tid = event.tid
         if event.tid != self._main_tid and error is not None:
-            _follow(
-                self._tell_relay_of_answer, returned[0], self._step_epoch, None, isinstance(error, StopIteration), 0
-            )
+            _follow(self._track_answer, returned[0], self._step_epoch, None, isinstance(error, StopIteration), 0)
 
     def deliver(self, event: Event, epoch: int, batch: int, samples: int, data: object = None) -> None:
         if self._is_on_the_device:
             device.end_wait(self.recorder, self.loader.subject, epoch, batch)
         returned = event.end(None, samples)
         if self.recorder.flags[_SPENT_AT]:
-            self._tally(event, returned, (epoch, batch, samples))
+            self._add_to_totals(event, returned, (epoch, batch, samples))
         self._returned, self._tid = returned, event.tid
         self._step_epoch, self._step_batch, self._step_samples = epoch, batch, samples
         loader = self.loader
@@ -129,7 +127,7 @@ class Loop:
         meter.samples += self.expected_size(epoch, batch) if samples == UNKNOWN else samples
         meter.waited += returned[0] - event.started[0]
         if event.tid != self._main_tid:
-            _follow(self._tell_relay_of_answer, returned[0], epoch, batch, True, 0 if data is None else id(data))
+            _follow(self._track_answer, returned[0], epoch, batch, True, 0 if data is None else id(data))
         if not loader.delivered & loader.delivered - 1:  # at each power of two
             self.recorder.control.mark_first_batch(returned[0])
             note_accelerator(self.recorder)
@@ -146,26 +144,26 @@ class Loop:
         """Of a batch whose size was not known as it was delivered."""
         return 1
 
-    def _tally(self, event: Event, returned: Moment, delivery: tuple[int, int, int] | None) -> None:
-        totals = self.loader.tally(event.started[0], returned[0], self._returned[0] if self._returned else None)
+    def _add_to_totals(self, event: Event, returned: Moment, delivery: tuple[int, int, int] | None) -> None:
+        totals = self.loader.add_to_totals(event.started[0], returned[0], self._returned[0] if self._returned else None)
         if self.loader.facts.get("reads_ahead"):  # the loop is getting the batch before this one
             delivery = (self._step_epoch, self._step_batch, self._step_samples) if self._returned else None
         if delivery:
             epoch, batch, samples = delivery
             totals.add_batch(self.size_of(epoch, batch) if samples == UNKNOWN else samples)
 
-    def _tell_relay_of_request(self, now: int) -> None:
-        if self.loader.relay is None:
-            self.loader.relay = Relay(self.recorder, self.loader)
+    def _track_request(self, now: int) -> None:
+        if self.loader.tracker is None:
+            self.loader.tracker = PrefetchTracker(self.recorder, self.loader)
             channels.watch_channels()
-        self.loader.relay.ask(now)
+        self.loader.tracker.ask(now)
 
-    def _tell_relay_of_answer(self, now: int, epoch: int, batch: int | None, is_passed_on: bool, identity: int) -> None:
+    def _track_answer(self, now: int, epoch: int, batch: int | None, is_passed_on: bool, identity: int) -> None:
         """The end of an epoch is passed on as a batch is."""
-        if relay := self.loader.relay:
-            relay.answer(now, epoch, batch)
+        if tracker := self.loader.tracker:
+            tracker.answer(now, epoch, batch)
             if is_passed_on:
-                delivery = channels.Delivery(relay, epoch, UNKNOWN if batch is None else batch, identity, now)
+                delivery = channels.Delivery(tracker, epoch, UNKNOWN if batch is None else batch, identity, now)
                 channels.carry(self.recorder, delivery)
 
     def _await_interrupt(self) -> None:
@@ -177,7 +175,7 @@ class Loop:
             self.recorder.add(_STEP, self.loader.subject, *step)
         self._returned = self.loader.batch_limit = None
         self.recorder.control.mark_limit_reached()
-        hold_still(self.recorder, is_the_loop=not self.loader.is_relayed)
+        wait_for_interrupt(self.recorder, is_the_loop=not self.loader.is_prefetched)
 
 
 def _follow(step: Callable[..., None], *arguments: object) -> None:

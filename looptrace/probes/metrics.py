@@ -11,19 +11,19 @@ from looptrace.record import session
 class Meter:
     """One loader's running totals since they were last read."""
 
-    __slots__ = ("batches", "device_idle", "loader", "name", "relayed_wait", "samples", "waited")
+    __slots__ = ("batches", "device_idle", "loader", "name", "prefetched_wait", "samples", "waited")
 
     def __init__(self, loader: Any, title: str, file: str, line: int) -> None:
         # MLflow allows the fewest characters in a name.
         self.name = re.sub(r"[^\w.-]+", "_", f"{title}-{os.path.basename(file)}-{line}", flags=re.ASCII)
         self.loader = loader
-        self.batches = self.samples = self.waited = self.relayed_wait = 0
+        self.batches = self.samples = self.waited = self.prefetched_wait = 0
         self.device_idle: int | None = None
 
     @property
     def loops_wait(self) -> int:
         """Both are kept, since it takes a few batches to learn whether the thread that asks is the one that trains."""
-        return self.relayed_wait if self.loader.is_relayed else self.waited
+        return self.prefetched_wait if self.loader.is_prefetched else self.waited
 
 
 def metrics() -> dict[str, float]:
@@ -36,7 +36,7 @@ def metrics() -> dict[str, float]:
     found = _figures("looptrace", active, seconds)
     for meter in active:
         found |= _figures(f"looptrace/{meter.name}", [meter], seconds) if len(meters) > 1 else {}
-        meter.batches = meter.samples = meter.waited = meter.relayed_wait = 0
+        meter.batches = meter.samples = meter.waited = meter.prefetched_wait = 0
         meter.device_idle = None
     return found
 

@@ -9,8 +9,9 @@ from looptrace.format import UNKNOWN, Kind
 from looptrace.libraries.grain import NUM_THREADS, NUM_WORKERS, PER_WORKER_BUFFER_SIZE, PREFETCH_BUFFER_SIZE
 from looptrace.probes.callers import call_site
 from looptrace.probes.chains import Chain, Link, Place, chain_for, note_ready, timed_elements
+from looptrace.probes.introspection import attributes
 from looptrace.probes.overrides import wanted
-from looptrace.probes.peek import attributes
+from looptrace.probes.periods import settings_to_record
 from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch
 from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
@@ -82,6 +83,7 @@ def _chain_of(recorder: Recorder, dataset: Any) -> Chain:
     if not any(link["width"] for link in links):  # nothing works ahead, so the wait is the loading
         links = links[:1] or [{"name": "read", "width": 1, "buffer": 0, "per_batch": 1}]
         links[0] |= {"runs_on": "caller", "whole_batches": True}
+    links = settings_to_record(recorder, dataset, links)
     about = {"kind": "grain", "title": "Grain", "version": str(getattr(sys.modules["grain"], "__version__", ""))}
     chain = chain_for(recorder, site, links, settings={"batch_size": None}, start_method="spawn", **about)
     for number, (node, link) in enumerate(found):

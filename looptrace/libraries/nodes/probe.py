@@ -7,9 +7,10 @@ from typing import Any
 from looptrace.format import UNKNOWN
 from looptrace.libraries.nodes import IN_ORDER, NUM_WORKERS, PREFETCH_FACTOR
 from looptrace.probes.callers import call_site
-from looptrace.probes.chains import Link, chain_for, in_stage, note_ready, timed_elements
+from looptrace.probes.chains import Chain, Link, chain_for, in_stage, note_ready, timed_elements
+from looptrace.probes.introspection import attributes, name_of
 from looptrace.probes.overrides import wanted
-from looptrace.probes.peek import attributes, name_of
+from looptrace.probes.periods import settings_to_record
 from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder
@@ -21,15 +22,22 @@ probe = Probe("torchdata.nodes")
 
 @probe.around(MODULE, "loader.LoaderIterator.reset")
 def _begin_epoch(recorder: Recorder, iterator: Any, *_: object, **__: object) -> Hook:
-    if (chain := recorder.attached.get(iterator)) is None:
-        site = call_site()
-        found = list(_stages(iterator.root, wanted(recorder, "nodes", site), per_batch=1))
-        links, version = [link for _, link in found], str(sys.modules["torchdata"].__version__)
+    """The stages are read anew for each epoch, since the program may have changed their settings."""
+    earlier: Chain | None = recorder.attached.get(iterator)
+    site = earlier.site if earlier else call_site()
+    found = list(_stages(iterator.root, wanted(recorder, "nodes", site), per_batch=1))
+    links = settings_to_record(recorder, iterator, [link for _, link in found])
+    if earlier and earlier.loader.facts["sources"] == links:
+        chain = earlier
+    else:
+        if earlier:
+            earlier.has_ended = True  # so that it is taken up again if the settings go back
         settings = {"batch_size": size if (size := round(links[0]["per_batch"]) if links else 1) > 1 else None}
+        version = str(sys.modules["torchdata"].__version__)
         chain = chain_for(recorder, site, links, kind="nodes", title="nodes", settings=settings, version=version)
         chain.serve(iterator)
-        for number, (node, _link) in enumerate(found):
-            recorder.attached.set(node, (chain, number))
+    for number, (node, _link) in enumerate(found):
+        recorder.attached.set(node, (chain, number))
     yield from chain.begin_epoch()
 
 

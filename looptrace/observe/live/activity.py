@@ -95,7 +95,7 @@ def paces(tail: Tail, now: int, window: int) -> dict[str, Pace]:
         elif event.kind == Kind.SAMPLER and event.outcome == Outcome.DONE and event.count > 0:
             sizes[loader].append(event.count)
     found = {loader: _pace(events, sizes[loader], now) for loader, events in waits.items()}
-    for loader in found.keys() & tail.relayed:  # whose calls are a prefetching thread's, and not the loop's
+    for loader in found.keys() & tail.prefetched:  # whose calls are a prefetching thread's, and not the loop's
         newest, waited = waits[loader][0], sum(length for (key, *_), length in takes.items() if key == loader)
         is_stuck = newest.outcome == Outcome.OPEN and now - newest.start > window / 2
         waited += now - newest.start if is_stuck else 0

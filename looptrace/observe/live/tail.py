@@ -22,7 +22,7 @@ class Tail:
         self.pid = 0
         self.subjects: dict[int, Note] = {}
         self.loaders: dict[str, Note] = {}
-        self.relayed: set[str] = set()
+        self.prefetched: set[str] = set()
         """The loaders whose batches a thread prefetches for the loop."""
         self.functions: dict[int, Note] = {}
         self.latest: dict[str, Note] = {}
@@ -77,6 +77,6 @@ class Tail:
         elif note["topic"] == "function":
             self.functions[note["id"]] = note
         elif note["topic"] == "relay":
-            (self.relayed.add if note["tid"] else self.relayed.discard)(note["loader"])
+            (self.prefetched.add if note["tid"] else self.prefetched.discard)(note["loader"])
         elif note["topic"] == "loader":
             self.loaders[note["key"]] = note

@@ -4,7 +4,7 @@ import itertools
 import time
 from typing import Any
 
-from looptrace.probes.peek import attributes, bounded, digest, is_a, is_scalar, lineage
+from looptrace.probes.introspection import attributes, bounded, class_names, digest, is_a, is_scalar
 
 _MOST_SAMPLES = 256
 _ALLOWANCE_NS = 20_000_000
@@ -34,7 +34,7 @@ def _outline(value: Any, depth: int) -> object:
     """A bounded part of a sample, as plain values."""
     if is_scalar(value):
         return bounded(value)
-    kinds = lineage(value)
+    kinds = class_names(value)
     if type(value).__name__ in ("Tensor", "ndarray") and kinds & {("torch", "Tensor"), ("numpy", "ndarray")}:
         return _elements(value)
     if ("numpy", "generic") in kinds:

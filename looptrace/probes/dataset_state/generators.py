@@ -6,7 +6,7 @@ import sys
 import zlib
 from typing import Any
 
-from looptrace.probes.peek import digest, is_a, lineage
+from looptrace.probes.introspection import class_names, digest, is_a
 
 _TWISTER_WORDS = 624
 _MOST_TWISTS = 200
@@ -31,7 +31,7 @@ class GeneratorReader:
         if is_a(value, random.Random) and not is_a(value, random.SystemRandom):
             *block, position = random.Random.getstate(value)[1]
             return self._twister(path, tuple(block), position)
-        kinds = lineage(value)
+        kinds = class_names(value)
         if ("torch", "Generator") in kinds and value.device.type == "cpu":
             state = value.get_state()  # read as bytes: a tensor method would show up in the user's own profile
             return digest(zlib.crc32(ctypes.string_at(state.data_ptr(), state.numel()))), digest(value.initial_seed())

@@ -6,7 +6,7 @@ from typing import Any
 
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.inside.fetch_sampling import current
-from looptrace.probes.peek import name_of
+from looptrace.probes.introspection import name_of
 from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from looptrace.probes.inside.fetch_sampling import current
-from looptrace.probes.peek import name_of
+from looptrace.probes.introspection import name_of
 from looptrace.record import session
 from looptrace.record.compiling import compile_check
 from looptrace.record.probe import replace

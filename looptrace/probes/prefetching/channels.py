@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from looptrace.format import UNKNOWN, Kind, Shared, Stop
 from looptrace.probes import device
-from looptrace.probes.holding import hold_still
-from looptrace.probes.peek import attributes, is_a, is_scalar, lineage
+from looptrace.probes.introspection import attributes, class_names, is_a, is_scalar
 from looptrace.probes.prefetching.observer import probe
-from looptrace.probes.prefetching.relay import UNBOUNDED, Relay
+from looptrace.probes.prefetching.tracker import UNBOUNDED, PrefetchTracker
+from looptrace.probes.stop_after import wait_for_interrupt
 from looptrace.record import session
 from looptrace.record.clock import Moment
 from looptrace.record.probe import Hook
@@ -27,7 +27,7 @@ _DEEPEST, _WIDEST = 3, 16
 
 
 class Delivery(NamedTuple):
-    relay: Relay
+    tracker: PrefetchTracker
     epoch: int
     batch: int
     """UNKNOWN at the end of an epoch."""
@@ -36,7 +36,7 @@ class Delivery(NamedTuple):
     """When the thread that holds it got it."""
 
 
-class _Parcel(NamedTuple):
+class _Message(NamedTuple):
     deliveries: list[Delivery]
     sender: int = 0
     sent: int = 0
@@ -62,19 +62,19 @@ def watch_channels() -> None:
         session.on_stop(probe.patch(*patch))
 
 
-def _pack(recorder: Recorder, item: object, has_carried: bool) -> _Parcel | None:
+def _pack(recorder: Recorder, item: object, has_carried: bool) -> _Message | None:
     """What this thread is passing on, unless the item is no batch: a thread that trains may report its loss."""
     if not (unsent := getattr(recorder.local, "unsent", None)):
         return None
     parts = _parts(item, _DEEPEST)
     is_unchanged = any(id(part) == unsent[-1].identity for part in parts)
     if not (has_carried or is_unchanged or any(map(_is_data, parts))):
-        unsent[-1].relay.reports += 1
+        unsent[-1].tracker.reports += 1
         return None
     deliveries = [unsent.popleft() for _ in range(len(unsent))]
-    if len(deliveries) > _MOST_IN_A_PUT * len({each.relay for each in deliveries}) and not has_carried:
+    if len(deliveries) > _MOST_IN_A_PUT * len({each.tracker for each in deliveries}) and not has_carried:
         return None
-    return _Parcel(deliveries, threading.get_ident(), recorder.now()[0], is_unchanged)
+    return _Message(deliveries, threading.get_ident(), recorder.now()[0], is_unchanged)
 
 
 def _parts(item: Any, depth: int) -> list[Any]:
@@ -86,7 +86,7 @@ def _parts(item: Any, depth: int) -> list[Any]:
 
 
 def _is_data(value: Any) -> bool:
-    packages = {package for package, _ in lineage(value)}
+    packages = {package for package, _ in class_names(value)}
     if packages & {"torch", "numpy", "jaxlib"}:
         return bool(getattr(value, "ndim", 0))
     return is_a(value, list) or bool(packages & {"nvidia", "PIL", "pandas", "pyarrow", "tensorflow", "cupy"})
@@ -96,20 +96,20 @@ def _put(recorder: Recorder, channel: Any, *_: object, **__: object) -> Hook:
     if getattr(recorder.local, "unsent", None):
         since, recorder.local.packed = recorder.now(), None
         yield None
-        if parcel := recorder.local.packed:
+        if message := recorder.local.packed:
             # One more batch than the queue holds is ready in the thread that waits to put it.
-            _note_put(recorder, parcel, since, channel.maxsize + 1 if channel.maxsize > 0 else UNBOUNDED)
+            _note_put(recorder, message, since, channel.maxsize + 1 if channel.maxsize > 0 else UNBOUNDED)
 
 
-def _note_put(recorder: Recorder, parcel: _Parcel, since: Moment, depth: int) -> None:
-    for relay, epoch, batch, *_ in {delivery.relay: delivery for delivery in parcel.deliveries}.values():
-        relay.puts += 1
-        recorder.add(Kind.PUT, relay.loader.subject, epoch, batch, since, recorder.now(), depth)
+def _note_put(recorder: Recorder, message: _Message, since: Moment, depth: int) -> None:
+    for tracker, epoch, batch, *_ in {delivery.tracker: delivery for delivery in message.deliveries}.values():
+        tracker.puts += 1
+        recorder.add(Kind.PUT, tracker.loader.subject, epoch, batch, since, recorder.now(), depth)
 
 
-def _carried(recorder: Recorder, channel: Any) -> "deque[_Parcel | None] | None":
+def _carried(recorder: Recorder, channel: Any) -> "deque[_Message | None] | None":
     """One for each item in the queue, which the program may have cleared by hand."""
-    carried: deque[_Parcel | None] | None = recorder.attached.get(channel)
+    carried: deque[_Message | None] | None = recorder.attached.get(channel)
     while carried and len(carried) > channel._qsize():
         carried.popleft()
     return carried
@@ -118,11 +118,11 @@ def _carried(recorder: Recorder, channel: Any) -> "deque[_Parcel | None] | None"
 def _enqueue(recorder: Recorder, channel: Any, item: object) -> Hook:
     """Called with the queue's lock held, so what we note of its items stays in their order."""
     carried = _carried(recorder, channel)
-    parcel = recorder.local.packed = _pack(recorder, item, has_carried=carried is not None)
-    if parcel and carried is None:
+    message = recorder.local.packed = _pack(recorder, item, has_carried=carried is not None)
+    if message and carried is None:
         recorder.attached.set(channel, carried := deque([None] * channel._qsize()))
     if carried is not None:
-        carried.append(parcel)
+        carried.append(message)
     yield None
 
 
@@ -148,64 +148,64 @@ def _get(recorder: Recorder, channel: Any, block: bool = True, timeout: float | 
 
 
 def _fulfil(recorder: Recorder, future: Any, result: object) -> Hook:
-    if parcel := _pack(recorder, result, has_carried=False):
-        recorder.attached.set(future, [parcel])
-        _note_put(recorder, parcel, recorder.now(), 1)
+    if message := _pack(recorder, result, has_carried=False):
+        recorder.attached.set(future, [message])
+        _note_put(recorder, message, recorder.now(), 1)
     yield None
 
 
 def _await_result(recorder: Recorder, future: Any, *_: object, **__: object) -> Hook:
-    if getattr(recorder.local, "relayed_steps", None):
+    if getattr(recorder.local, "prefetched_steps", None):
         _begin_wait(recorder, is_for_a_batch=bool(recorder.attached.get(future)))  # or it may be for a part of a save
     since = recorder.now()
     yield None
-    if parcels := recorder.attached.get(future):
-        recorder.local.taken = parcels.pop()
+    if messages := recorder.attached.get(future):
+        recorder.local.taken = messages.pop()
         _take(recorder, since)
 
 
 def _begin_wait(recorder: Recorder, is_for_a_batch: bool) -> None:
     if is_for_a_batch and recorder.flags[Shared.STOP] == Stop.HOLD:
-        hold_still(recorder, is_the_loop=True)
+        wait_for_interrupt(recorder, is_the_loop=True)
     device.begin_wait(recorder, getattr(recorder.local, "takes", 0), is_tentative=True)
 
 
 def _take(recorder: Recorder, since: Moment | None) -> None:
     local = recorder.local
-    parcel: _Parcel | None = getattr(local, "taken", None)
+    message: _Message | None = getattr(local, "taken", None)
     local.taken = None
-    if not parcel or not _is_for_training(recorder, parcel, since):
+    if not message or not _is_for_training(recorder, message, since):
         return
-    first, now, tid = parcel.deliveries[0], recorder.now(), recorder.tid()
-    device.end_wait(recorder, first.relay.loader.subject, first.epoch, first.batch, was_tentative=True)
+    first, now, tid = message.deliveries[0], recorder.now(), recorder.tid()
+    device.end_wait(recorder, first.tracker.loader.subject, first.epoch, first.batch, was_tentative=True)
     local.takes = getattr(local, "takes", 0) + 1
-    steps, since = vars(local).setdefault("relayed_steps", {}), since or now
+    steps, since = vars(local).setdefault("prefetched_steps", {}), since or now
     # It came for the batch just after it was ready, and never blocked here. So it may have been told when to come.
-    is_suspicious = parcel.sent <= since[0] < parcel.sent + _FRESH_NS
-    for delivery in parcel.deliveries:
-        relay, epoch, batch, *_ = delivery
-        last_epoch, last_batch, got = steps.pop(relay, (None, UNKNOWN, since))
+    is_suspicious = message.sent <= since[0] < message.sent + _FRESH_NS
+    for delivery in message.deliveries:
+        tracker, epoch, batch, *_ = delivery
+        last_epoch, last_batch, got = steps.pop(tracker, (None, UNKNOWN, since))
         if last_epoch == epoch:
-            recorder.add(Kind.STEP, relay.loader.subject, epoch, last_batch, got, since)
-        recorder.add(Kind.TAKE, relay.loader.subject, epoch, batch, since, now)
-        if tid not in relay.middlemen:
-            relay.take(tid, epoch, batch, since[0], now[0], is_suspicious)
+            recorder.add(Kind.STEP, tracker.loader.subject, epoch, last_batch, got, since)
+        recorder.add(Kind.TAKE, tracker.loader.subject, epoch, batch, since, now)
+        if tid not in tracker.intermediaries:
+            tracker.take(tid, epoch, batch, since[0], now[0], is_suspicious)
         since = now
         if batch != UNKNOWN:
-            steps[relay] = epoch, batch, now
+            steps[tracker] = epoch, batch, now
         if threading.get_ident() != threading.main_thread().ident:  # it may be one more stage on the way to the loop
             carry(recorder, delivery._replace(time=now[0]))
 
 
-def _is_for_training(recorder: Recorder, parcel: _Parcel, since: Moment | None) -> bool:
+def _is_for_training(recorder: Recorder, message: _Message, since: Moment | None) -> bool:
     """Arrays that are not the batch itself may be a model's outputs, on their way to a helper that writes them.
 
     Such a helper is younger than the thread that sends them, and quicker.
     """
     local, taker = recorder.local, threading.get_ident()
-    if taker == parcel.sender:
+    if taker == message.sender:
         return False
     came_at, local.last_take = getattr(local, "last_take", 0), recorder.now()[0]
-    oldest = next((ident for ident in list(vars(threading)["_active"]) if ident in (taker, parcel.sender)), taker)
-    is_slower = bool(came_at and since) and (since or (0,))[0] - came_at > parcel.sent - parcel.deliveries[-1].time
-    return parcel.is_unchanged or oldest == taker or bool(getattr(local, "takes", 0)) or is_slower
+    oldest = next((ident for ident in list(vars(threading)["_active"]) if ident in (taker, message.sender)), taker)
+    is_slower = bool(came_at and since) and (since or (0,))[0] - came_at > message.sent - message.deliveries[-1].time
+    return message.is_unchanged or oldest == taker or bool(getattr(local, "takes", 0)) or is_slower

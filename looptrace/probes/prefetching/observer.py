@@ -27,7 +27,7 @@ LOADING_FILES: list[str] = []
 """A probe adds its file here if its wrappers are on a thread's stack while that thread loads samples."""
 
 
-class Sight(NamedTuple):
+class ThreadSample(NamedTuple):
     """One thread at one moment."""
 
     tid: int
@@ -40,7 +40,7 @@ class Sight(NamedTuple):
 
 
 class Follower(Protocol):
-    def see(self, now: int, sights: dict[int, Sight]) -> None: ...
+    def see(self, now: int, samples: dict[int, ThreadSample]) -> None: ...
 
     def next_look(self, now: int) -> int | None:
         """When it wants to see the threads again, or None if it no longer does."""
@@ -51,7 +51,7 @@ class Observer:
         self._recorder = recorder
         self.lock = _thread.RLock()
         self._followers: set[Follower] = set()
-        self._sights: dict[int, Sight] = {}
+        self._samples: dict[int, ThreadSample] = {}
         self._alarm = _thread.allocate_lock()
         self._is_running = False
 
@@ -84,19 +84,19 @@ class Observer:
             return min(filter(None, due.values()), default=None)
 
     def _look(self) -> None:
-        now, sights, frames = monotonic_ns(), {}, None
+        now, samples, frames = monotonic_ns(), {}, None
         for ident, thread in list(vars(threading)["_active"].items()):  # oldest first
             tid = os.getpid() if thread is threading.main_thread() else thread.native_id  # which a fork leaves stale
             if tid and (cpu := _cpu_time(tid)) is not None:
-                if (sight := self._sights.get(ident)) is None or (sight.tid, sight.cpu) != (tid, cpu):
+                if (sample := self._samples.get(ident)) is None or (sample.tid, sample.cpu) != (tid, cpu):
                     frames = frames or _current_frames()
-                    sight = _sight(tid, cpu, frames.get(ident))
-                sights[ident] = sight
-        self._sights = sights
+                    sample = _sample_thread(tid, cpu, frames.get(ident))
+                samples[ident] = sample
+        self._samples = samples
         if frames:
             frames.clear()  # it holds this frame, and that cycle would keep the program's variables alive
         for follower in self._followers:
-            follower.see(now, sights)
+            follower.see(now, samples)
 
 
 def _cpu_time(tid: int) -> int | None:
@@ -117,13 +117,13 @@ def _current_frames() -> dict[int, FrameType]:
     return sys._current_frames()
 
 
-def _sight(tid: int, cpu: int, frame: FrameType | None) -> Sight:
+def _sample_thread(tid: int, cpu: int, frame: FrameType | None) -> ThreadSample:
     files, instructions, loading_files = [], [], tuple(LOADING_FILES)
     while frame:
         files.append(frame.f_code.co_filename)
         instructions.append((id(frame.f_code), frame.f_lasti))
         frame = frame.f_back
-    return Sight(
+    return ThreadSample(
         tid,
         cpu,
         hash(tuple(instructions[:_DEPTH_OF_A_PLACE])),

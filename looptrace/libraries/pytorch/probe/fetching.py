@@ -16,7 +16,7 @@ from looptrace.libraries.pytorch.probe.subsets import is_torchs, through_subsets
 from looptrace.probes.failures import note_failure
 from looptrace.probes.inside.fetch_sampling import FetchSampler, sampler_for
 from looptrace.probes.prefetching.observer import LOADING_FILES
-from looptrace.probes.tally import publish_size
+from looptrace.probes.totals import publish_size
 from looptrace.record import session
 from looptrace.record.clock import family_cpu
 from looptrace.record.event_writer import Event

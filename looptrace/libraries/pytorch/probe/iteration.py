@@ -47,7 +47,7 @@ def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
     note_failure(recorder, error)
     loader.meter.waited += end - event.started[0]
     if recorder.budget.spent_at and error is None:
-        loader.tally(event.started[0], end)
+        loader.add_to_totals(event.started[0], end)
 
 
 @_around_iterator("__init__", "SingleProcess")

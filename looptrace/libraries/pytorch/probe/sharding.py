@@ -10,7 +10,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from looptrace.probes.callers import STANDARD_LIBRARY, is_users_file
-from looptrace.probes.peek import attributes, is_a, is_scalar
+from looptrace.probes.introspection import attributes, is_a, is_scalar
 
 _MOST_OBJECTS, _WIDEST = 600, 16
 _USERS = "the user's"

@@ -10,13 +10,15 @@ from types import FunctionType
 from typing import Any
 
 from looptrace.format import UNKNOWN, Shared
+from looptrace.libraries.pytorch import IN_ORDER, NUM_WORKERS, PERSISTENT_WORKERS, PREFETCH_FACTOR
 from looptrace.libraries.pytorch.probe.frameworks import Origin, built_at, framework_facts, origin_of
 from looptrace.libraries.pytorch.probe.retention import Retention
 from looptrace.libraries.pytorch.probe.sharding import shards_itself
 from looptrace.probes.callers import call_site
+from looptrace.probes.introspection import attributes
 from looptrace.probes.loop import Loader, Loop, is_under_no_grad
-from looptrace.probes.peek import attributes
-from looptrace.probes.tally import MOST_IN_FLIGHT, published_size
+from looptrace.probes.periods import settings_to_record
+from looptrace.probes.totals import MOST_IN_FLIGHT, published_size
 from looptrace.record.probe import Probe
 from looptrace.record.recorder import Recorder
 
@@ -26,10 +28,12 @@ STATEFUL = "torchdata.stateful_dataloader.stateful_dataloader"  # the same desig
 probe = Probe("PyTorch's DataLoader")
 
 _DATA_METHODS, _MOST_PARTS = ("__init__", "__getitem__", "__getitems__", "__iter__", "__len__"), 12
-_FLAGS = ("persistent_workers", "in_order", "pin_memory", "drop_last")
-_SETTINGS = ("num_workers", "prefetch_factor", *_FLAGS)
+_FLAGS = (PERSISTENT_WORKERS.name, IN_ORDER.name, "pin_memory", "drop_last")
+_SETTINGS = (NUM_WORKERS.name, PREFETCH_FACTOR.name, *_FLAGS)
 _HAS_SHORT_BATCH = int(Shared.HAS_SHORT_BATCH)
-_MOST_TOLD_APART = 8  # loaders from one line, such as one for each split. More are one for each client, file or fold
+# One line may build a few different loaders, such as one for each split. If it builds more than this, it is taken to
+# be building one loader again for each client, file or fold.
+_MOST_TOLD_APART = 8
 
 
 class Producer:
@@ -77,23 +81,43 @@ def is_new_epoch(message: object) -> bool:
 
 
 def loader_for(recorder: Recorder, dataloader: Any) -> Loader:
-    loader: Loader | None = recorder.attached.get(dataloader)
-    if loader is None:
-        loader = _identify(recorder, dataloader)
-        recorder.attached.set(dataloader, loader)
+    """The loader under which a DataLoader's next epoch is recorded. There is one for each set of its settings."""
+    if iteration := _iteration_to_reuse(recorder, dataloader):
+        return iteration.loader
+    if (loaders := recorder.attached.get(dataloader)) is None:
+        recorder.attached.set(dataloader, loaders := {})
+    settings = tuple(settings_to_record(recorder, dataloader, list(_settings_of(dataloader).items())))
+    if settings not in loaders:
+        loaders[settings] = _identify(recorder, dataloader)
+    loader: Loader = loaders[settings]
     return loader
+
+
+def _iteration_to_reuse(recorder: Recorder, dataloader: Any) -> Iteration | None:
+    """An iterator keeps the workers and the depth that it was made with, whatever the DataLoader has been given since.
+
+    Persistent workers have one iterator for all epochs, and a StatefulDataLoader makes one early to give its state.
+    """
+    has_persistent_workers = dataloader.persistent_workers and dataloader.num_workers
+    is_reused = has_persistent_workers or getattr(dataloader, "_initial_iter_for_state_dict", False)
+    return recorder.attached.get(getattr(dataloader, "_iterator", None)) if is_reused else None
+
+
+def _settings_of(dataloader: Any) -> dict[str, int | None]:
+    settings = {name: _plain(name, getattr(dataloader, name, None)) for name in _SETTINGS}
+    return settings | {"batch_size": _batch_size(dataloader._index_sampler)}
 
 
 def loader_of_running(recorder: Recorder, iterator: Any) -> Loader:
     """Describe a loader from an iterator that was made before tracing began."""
-    settings = {name: getattr(iterator, "_" + name, None) for name in _SETTINGS}
+    settings = {name: _plain(name, getattr(iterator, "_" + name, None)) for name in _SETTINGS}
     settings["batch_size"] = _batch_size(iterator._index_sampler)
     loader = Loader(recorder, call_site(), **_description(iterator._dataset, settings))
     loader.epochs_begun = 1
     return loader
 
 
-class _Lineage:
+class _LatestBuild:
     """The DataLoader that last stood for a loader. One that is rebuilt for each epoch counts as one."""
 
     def __init__(self, loader: Loader, dataloader: Any) -> None:
@@ -113,11 +137,9 @@ class _Lineage:
 
 def _identify(recorder: Recorder, dataloader: Any) -> Loader:
     origin, dataset = origin_of(dataloader), dataloader.dataset
-    settings = {name: getattr(dataloader, name, None) for name in _SETTINGS}
-    settings["batch_size"] = _batch_size(dataloader._index_sampler)
-    description = {**_description(dataset, settings), "purpose": origin.purpose}
+    description = {**_description(dataset, _settings_of(dataloader)), "purpose": origin.purpose}
     families = recorder.shared.setdefault("dataloaders", {})
-    family: list[_Lineage] = families.setdefault((origin.site, repr(description)), [])
+    family: list[_LatestBuild] = families.setdefault((origin.site, repr(description)), [])
     if earlier := next((member for member in family if member.is_continued_by(dataloader, origin)), None):
         family.remove(earlier)
         loader = earlier.loader
@@ -136,7 +158,7 @@ def _identify(recorder: Recorder, dataloader: Any) -> Loader:
             shards_itself=description["stream"] and shards_itself(dataset, dataloader.worker_init_fn),
             **framework_facts(dataset),
         )
-    family.append(_Lineage(loader, dataloader))
+    family.append(_LatestBuild(loader, dataloader))
     return loader
 
 
@@ -145,7 +167,7 @@ def _description(dataset: Any, settings: dict[str, Any]) -> dict[str, Any]:
         "kind": "torch",
         "title": title_of(dataset),
         "stream": isinstance(dataset, sys.modules[MODULE].IterableDataset),
-        "settings": {name: _plain(name, value) for name, value in settings.items()},
+        "settings": settings,
         "version": str(sys.modules["torch"].__version__),
     }
 
@@ -172,21 +194,17 @@ def _plain(name: str, value: Any) -> int | None:
 def _batch_size(batch_sampler: Any) -> int | None:
     fields = getattr(batch_sampler, "__dict__", {})
     size = fields.get("batch_size", attributes(fields.get("sampler")).get("batch_size"))  # an endless one wraps it
-    return size if hasattr(size, "__index__") else None
+    return _plain("batch_size", size) if hasattr(size, "__index__") else None
 
 
 def title_of(dataset: Any) -> str:
     name = type(dataset).__name__
     if name == "Subset" and "dataset" in vars(dataset):
         return f"Subset of {title_of(dataset.dataset)}"
-    if name in ("ConcatDataset", "StackDataset") and type(parts := vars(dataset).get("datasets")) in (
-        list,
-        tuple,
-        dict,
-    ):
-        titles = list(
-            dict.fromkeys(map(title_of, itertools.islice(parts.values() if type(parts) is dict else parts, 8)))
-        )
+    parts: Any = vars(dataset).get("datasets") if name in ("ConcatDataset", "StackDataset") else None
+    if type(parts) in (list, tuple, dict):
+        first_parts = itertools.islice(parts.values() if type(parts) is dict else parts, 8)
+        titles = list(dict.fromkeys(map(title_of, first_parts)))
         return f"{name} of {' and '.join(titles[:2])}{' and more' * (len(titles) > 2)}"
     if name == "IterableDatasetShard" and "dataset" in vars(dataset):  # Accelerate's wrapper
         return title_of(dataset.dataset)

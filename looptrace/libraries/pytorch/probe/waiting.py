@@ -8,7 +8,7 @@ from looptrace.libraries.pytorch.probe.frameworks import PLAIN_SEQUENCES
 from looptrace.libraries.pytorch.probe.handoff import watch_receipts
 from looptrace.libraries.pytorch.probe.state import MODULE, Iteration, loader_of_running, probe
 from looptrace.probes.loop import Loader
-from looptrace.probes.tally import MOST_IN_FLIGHT
+from looptrace.probes.totals import MOST_IN_FLIGHT
 from looptrace.record import session
 from looptrace.record.recorder import Recorder
 from looptrace.record.tracebacks import drop_this_frame

@@ -15,7 +15,7 @@ from looptrace.libraries.watched.probe.in_place import intercept
 from looptrace.libraries.watched.probe.proxy import Proxy, forward, proxy_class, source_of, stand_in, title_of
 from looptrace.probes.callers import call_site, is_users_file, users_frame
 from looptrace.probes.chains import Chain, Link, chain_for
-from looptrace.probes.peek import lineage, name_of
+from looptrace.probes.introspection import class_names, name_of
 from looptrace.record import session
 from looptrace.record.compiling import compile_check
 from looptrace.record.probe import Hook, Probe
@@ -42,7 +42,7 @@ def watch(source: Watchable) -> Watchable:
     An iterable is left as it is when nothing is being traced, so watch it inside the `trace()` block.
     """
     kind: Any = type(source)
-    if issubclass(kind, Proxy) or lineage(source) & _ALREADY_TRACED:
+    if issubclass(kind, Proxy) or class_names(source) & _ALREADY_TRACED:
         return source
     if issubclass(kind, type):
         _watch_class(cast(type, source))

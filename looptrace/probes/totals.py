@@ -15,10 +15,10 @@ _SIZE = Struct("<iiq")  # epoch, batch, samples
 class Totals:
     def __init__(self, recorder: Recorder, loader: str, subject: int, name: str, since: int) -> None:
         """`since` is when the first call that is counted here began."""
-        if "tallies" not in recorder.shared:
-            recorder.shared["tallies"] = Writer(recorder.folder, recorder.control, is_exempt=True)
-            recorder.shared["tallies"].note("budget", **recorder.budget.state())
-        writer: Writer = recorder.shared["tallies"]
+        if "totals_writer" not in recorder.shared:
+            recorder.shared["totals_writer"] = Writer(recorder.folder, recorder.control, is_exempt=True)
+            recorder.shared["totals_writer"].note("budget", **recorder.budget.state())
+        writer: Writer = recorder.shared["totals_writer"]
         segment, offset = writer.reserve(Stream.SAMPLES, 8 * len(Tally))
         self._words = segment.words[offset // 8 :]
         if not writer.has_failed:

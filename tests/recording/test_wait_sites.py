@@ -2,8 +2,8 @@
 
 import pytest
 
-from looptrace.probes.prefetching.habits import Habits
-from looptrace.probes.prefetching.observer import Sight
+from looptrace.probes.prefetching.observer import ThreadSample
+from looptrace.probes.prefetching.wait_sites import WaitSites
 
 MS = 10**6
 
@@ -11,13 +11,13 @@ MS = 10**6
 def waits(stays, batches_at):
     """`stays` are (place, milliseconds), for each of which the thread sleeps. Returns each batch's wait."""
     places = [(number, place) for number, (place, length) in enumerate(stays) for _ in range(length)]
-    sights = [Sight(1, 1000 * number, hash(place), False, True, False) for number, place in places]
-    habits, found, last = Habits(MS, sights[0]), [], None
-    for now, sight in enumerate(sights, 1):
-        habits.see(now * MS, sight)
-        if now in batches_at or now == len(sights):
-            found += [habits.judge([(last * MS, (last + 2) * MS)], False)] if last else []
-            habits.meet_batch((last := now) * MS)
+    samples = [ThreadSample(1, 1000 * number, hash(place), False, True, False) for number, place in places]
+    sites, found, last = WaitSites(MS, samples[0]), [], None
+    for now, sample in enumerate(samples, 1):
+        sites.see(now * MS, sample)
+        if now in batches_at or now == len(samples):
+            found += [sites.judge([(last * MS, (last + 2) * MS)], False)] if last else []
+            sites.meet_batch((last := now) * MS)
     return [round((wait[1] - wait[0]) / MS) if wait else 0 for wait in found]
 
 

@@ -9,7 +9,7 @@ _POLL_S = 0.01
 _SIGNAL_PATIENCE_S = 1.0  # a launcher such as torchrun takes a moment to pass the signal on
 
 
-def hold_still(recorder: Recorder, is_the_loop: bool) -> None:
+def wait_for_interrupt(recorder: Recorder, is_the_loop: bool) -> None:
     """A thread that only prefetches holds still too, but the thread that trains may then be anywhere."""
     start = time.monotonic_ns()
     recorder.shared["loop_is_held"] = is_the_loop or recorder.shared.get("loop_is_held", False)

@@ -6,7 +6,7 @@ This needs no knowledge of what carries the batch. A step is told from a wait be
 from collections import defaultdict
 from dataclasses import dataclass
 
-from looptrace.probes.prefetching.observer import Sight
+from looptrace.probes.prefetching.observer import ThreadSample
 
 _MOST_PLACES = 4096
 _BUSY = 0.2  # of a core
@@ -32,7 +32,7 @@ class Stay:
     place: int
     start: int
     cpu_at_start: int
-    stirs: int = 0
+    wakeups: int = 0
     """How often it was seen to have run, and yet to be there still."""
     batches: int = 0
     """How many were handed over meanwhile."""
@@ -40,7 +40,7 @@ class Stay:
     @property
     def is_polling(self) -> bool:
         """Its first stir says nothing: it may have been seen there just before it went to sleep."""
-        return self.stirs > 2 * self.batches + 1
+        return self.wakeups > 2 * self.batches + 1
 
 
 @dataclass
@@ -50,17 +50,17 @@ class Encounter:
     stay: Stay
     was_polling: bool
     was_asleep: bool
-    stirs: int = 0
+    wakeups: int = 0
     left: tuple[int, int] | None = None
     """The looks between which it did."""
 
 
-class Habits:
+class WaitSites:
     """Of one thread, beside one loader."""
 
-    def __init__(self, now: int, sight: Sight) -> None:
-        self.sight, self._seen_at = sight, now
-        self._stay = Stay(sight.place, now, sight.cpu)
+    def __init__(self, now: int, sample: ThreadSample) -> None:
+        self.sample, self._seen_at = sample, now
+        self._stay = Stay(sample.place, now, sample.cpu)
         self._records: dict[int, _Record] = defaultdict(_Record)
         self.encounter: Encounter | None = None
         self.is_working = False
@@ -72,36 +72,36 @@ class Habits:
     def waits_for_batches(self) -> bool:
         return any(record.is_a_wait and record.was_asleep for record in self._records.values())
 
-    def lose_sight(self) -> None:
+    def forget_last_sample(self) -> None:
         self._seen_at = 0
 
-    def see(self, now: int, sight: Sight) -> None:
+    def see(self, now: int, sample: ThreadSample) -> None:
         if not self._seen_at:
-            self.sight, self._seen_at, self._stay = sight, now, Stay(sight.place, now, sight.cpu)
+            self.sample, self._seen_at, self._stay = sample, now, Stay(sample.place, now, sample.cpu)
         stay, encounter, elapsed = self._stay, self.encounter, now - self._seen_at
-        has_run, has_moved = sight.cpu != self.sight.cpu, sight.place != stay.place
+        has_run, has_moved = sample.cpu != self.sample.cpu, sample.place != stay.place
         is_met = encounter is not None and encounter.left is None
         if encounter and is_met and has_run:
-            encounter.stirs += 1
+            encounter.wakeups += 1
             if has_moved or not encounter.was_polling or self._is_a_wait(stay.place):
                 encounter.left = self._seen_at, now
                 has_moved |= self._is_a_wait(stay.place) or stay.batches == 1  # it may be back already
         if has_moved:
             if not is_met and len(self._records) < _MOST_PLACES and not self._has_just_left(stay):
                 self._records[stay.place].otherwise += 1
-            stay = self._stay = Stay(sight.place, self._seen_at + elapsed // 2, sight.cpu)
+            stay = self._stay = Stay(sample.place, self._seen_at + elapsed // 2, sample.cpu)
         else:
-            stay.stirs += has_run
-        is_busy = sight.cpu - self.sight.cpu > _BUSY * elapsed
-        self.is_working = not (sight.is_parked or self._is_a_wait(stay.place) or (stay.is_polling and not is_busy))
+            stay.wakeups += has_run
+        is_busy = sample.cpu - self.sample.cpu > _BUSY * elapsed
+        self.is_working = not (sample.is_parked or self._is_a_wait(stay.place) or (stay.is_polling and not is_busy))
         self.worked += elapsed * self.is_working
-        self.has_loaded |= sight.is_loading
-        self.has_run_users_code |= sight.runs_users_code
-        self.sight, self._seen_at = sight, now
+        self.has_loaded |= sample.is_loading
+        self.has_run_users_code |= sample.runs_users_code
+        self.sample, self._seen_at = sample, now
 
     def meet_batch(self, now: int) -> None:
         stay = self._stay
-        was_asleep = self.sight.cpu - stay.cpu_at_start < _BUSY * (now - stay.start) and stay.start < now - 2_000_000
+        was_asleep = self.sample.cpu - stay.cpu_at_start < _BUSY * (now - stay.start) and stay.start < now - 2_000_000
         self.encounter = Encounter(stay, stay.is_polling, was_asleep)
         stay.batches += 1
 
@@ -119,7 +119,7 @@ class Habits:
         if record is None:
             return None
         was_prompt = left is not None and any(left[1] >= moment and left[0] < latest for moment, latest in hand_overs)
-        if was_prompt or (left and encounter.was_polling and encounter.stirs <= 2):
+        if was_prompt or (left and encounter.was_polling and encounter.wakeups <= 2):
             record.woken += 1
             record.was_asleep |= encounter.was_asleep
         elif left or not (encounter.was_polling or is_on_its_way):

@@ -5,8 +5,8 @@ from collections import deque
 from typing import NamedTuple, Protocol
 
 from looptrace.format import Kind
-from looptrace.probes.prefetching.habits import Habits
-from looptrace.probes.prefetching.observer import Sight, is_runnable, observer_of
+from looptrace.probes.prefetching.observer import ThreadSample, is_runnable, observer_of
+from looptrace.probes.prefetching.wait_sites import WaitSites
 from looptrace.record.clock import Moment
 from looptrace.record.recorder import Recorder
 
@@ -19,12 +19,12 @@ _BATCHES_TO_DECIDE, _BATCHES_OF_DOUBT = 32, 16
 _NEXT_TO_NOTHING, _A_REAL_STEP = 0.02, 0.05
 
 
-class RelayedLoader(Protocol):
+class PrefetchedLoader(Protocol):
     key: str
     subject: int
-    is_relayed: bool
+    is_prefetched: bool
 
-    def count_relayed_wait(self, nanoseconds: int) -> None: ...
+    def count_prefetched_wait(self, nanoseconds: int) -> None: ...
 
 
 class _Batch(NamedTuple):
@@ -35,17 +35,17 @@ class _Batch(NamedTuple):
     """Each other thread's CPU time then."""
 
 
-class Relay:
-    """The thread that asks the loader is the producer. If it trains too, there is no relay after all."""
+class PrefetchTracker:
+    """The thread that asks the loader is the producer. If it trains too, there is no tracker after all."""
 
-    def __init__(self, recorder: Recorder, loader: RelayedLoader) -> None:
+    def __init__(self, recorder: Recorder, loader: PrefetchedLoader) -> None:
         self.recorder, self.loader, self._observer = recorder, loader, observer_of(recorder)
         self.loop_tid: int | None = None
         self.reports = self.puts = 0
         """How often the producer was seen to pass on mere figures, such as a loss, and how often a batch."""
-        self.middlemen: set[int] = set()
+        self.intermediaries: set[int] = set()
         """Threads that take batches only to pass them on again."""
-        self._habits: dict[int, Habits] = {}
+        self._threads: dict[int, WaitSites] = {}
         self._producers: set[int] = set()
         self._producer = 0
         self._is_asking = self._has_exact_takes = False
@@ -68,7 +68,7 @@ class Relay:
             return
         with self._observer.lock:
             self._producers.add(ident := threading.get_ident())
-            was_working = ident in self._habits and self._habits[ident].is_working
+            was_working = ident in self._threads and self._threads[ident].is_working
             if self._batch and was_working:  # it may have worked on the batch before passing it on
                 self._hand_overs.append((now, now + _WAKING_NS))
             if self._batch and not (self.puts and self._has_exact_takes):
@@ -92,11 +92,11 @@ class Relay:
                 return
             self._batches += 1
             self._period = now - (previous.ready if previous else self._asked_at)
-            self._batch = _Batch(epoch, batch, now, {ident: each.sight.cpu for ident, each in self._habits.items()})
+            self._batch = _Batch(epoch, batch, now, {ident: each.sample.cpu for ident, each in self._threads.items()})
             self._hand_overs, self._idle = [(now, now + _WAKING_NS)], 0
-            for ident, habits in self._habits.items():
+            for ident, sites in self._threads.items():
                 if ident not in self._producers:
-                    habits.meet_batch(now)
+                    sites.meet_batch(now)
             if self.loop_tid and not self._has_exact_takes:
                 self._watch_until = max(self._watch_until, self._batches + _BATCHES_OF_DOUBT)
 
@@ -104,24 +104,24 @@ class Relay:
         """A thread has been seen to take a batch, in a call that began at `since`."""
         if tid != self.loop_tid:
             if self.loop_tid and any(seen[:2] == (epoch, batch) for seen in self._exact_waits):
-                self.middlemen.add(self.loop_tid)
+                self.intermediaries.add(self.loop_tid)
             self._note_loop(tid)
         self._has_exact_takes = True
         self._exact_waits.append((epoch, batch, since))
-        self.loader.count_relayed_wait(now - since)
+        self.loader.count_prefetched_wait(now - since)
         if may_have_waited_elsewhere:
             self._watch_until = max(self._watch_until, self._batches + _BATCHES_OF_DOUBT)
 
-    def see(self, now: int, sights: dict[int, Sight]) -> None:
+    def see(self, now: int, samples: dict[int, ThreadSample]) -> None:
         """Only threads older than the producer can be its loop. Younger ones are its helpers, such as a logger."""
         elapsed, self._seen_at, followed = now - self._seen_at if self._seen_at else 0, now, {}
-        for ident, sight in sights.items():
-            habits = self._habits.get(ident)
-            followed[ident] = habits if habits and habits.sight.tid == sight.tid else Habits(now, sight)
-            followed[ident].see(now, sight)
+        for ident, sample in samples.items():
+            sites = self._threads.get(ident)
+            followed[ident] = sites if sites and sites.sample.tid == sample.tid else WaitSites(now, sample)
+            followed[ident].see(now, sample)
             if ident == self._producer:
                 break
-        self._habits = followed
+        self._threads = followed
         self._watched += elapsed
         if not self._is_asking and (producer := followed.get(self._producer)):
             self._own_work += elapsed * producer.is_working
@@ -133,8 +133,8 @@ class Relay:
         last_active = max(self._asked_at, self._batch.ready if self._batch else 0)
         if not self._is_watching or not (self._is_asking or now < last_active + _IDLE_NS):
             self._seen_at = 0
-            for habits in self._habits.values():
-                habits.lose_sight()
+            for sites in self._threads.values():
+                sites.forget_last_sample()
             return None
         period = max(self._period, (now - last_active) // 2)
         due = self._seen_at + min(max(period // _LOOKS_A_BATCH, _SHORTEST_NS), _LONGEST_NS)
@@ -142,9 +142,9 @@ class Relay:
 
     def _wait_for_a_core(self, now: int) -> None:
         """On a crowded machine, a thread that has been woken may not run for a while."""
-        unmoved = (each for each in self._habits.values() if each.encounter and each.encounter.left is None)
+        unmoved = (each for each in self._threads.values() if each.encounter and each.encounter.left is None)
         moment, _ = self._hand_overs[-1]
-        is_late = any(each.encounter.was_asleep and is_runnable(each.sight.tid) for each in unmoved if each.encounter)
+        is_late = any(each.encounter.was_asleep and is_runnable(each.sample.tid) for each in unmoved if each.encounter)
         self._hand_overs[-1] = moment, now + _WAKING_NS if is_late else now
 
     def _settle(self, now: int) -> None:
@@ -153,19 +153,19 @@ class Relay:
         if batch is None:
             return
         is_early = now < self._hand_overs[-1][1]
-        waits = {ident: habits.judge(self._hand_overs, is_early) for ident, habits in self._habits.items()}
+        waits = {ident: sites.judge(self._hand_overs, is_early) for ident, sites in self._threads.items()}
         if (ident := self._likeliest_loop()) is None:
             return
-        loop = self._habits[ident]
-        if not self._has_exact_takes and (tid := loop.sight.tid if self._is_the_loop(loop) else None) != self.loop_tid:
+        loop = self._threads[ident]
+        if not self._has_exact_takes and (tid := loop.sample.tid if self._is_the_loop(loop) else None) != self.loop_tid:
             self._note_loop(tid)
         self._record_take(batch, ident, *(waits[ident] or (batch.ready, batch.ready)))
 
     def _likeliest_loop(self) -> int | None:
-        others = {ident: each for ident, each in self._habits.items() if ident not in self._producers}
+        others = {ident: each for ident, each in self._threads.items() if ident not in self._producers}
         if self._has_exact_takes:
-            return next((ident for ident, each in others.items() if each.sight.tid == self.loop_tid), None)
-        producer = self._habits.get(self._producer)
+            return next((ident for ident, each in others.items() if each.sample.tid == self.loop_tid), None)
+        producer = self._threads.get(self._producer)
         in_libraries = not (producer and producer.has_run_users_code)
         main = threading.main_thread().ident
         fit = [
@@ -173,10 +173,10 @@ class Relay:
         ]
         return max(fit, key=lambda ident: (others[ident].waits_for_batches, others[ident].worked), default=None)
 
-    def _is_the_loop(self, other: Habits) -> bool:
+    def _is_the_loop(self, other: WaitSites) -> bool:
         elapsed = self._watched
         if (
-            self._producer not in self._habits
+            self._producer not in self._threads
         ):  # a thread that `threading` did not start, of whose work nothing is known
             return False
         if self._own_work <= _NEXT_TO_NOTHING * elapsed:  # so the producer cannot be training
@@ -186,7 +186,7 @@ class Relay:
 
     def _record_take(self, batch: _Batch, ident: int, start: int, end: int) -> None:
         """These events name the thread that they were seen on. A batch that nobody waited for is taken when ready."""
-        tid, (last, got) = self._habits[ident].sight.tid, self._last_take or (batch, 0)
+        tid, (last, got) = self._threads[ident].sample.tid, self._last_take or (batch, 0)
         start, end = max(start, got), max(end, got)
         if got and last.epoch == batch.epoch:
             cpu = batch.cpu.get(ident, 0) - last.cpu.get(ident, batch.cpu.get(ident, 0))
@@ -194,12 +194,12 @@ class Relay:
         self._add(Kind.TAKE, batch, (start, 0, 0), end, 0, tid)
         self._last_take = batch, end
         exact = (since for epoch, number, since in self._exact_waits if (epoch, number) == batch[:2])
-        self.loader.count_relayed_wait(max(0, min([end, *exact]) - start))
+        self.loader.count_prefetched_wait(max(0, min([end, *exact]) - start))
 
     def _add(self, kind: Kind, batch: _Batch, since: Moment, end: int, cpu: int, value: int) -> None:
         until = end, end - since[0] - cpu, 0
         self.recorder.add(kind, self.loader.subject, batch.epoch, batch.number, since, until, value)
 
     def _note_loop(self, tid: int | None) -> None:
-        self.loop_tid, self.loader.is_relayed = tid, tid is not None
+        self.loop_tid, self.loader.is_prefetched = tid, tid is not None
         self.recorder.note("relay", loader=self.loader.key, tid=tid)

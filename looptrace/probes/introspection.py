@@ -39,7 +39,7 @@ def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
     return issubclass(type(value), kinds)
 
 
-def lineage(value: object) -> set[tuple[str, str]]:
+def class_names(value: object) -> set[tuple[str, str]]:
     """The (top-level package, name) of each of an object's classes, to know libraries that we do not import."""
     return {(str(kind.__module__).partition(".")[0], kind.__name__) for kind in type(value).__mro__}
 
