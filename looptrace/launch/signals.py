@@ -54,7 +54,7 @@ class SignalForwarder:
         self._hear, answers = os.pipe()
         self.witness = os.fork()
         if self.witness == 0:
-            _bear_witness(questions, answers, self._if_killed)
+            _run_witness(questions, answers, self._if_killed)
         os.close(questions)
         os.close(answers)
         self._woken, self._wake = os.pipe()
@@ -66,7 +66,7 @@ class SignalForwarder:
         return self
 
     def start(self, command: list[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
-        missed = self.wait(0)  # even those that went to the group, which the job had yet to join
+        missed = self.wait(0)  # the job was not yet in our group, so it missed even those sent to the group
         process = subprocess.Popen(command, env=environment, close_fds=False)
         self._job = process.pid
         self._tell_witness(process.pid)
@@ -113,7 +113,7 @@ class SignalForwarder:
             os.write(self._ask, message.to_bytes(8, "little", signed=True))
 
 
-def _bear_witness(questions: int, answers: int, if_killed: Callable[[], None]) -> NoReturn:
+def _run_witness(questions: int, answers: int, if_killed: Callable[[], None]) -> NoReturn:
     """Each message is the job's pid, a negated signal to look for, or a dismissal."""
     try:
         kept = sorted((questions, answers))
@@ -127,7 +127,7 @@ def _bear_witness(questions: int, answers: int, if_killed: Callable[[], None]) -
             if message >= 0:
                 job = message
                 continue
-            # Two in quick succession are one here, where they wait, but may be two to the launcher.
+            # Signals are blocked here, so two in quick succession merge into one, though the launcher may see both.
             is_repeat = time.monotonic() < last_taken.get(-message, 0) + _WITNESS_PATIENCE_S
             if was_pending := _take_pending(-message):
                 last_taken[-message] = time.monotonic()

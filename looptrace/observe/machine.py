@@ -6,10 +6,10 @@ import os
 import platform
 import resource
 import shutil
-from pathlib import Path
 from typing import Any
 
 from looptrace.observe.cgroups import Cgroups
+from looptrace.observe.procfs import read_once
 
 SHM = "/dev/shm"
 _UNSYNCHRONISED, _MAX_ERROR_US = 5, 3  # TIME_ERROR, and the place of `maxerror` in struct timex
@@ -27,7 +27,7 @@ def describe() -> dict[str, Any]:
         "memory": min(physical, cgroups.memory_limit or physical),
         "shm_size": shutil.disk_usage(SHM).total if os.path.isdir(SHM) else None,
         "descriptor_limit": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
-        "boot": hashlib.sha256(_text("/proc/sys/kernel/random/boot_id").encode()).hexdigest()[:12],
+        "boot": hashlib.sha256(read_once("/proc/sys/kernel/random/boot_id").strip()).hexdigest()[:12],
         "clock_error": clock_error(),
     }
 
@@ -43,11 +43,6 @@ def clock_error() -> int | None:
 
 def _physical_cores(cores: list[int]) -> int:
     """Hyperthreads of one core count once."""
-    return len({_text(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list") or core for core in cores})
-
-
-def _text(path: str) -> str:
-    try:
-        return Path(path).read_text().strip()
-    except OSError:
-        return ""
+    return len(
+        {read_once(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list") or core for core in cores}
+    )

@@ -3,14 +3,13 @@
 import functools
 import weakref
 from collections.abc import Callable, Generator
-from time import monotonic_ns, process_time_ns
 from typing import Any, TypedDict
 
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.batch_sizes import samples_in
 from looptrace.probes.callers import CallSite
 from looptrace.probes.failures import note_failure
-from looptrace.probes.loop import Loader, Loop, allowed_cores, is_under_no_grad
+from looptrace.probes.loop import Loader, Loop, is_under_no_grad
 from looptrace.probes.prefetching.observer import LOADING_FILES
 from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
@@ -59,7 +58,7 @@ class Chain(Loop):
         self.forget_step()
 
     def begin_epoch(self) -> Generator[None, tuple[Any, BaseException | None], Any]:
-        """A hook, which returns what the call did."""
+        """A hook for the call that starts an epoch. It returns that call's result."""
         self.next_epoch()
         event = self.enter(Kind.PREPARE, self.epoch)
         result, error = yield None
@@ -100,10 +99,6 @@ def chain_for(recorder: Recorder, site: CallSite, links: list[Link], **descripti
     return family[-1]
 
 
-def note_ready(recorder: Recorder) -> None:
-    recorder.note("ready", time=monotonic_ns(), cores=allowed_cores(), cpu=process_time_ns(), queued=recorder.now()[2])
-
-
 Place = tuple[int, int, int]
 """An element's stage as a subject, its epoch, and its index or UNKNOWN."""
 
@@ -111,7 +106,7 @@ Place = tuple[int, int, int]
 def timed_elements(probe: Probe, load: Callable[..., Any], place_of: Callable[..., Place | None]) -> Callable[..., Any]:
     """Wraps a function that loads one element. `place_of` gets the recorder and its arguments.
 
-    It is written out, since a hook costs more than many an element does.
+    The wrapper is written by hand, since a generator hook can cost more than loading an element does.
     """
 
     @unseen_by_warnings

@@ -21,7 +21,7 @@ _MOST_PENDING = 1024
 
 # A forked worker has our events too, and destroying one there would call into CUDA, which fails after a fork.
 _never_destroyed: list[Any] = []
-# While any thread captures a graph, asking after an event would invalidate the capture.
+# Querying an event while any thread captures a CUDA graph would invalidate the capture. PyTorch's probe updates these.
 capture_lock = threading.RLock()
 graphs_in_capture: set[int] = set()
 

@@ -24,7 +24,7 @@ def digest(value: object) -> str:
 
 
 def is_scalar(value: object) -> bool:
-    """By identity, since comparing classes may run a metaclass's `__eq__`."""
+    """Its class is looked up by identity, since comparing classes may run a metaclass's `__eq__`."""
     return id(type(value)) in _SCALARS
 
 
@@ -35,7 +35,7 @@ def bounded(scalar: Any) -> object:
 
 
 def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
-    """`isinstance` may read `__class__`, which a proxy can define."""
+    """Like `isinstance`, which would run the program's code if a proxy defines `__class__`."""
     return issubclass(type(value), kinds)
 
 

@@ -36,6 +36,12 @@ def allowed_cores() -> list[int] | None:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
 
 
+def note_ready(recorder: Recorder, **more: object) -> None:
+    """Call this in a worker once it has started up, and is about to ask for work."""
+    used = {"cpu": time.process_time_ns(), "queued": recorder.now()[2]}
+    recorder.note("ready", time=time.monotonic_ns(), cores=allowed_cores(), **used, **more)
+
+
 class Loader:
     """One loader in this process, over all its epochs."""
 
@@ -45,11 +51,12 @@ class Loader:
         self.key = f"{recorder.writer.stem}/{serial}"
         self.subject = recorder.subject(loader=self.key)
         self.epochs_begun = 0
-        self.iterator: Callable[[], object] = lambda: None  # the newest, while it lives
+        self.iterator: Callable[[], object] = lambda: None  # a weak reference to its newest iterator
         self.delivered = 0
         self.tracker: PrefetchTracker | None = None
-        self.is_prefetched = False  # by a thread that prefetches, whose waits are not the loop's
-        self.can_hold = "started_in_epoch" not in recorder.shared  # one inside a worker would hold up the real loop
+        self.is_prefetched = False  # if so, the thread that asks it is not the loop, and its waits do not count
+        # --stop-after must not pause a loader inside a worker, since the real loop would then wait for that worker.
+        self.can_hold = "started_in_epoch" not in recorder.shared
         self.batch_limit = recorder.control.options.get("batch_limit") if self.can_hold else None
         file, line = site[0]
         self.facts = {"file": file, "line": line, "callers": site[1:], **description}
@@ -137,11 +144,11 @@ class Loop:
         self._returned = None
 
     def expected_size(self, epoch: int, batch: int) -> int:
-        """As far as that is known at once."""
+        """The number of samples in a batch, as far as that is known without reading a file."""
         return 1
 
     def size_of(self, epoch: int, batch: int) -> int:
-        """Of a batch whose size was not known as it was delivered."""
+        """The exact number of samples in a batch whose size was not known as it was delivered."""
         return 1
 
     def _add_to_totals(self, event: Event, returned: Moment, delivery: tuple[int, int, int] | None) -> None:

@@ -22,7 +22,7 @@ class Meter:
 
     @property
     def loops_wait(self) -> int:
-        """Both are kept, since it takes a few batches to learn whether the thread that asks is the one that trains."""
+        """Both waits are kept, since it takes a few batches to learn whether the thread that asks also trains."""
         return self.prefetched_wait if self.loader.is_prefetched else self.waited
 
 

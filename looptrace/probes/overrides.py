@@ -8,7 +8,7 @@ from looptrace.record.recorder import Recorder
 
 
 def wanted(recorder: Recorder, title: str, site: CallSite) -> dict[str, Any]:
-    """A loader that a helper builds may be reported by any of the lines that led to it."""
+    """The values to impose on a loader. One that a helper builds may be named by any of the lines that led to it."""
     name = "\n".join(f"{title} ({os.path.basename(file)}:{line})" for file, line in site).lower()
     overrides = recorder.control.options.get("overrides") or ()
     return {item["name"]: item["value"] for item in overrides if (item["loader"] or "").lower() in name}

@@ -4,7 +4,7 @@ from typing import Any
 
 from looptrace.record.recorder import Attachments, Recorder
 
-MOST_PERIODS = 16
+_MOST_PERIODS = 16
 
 
 def settings_to_record(recorder: Recorder, owner: object, settings: list[Any]) -> list[Any]:
@@ -13,13 +13,17 @@ def settings_to_record(recorder: Recorder, owner: object, settings: list[Any]) -
     A schedule may change a batch size in every epoch, and the number of loaders must not grow with the run.
     List the settings that matter most first: the nearest are those that agree on the earliest.
     """
+
+    def agreement(earlier: list[Any]) -> list[bool]:
+        return [old == new for old, new in zip(earlier, settings, strict=True)]
+
     periods: Attachments = recorder.shared.setdefault("periods", Attachments())
     if (seen := periods.get(owner)) is None:
         periods.set(owner, seen := [])
     comparable: list[list[Any]] = [earlier for earlier in seen if len(earlier) == len(settings)]
     if settings in comparable:
         return settings
-    if len(comparable) < MOST_PERIODS:
+    if len(comparable) < _MOST_PERIODS:
         seen.append(settings)
         return settings
-    return max(reversed(comparable), key=lambda earlier: [a == b for a, b in zip(earlier, settings, strict=True)])
+    return sorted(comparable, key=agreement)[-1]  # of equally near ones, the newest

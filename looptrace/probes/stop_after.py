@@ -1,4 +1,4 @@
-"""The job's side of --stop-after: a loop holds still as it asks for a batch, and is interrupted there."""
+"""The job's side of --stop-after: a loop pauses as it asks for a batch, until the launcher interrupts it there."""
 
 import time
 
@@ -10,7 +10,7 @@ _SIGNAL_PATIENCE_S = 1.0  # a launcher such as torchrun takes a moment to pass t
 
 
 def wait_for_interrupt(recorder: Recorder, is_the_loop: bool) -> None:
-    """A thread that only prefetches holds still too, but the thread that trains may then be anywhere."""
+    """A thread that only prefetches pauses too. The note says so, since the loop may then still be in a step."""
     start = time.monotonic_ns()
     recorder.shared["loop_is_held"] = is_the_loop or recorder.shared.get("loop_is_held", False)
     recorder.note("held", start=start, end=None, is_the_loop=recorder.shared["loop_is_held"])

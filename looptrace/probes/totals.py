@@ -34,7 +34,7 @@ class Totals:
 
 
 def publish_size(recorder: Recorder, loader: str, epoch: int, batch: int, samples: int) -> None:
-    """Only the process that fetched a batch knows that a stream ran out in the middle of it."""
+    """Tell the loop's process that a batch is short. Only the worker knows that its stream ran out part of the way."""
     recorder.flags[Shared.HAS_SHORT_BATCH] = 1
     try:
         with open(_sizes_file(recorder, loader), "r+b", buffering=0, opener=_creating) as file:

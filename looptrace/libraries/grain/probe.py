@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from looptrace.format import UNKNOWN, Kind
 from looptrace.libraries.grain import NUM_THREADS, NUM_WORKERS, PER_WORKER_BUFFER_SIZE, PREFETCH_BUFFER_SIZE
 from looptrace.probes.callers import call_site
-from looptrace.probes.chains import Chain, Link, Place, chain_for, note_ready, timed_elements
+from looptrace.probes.chains import Chain, Link, Place, chain_for, timed_elements
 from looptrace.probes.introspection import attributes
+from looptrace.probes.loop import note_ready
 from looptrace.probes.overrides import wanted
 from looptrace.probes.periods import settings_to_record
 from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch
@@ -34,7 +35,7 @@ class _Pull(NamedTuple):
     subject: int
     epoch: int
     kind: Kind
-    """With a pool beneath it, it mostly waits for that."""
+    """COLLECT if a pool of threads does its loading, so that it mostly waits. Otherwise FETCH."""
 
     def time(self, recorder: Recorder) -> Hook:
         event = recorder.begin(self.kind, self.subject, self.epoch)
@@ -49,7 +50,7 @@ class _Worker(NamedTuple):
 
 
 def _stages(dataset: Any, imposed: dict[str, Any], per_batch: int) -> Iterator[tuple[Any, Link]]:
-    """From the source down to this dataset."""
+    """Each stage and the dataset that runs it, from the source down to this dataset. It also imposes `--set`."""
     kind, fields = type(dataset).__name__, attributes(dataset)
     link: Link = {"name": "read", "runs_on": "threads", "width": 1, "buffer": 0, "per_batch": per_batch}
     shards = fields.get("_datasets")
@@ -127,7 +128,7 @@ def _iterate(recorder: Recorder, dataset: Any) -> Hook:
 
 
 def _is_grains_own_call() -> bool:
-    """It makes iterators of its own to interleave, and to work out a state."""
+    """Grain makes iterators of its own to interleave datasets and to work out a state. Those are not loaders."""
     frame: Any = sys._getframe()
     while frame and (module := str(frame.f_globals.get("__name__"))).startswith(("looptrace.", "grain.")):
         if module.startswith("grain._src.python.dataset.transformations."):

@@ -7,8 +7,9 @@ from typing import Any
 from looptrace.format import UNKNOWN
 from looptrace.libraries.nodes import IN_ORDER, NUM_WORKERS, PREFETCH_FACTOR
 from looptrace.probes.callers import call_site
-from looptrace.probes.chains import Chain, Link, chain_for, in_stage, note_ready, timed_elements
+from looptrace.probes.chains import Chain, Link, chain_for, in_stage, timed_elements
 from looptrace.probes.introspection import attributes, name_of
+from looptrace.probes.loop import note_ready
 from looptrace.probes.overrides import wanted
 from looptrace.probes.periods import settings_to_record
 from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch
@@ -49,7 +50,7 @@ def _wait(recorder: Recorder, iterator: Any) -> Hook:
 
 
 def _stages(node: Any, imposed: dict[str, Any], per_batch: float) -> Iterator[tuple[Any, Link]]:
-    """From the source down to this node."""
+    """Each stage and its node, from the source down to this node. It also imposes `--set`."""
     kinds, fields = {kind.__name__ for kind in type(node).__mro__}, attributes(node)
     sources = [fields["_it"]] if "ParallelMapper" in kinds else [fields["source"]] if "source" in fields else []
     more = node.batch_size if "Batcher" in kinds else 1
@@ -61,9 +62,9 @@ def _stages(node: Any, imposed: dict[str, Any], per_batch: float) -> Iterator[tu
     if "_ParallelMapperImpl" in kinds:
         vars(node).update({name: imposed[name] for name in (NUM_WORKERS.name, IN_ORDER.name) if name in imposed})
         runs_on = "processes" if node.method == "process" else "threads"
-        function = (
-            getattr(node.map_fn, "map_fn", node.map_fn) if type(node.map_fn).__name__ == "MapOverBatch" else node.map_fn
-        )
+        function = node.map_fn
+        if type(function).__name__ == "MapOverBatch":
+            function = getattr(function, "map_fn", function)
         link |= {"name": name_of(function), "runs_on": runs_on, "width": node.num_workers}
         link |= {"buffer": node.max_concurrent or 0, "ordered": bool(node.in_order)}
         yield node, link | {"settings": {"width": NUM_WORKERS.name, "ordered": IN_ORDER.name}}

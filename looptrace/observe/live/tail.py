@@ -62,7 +62,7 @@ class Tail:
         return Event(*fmt.EVENT.unpack_from(self._data, offset))
 
     def _read_notes(self) -> None:
-        """A segment of notes is kept only while it is the last, which can still grow, and only its unread part."""
+        """Only the last segment of notes can still grow, so only its unread part is remembered for next time."""
         for segment in self._segments[Stream.NOTES]:
             unread = segment.start
             for text, end in notes_and_ends(self._data[segment.start : segment.end]):

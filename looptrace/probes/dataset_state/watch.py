@@ -28,21 +28,21 @@ class DatasetWatch:
         self.inspect()
 
     def inspect(self, stream: Any = None) -> None:
-        found = self._inspector.snapshot(self._dataset, self._collate) | (
-            {"held": most_held(stream)} if stream is not None else {}
-        )
-        samples, self.has_news = self.hashes.take(), False
+        found = self._inspector.snapshot(self._dataset, self._collate)
+        if stream is not None:
+            found["held"] = most_held(stream)
+        samples, self.has_fetched_since_inspection = self.hashes.take(), False
         self._recorder.note("dataset", epoch=self._epoch, fetches=self._fetches, samples=samples, **found)
 
     def count_fetch(self, stream: Any = None) -> None:
-        self._fetches, self.has_news = self._fetches + 1, True
+        self._fetches, self.has_fetched_since_inspection = self._fetches + 1, True
         if self._fetches == self._next_inspection:
             self._next_inspection *= _GROWTH
             self.inspect(stream)
 
 
 def end_watch(recorder: Recorder) -> None:
-    if (watch := recorder.shared.pop("dataset_watch", None)) and watch.has_news:
+    if (watch := recorder.shared.pop("dataset_watch", None)) and watch.has_fetched_since_inspection:
         watch.inspect()
 
 

@@ -108,7 +108,7 @@ def _note_put(recorder: Recorder, message: _Message, since: Moment, depth: int) 
 
 
 def _carried(recorder: Recorder, channel: Any) -> "deque[_Message | None] | None":
-    """One for each item in the queue, which the program may have cleared by hand."""
+    """What each item in a queue carries. It is trimmed to the queue's length, since a program may clear a queue."""
     carried: deque[_Message | None] | None = recorder.attached.get(channel)
     while carried and len(carried) > channel._qsize():
         carried.popleft()
@@ -156,7 +156,7 @@ def _fulfil(recorder: Recorder, future: Any, result: object) -> Hook:
 
 def _await_result(recorder: Recorder, future: Any, *_: object, **__: object) -> Hook:
     if getattr(recorder.local, "prefetched_steps", None):
-        _begin_wait(recorder, is_for_a_batch=bool(recorder.attached.get(future)))  # or it may be for a part of a save
+        _begin_wait(recorder, is_for_a_batch=bool(recorder.attached.get(future)))  # others may be for a checkpoint
     since = recorder.now()
     yield None
     if messages := recorder.attached.get(future):

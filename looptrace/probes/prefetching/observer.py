@@ -10,7 +10,7 @@ import sys
 import threading
 from time import clock_gettime_ns, monotonic_ns
 from types import FrameType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from looptrace.probes.callers import STANDARD_LIBRARY, is_users_file
 from looptrace.record.probe import Probe
@@ -86,7 +86,7 @@ class Observer:
     def _look(self) -> None:
         now, samples, frames = monotonic_ns(), {}, None
         for ident, thread in list(vars(threading)["_active"].items()):  # oldest first
-            tid = os.getpid() if thread is threading.main_thread() else thread.native_id  # which a fork leaves stale
+            tid = os.getpid() if thread is threading.main_thread() else thread.native_id  # stale after a fork
             if tid and (cpu := _cpu_time(tid)) is not None:
                 if (sample := self._samples.get(ident)) is None or (sample.tid, sample.cpu) != (tid, cpu):
                     frames = frames or _current_frames()
@@ -94,7 +94,7 @@ class Observer:
                 samples[ident] = sample
         self._samples = samples
         if frames:
-            frames.clear()  # it holds this frame, and that cycle would keep the program's variables alive
+            frames.clear()  # the dict holds this frame, and that cycle would keep the program's variables alive
         for follower in self._followers:
             follower.see(now, samples)
 
@@ -108,12 +108,11 @@ def _cpu_time(tid: int) -> int | None:
 
 
 def _current_frames() -> dict[int, FrameType]:
-    """Python 3.11 can deadlock if garbage is collected inside this call. No other thread runs between these three."""
+    """Python 3.11 can deadlock if garbage is collected inside `sys._current_frames`."""
     if sys.version_info[:2] == (3, 11) and gc.isenabled():
-        frames: dict[int, FrameType] = list(map(vars(operator)["call"], (gc.disable, sys._current_frames, gc.enable)))[
-            1
-        ]
-        return frames
+        # `map` makes the three calls from C, so that no other thread runs, and finds the collector off, between them.
+        _, frames, _ = map(vars(operator)["call"], (gc.disable, sys._current_frames, gc.enable))
+        return cast(dict[int, FrameType], frames)
     return sys._current_frames()
 
 

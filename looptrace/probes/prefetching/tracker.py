@@ -12,11 +12,11 @@ from looptrace.record.recorder import Recorder
 
 UNBOUNDED = 2**20
 
-_WAKING_NS = 2_000_000  # in which a thread that was given a batch has run
+_WAKING_NS = 2_000_000  # a thread that is woken by a batch is expected to run within this time
 _LOOKS_A_BATCH, _SHORTEST_NS, _LONGEST_NS = 12, 1_500_000, 20_000_000
-_IDLE_NS = 5 * 10**9  # after which a loader that nobody asks is no longer followed
-_BATCHES_TO_DECIDE, _BATCHES_OF_DOUBT = 32, 16
-_NEXT_TO_NOTHING, _A_REAL_STEP = 0.02, 0.05
+_IDLE_NS = 5 * 10**9  # a loader that nobody has asked for this long is no longer followed
+_BATCHES_TO_DECIDE, _BATCHES_TO_RECHECK = 32, 16
+_NEGLIGIBLE_SHARE, _LEAST_STEP_SHARE = 0.02, 0.05
 
 
 class PrefetchedLoader(Protocol):
@@ -36,7 +36,7 @@ class _Batch(NamedTuple):
 
 
 class PrefetchTracker:
-    """The thread that asks the loader is the producer. If it trains too, there is no tracker after all."""
+    """Follows the thread that asks the loader, called the producer, to learn whether it trains or only prefetches."""
 
     def __init__(self, recorder: Recorder, loader: PrefetchedLoader) -> None:
         self.recorder, self.loader, self._observer = recorder, loader, observer_of(recorder)
@@ -51,7 +51,8 @@ class PrefetchTracker:
         self._is_asking = self._has_exact_takes = False
         self._batches, self._watch_until = 0, _BATCHES_TO_DECIDE
         self._watched = self._seen_at = self._asked_at = self._period = 0
-        self._own_work = self._idle = 0  # the producer's, outside the loader: in all, and since its last batch
+        self._own_work = 0  # the time that the producer has worked outside the loader
+        self._idle = 0  # the time that it has been idle since its last batch
         self._hand_overs: list[tuple[int, int]] = []
         self._batch: _Batch | None = None
         self._last_take: tuple[_Batch, int] | None = None
@@ -82,7 +83,7 @@ class PrefetchTracker:
             self._batch = None
             self._batches += batch is not None
             if self.loop_tid is None and self._batches.bit_count() == 1:  # the loop may only now have come for them
-                self._watch_until = self._batches + _BATCHES_OF_DOUBT
+                self._watch_until = self._batches + _BATCHES_TO_RECHECK
             return
         with self._observer.lock:
             self._observer.look_for(self)
@@ -98,7 +99,7 @@ class PrefetchTracker:
                 if ident not in self._producers:
                     sites.meet_batch(now)
             if self.loop_tid and not self._has_exact_takes:
-                self._watch_until = max(self._watch_until, self._batches + _BATCHES_OF_DOUBT)
+                self._watch_until = max(self._watch_until, self._batches + _BATCHES_TO_RECHECK)
 
     def take(self, tid: int, epoch: int, batch: int, since: int, now: int, may_have_waited_elsewhere: bool) -> None:
         """A thread has been seen to take a batch, in a call that began at `since`."""
@@ -110,7 +111,7 @@ class PrefetchTracker:
         self._exact_waits.append((epoch, batch, since))
         self.loader.count_prefetched_wait(now - since)
         if may_have_waited_elsewhere:
-            self._watch_until = max(self._watch_until, self._batches + _BATCHES_OF_DOUBT)
+            self._watch_until = max(self._watch_until, self._batches + _BATCHES_TO_RECHECK)
 
     def see(self, now: int, samples: dict[int, ThreadSample]) -> None:
         """Only threads older than the producer can be its loop. Younger ones are its helpers, such as a logger."""
@@ -127,7 +128,7 @@ class PrefetchTracker:
             self._own_work += elapsed * producer.is_working
             self._idle += elapsed * (not producer.is_working)
         if self._hand_overs and self._hand_overs[-1][1] <= now and self._hand_overs[-1][1] > now - elapsed:
-            self._wait_for_a_core(now)
+            self._allow_for_a_late_wakeup(now)
 
     def next_look(self, now: int) -> int | None:
         last_active = max(self._asked_at, self._batch.ready if self._batch else 0)
@@ -140,7 +141,7 @@ class PrefetchTracker:
         due = self._seen_at + min(max(period // _LOOKS_A_BATCH, _SHORTEST_NS), _LONGEST_NS)
         return min([due, *(latest for _, latest in self._hand_overs if latest > self._seen_at)])
 
-    def _wait_for_a_core(self, now: int) -> None:
+    def _allow_for_a_late_wakeup(self, now: int) -> None:
         """On a crowded machine, a thread that has been woken may not run for a while."""
         unmoved = (each for each in self._threads.values() if each.encounter and each.encounter.left is None)
         moment, _ = self._hand_overs[-1]
@@ -175,17 +176,15 @@ class PrefetchTracker:
 
     def _is_the_loop(self, other: WaitSites) -> bool:
         elapsed = self._watched
-        if (
-            self._producer not in self._threads
-        ):  # a thread that `threading` did not start, of whose work nothing is known
+        if self._producer not in self._threads:  # `threading` did not start it, so nothing is known of its work
             return False
-        if self._own_work <= _NEXT_TO_NOTHING * elapsed:  # so the producer cannot be training
+        if self._own_work <= _NEGLIGIBLE_SHARE * elapsed:  # so the producer cannot be training
             return other.waits_for_batches or other.worked > elapsed / 2
         is_reporting = 2 * self.reports >= self._batches
-        return other.waits_for_batches and not is_reporting and other.worked >= _A_REAL_STEP * self._own_work
+        return other.waits_for_batches and not is_reporting and other.worked >= _LEAST_STEP_SHARE * self._own_work
 
     def _record_take(self, batch: _Batch, ident: int, start: int, end: int) -> None:
-        """These events name the thread that they were seen on. A batch that nobody waited for is taken when ready."""
+        """Write the loop's step and wait, with its thread id as the value. A batch that was ready has a wait of 0."""
         tid, (last, got) = self._threads[ident].sample.tid, self._last_take or (batch, 0)
         start, end = max(start, got), max(end, got)
         if got and last.epoch == batch.epoch:

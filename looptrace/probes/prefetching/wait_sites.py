@@ -1,6 +1,7 @@
 """Learns where a thread waits for batches: at a place that it leaves as a batch is handed over, and at no other time.
 
-This needs no knowledge of what carries the batch. A step is told from a wait because it ends when it pleases.
+This needs no knowledge of what carries the batch. A training step is told from a wait because the time at which it
+ends has nothing to do with the arrival of a batch.
 """
 
 from collections import defaultdict
@@ -39,7 +40,7 @@ class Stay:
 
     @property
     def is_polling(self) -> bool:
-        """Its first stir says nothing: it may have been seen there just before it went to sleep."""
+        """Its first wakeup does not count, since it may have been seen there just before it went to sleep."""
         return self.wakeups > 2 * self.batches + 1
 
 
@@ -52,11 +53,11 @@ class Encounter:
     was_asleep: bool
     wakeups: int = 0
     left: tuple[int, int] | None = None
-    """The looks between which it did."""
+    """The times of the two samples between which it moved."""
 
 
 class WaitSites:
-    """Of one thread, beside one loader."""
+    """The places at which one thread has been seen, and which of them are waits for one loader's batches."""
 
     def __init__(self, now: int, sample: ThreadSample) -> None:
         self.sample, self._seen_at = sample, now

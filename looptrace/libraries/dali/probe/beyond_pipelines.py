@@ -25,7 +25,7 @@ def _note_feeding(recorder: Recorder, iterator: Any) -> Hook:
 
 @probe.instead_of("nvidia.dali.experimental.dynamic._ops", "Reader.next_epoch")
 def _watch_readers(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
+    @functools.wraps(original)  # `instead_of` compares the two signatures
     def next_epoch(reader: Any, *arguments: Any, **options: Any) -> Any:
         batches = original(reader, *arguments, **options)
         if probe.has_failed or not (recorder := session.recorder()):

@@ -8,7 +8,7 @@ from looptrace.record.probe import Probe
 
 probe = Probe("torch.compile")
 
-# These stand around code that it should compile, and do nothing while it does.
+# These wrap code that should be compiled, so the compiler must trace through them. They do nothing while it does.
 _TRACEABLE = ("record/span.py", "record/compiling.py", "probes/inside/transforms.py", "libraries/watched/probe/")
 
 

@@ -25,13 +25,14 @@ from looptrace.record.sample_block import SampleBlock
 from looptrace.record.tracebacks import drop_this_frame, unseen_by_warnings
 
 _FETCH, _PROCESS_CPU, _THINNED_AT = Kind.FETCH, int(Block.PROCESS_CPU), int(Shared.THINNED_AT)
-# Reading the CPU time of a process's other threads costs more than a quick fetch does, so a run of them ends it.
+# Reading the CPU time of a process's other threads costs more than a quick fetch does, so it is not read after this
+# many quick fetches in a row.
 _QUICK_NS, _QUICK_IN_A_ROW = 500_000, 16
 
 LOADING_FILES.append(__file__)
 
 
-class _Watch:
+class _FetchTimer:
     """Times one fetcher's fetches. It stands in for its collate_fn, to see where loading ends and how much came."""
 
     def __init__(self, fetcher: Any, can_time_samples: bool) -> None:
@@ -59,7 +60,7 @@ class _Watch:
                 _plan(recorder, fetcher, keys) if is_timed else (recorder.sample_block(0), fetcher, keys)
             )
             self._size = block.size or self._asked_for
-        # In the loop's process, other threads' time is the fetch's only while the main thread is the one in it.
+        # In the loop's process, other threads' CPU time can be put down to the fetch only if the main thread fetches.
         is_worth_it = self._quick_ones < _QUICK_IN_A_ROW and (producer.in_worker or recorder.tid() == os.getpid())
         self._process_cpu = is_worth_it and family_cpu()
         event = recorder.begin(_FETCH, producer.subject, producer.epoch, producer.batch, block.position)
@@ -108,9 +109,9 @@ def _time_fetches(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], A
         keys, event = possibly_batched_index, None
         try:
             if not probe.has_failed and (recorder := session.recorder()) and (producer := recorder.local.producer):
-                if type(watch := fetcher.collate_fn) is not _Watch:
-                    watch = fetcher.collate_fn = _Watch(fetcher, is_unpatched)
-                fetcher, keys, event, fetch_sampler = watch.begin(recorder, producer, fetcher, keys)
+                if type(timer := fetcher.collate_fn) is not _FetchTimer:
+                    timer = fetcher.collate_fn = _FetchTimer(fetcher, is_unpatched)
+                fetcher, keys, event, fetch_sampler = timer.begin(recorder, producer, fetcher, keys)
         except Exception as failure:
             probe.fail(failure)
         try:
@@ -118,11 +119,11 @@ def _time_fetches(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], A
         except BaseException as error:
             drop_this_frame(error)
             if event:
-                probe.attempt(watch.end, producer, event, fetch_sampler, error)
+                probe.attempt(timer.end, producer, event, fetch_sampler, error)
             raise
         if event:
             try:
-                watch.end(producer, event, fetch_sampler, None)
+                timer.end(producer, event, fetch_sampler, None)
             except Exception as failure:
                 probe.fail(failure)
         return data
@@ -137,11 +138,8 @@ def _plan(recorder: Recorder, fetcher: Any, keys: Any) -> tuple[SampleBlock, Any
         block.items = keys if fetcher.auto_collation else None
         return block, fetcher, block if fetcher.auto_collation else keys
     if fetcher.auto_collation and type(keys) not in PLAIN_SEQUENCES and not is_array(keys):
-        return (
-            recorder.sample_block(0),
-            fetcher,
-            keys,
-        )  # it may be lazy, and drawing it early could reorder random numbers
+        # The keys may be lazy, and drawing them early could change the order in which random numbers are drawn.
+        return recorder.sample_block(0), fetcher, keys
     listed = list(keys) if fetcher.auto_collation else [keys]
     *subsets, (dataset, dataset_keys) = through_subsets(fetcher.dataset, listed)
     block = recorder.sample_block(len(listed), listed, dataset_keys if subsets else None)

@@ -48,6 +48,13 @@ class Producer:
         self.batch = UNKNOWN
         self.in_worker = in_worker
 
+    def begin(self, task: object) -> None:
+        """Call this with each message that a worker takes from its queue of indices."""
+        if isinstance(task, tuple):
+            self.batch = task[0]
+        elif is_new_epoch(task):
+            self.epoch += 1
+
 
 class Iteration(Loop):
     """One DataLoader iterator. With persistent workers it serves many epochs."""
@@ -214,7 +221,7 @@ def title_of(dataset: Any) -> str:
 
 
 def _start_method(dataloader: Any) -> str:
-    """By which its workers start, or would if it had any."""
+    """The method by which its workers start, or would start if it had any."""
     multiprocessing = sys.modules["multiprocessing"]
     # Without allow_none, asking would fix the default, and a later set_start_method would raise.
     chosen = (dataloader.multiprocessing_context or multiprocessing).get_start_method(allow_none=True)

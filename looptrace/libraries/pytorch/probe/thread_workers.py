@@ -5,7 +5,7 @@ from threading import Thread
 from types import ModuleType
 from typing import Any
 
-from looptrace.libraries.pytorch.probe.state import MODULE, Producer, is_new_epoch, probe
+from looptrace.libraries.pytorch.probe.state import MODULE, Producer, probe
 from looptrace.probes.processes import arguments_of
 from looptrace.record.probe import Hook
 from looptrace.record.recorder import Recorder
@@ -13,21 +13,15 @@ from looptrace.record.recorder import Recorder
 
 def _start(recorder: Recorder, thread: Any) -> Hook:
     launch = getattr(recorder.local, "launch", None)
-    if (
-        launch
-        and launch.is_entry(getattr(thread, "_target", None))
-        and "index_queue" in (given := arguments_of(thread))
-    ):
+    given = arguments_of(thread) if launch and launch.is_entry(getattr(thread, "_target", None)) else {}
+    if launch and "index_queue" in given:
         subject = recorder.subject(loader=launch.loader, worker_id=given["worker_id"])
         producer = Producer(launch.loader, subject, launch.epoch, in_worker=False)
 
         def take_task(recorder: Recorder, *_: object, **__: object) -> Hook:
             recorder.local.producer = producer
             task, _error = yield None
-            if isinstance(task, tuple):
-                producer.batch = task[0]
-            elif is_new_epoch(task):
-                producer.epoch += 1
+            producer.begin(task)
 
         probe.patch(given["index_queue"], "get", take_task)
     yield None

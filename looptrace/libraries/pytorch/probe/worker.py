@@ -1,13 +1,12 @@
 """A DataLoader worker's life."""
 
 import sys
-from time import monotonic_ns, process_time_ns
 from typing import Any
 
 from looptrace.format import Kind
 from looptrace.libraries.pytorch.probe.handoff import watch_sending
-from looptrace.libraries.pytorch.probe.state import Producer, is_new_epoch, probe
-from looptrace.probes.loop import allowed_cores
+from looptrace.libraries.pytorch.probe.state import Producer, probe
+from looptrace.probes.loop import note_ready
 from looptrace.probes.processes import WORKER_SETUPS, arguments_of
 from looptrace.record.probe import Hook
 from looptrace.record.recorder import Recorder
@@ -28,14 +27,9 @@ def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
         nonlocal is_ready
         if not is_ready:
             is_ready = True
-            threads = sys.modules["torch"].get_num_threads()
-            used = {"cpu": process_time_ns(), "queued": recorder.now()[2]}
-            recorder.note("ready", time=monotonic_ns(), cores=allowed_cores(), compute_threads=threads, **used)
+            note_ready(recorder, compute_threads=sys.modules["torch"].get_num_threads())
         task, _error = yield None
-        if isinstance(task, tuple):
-            producer.batch = task[0]
-        elif is_new_epoch(task):
-            producer.epoch += 1
+        producer.begin(task)
 
     if (init_fn := arguments["init_fn"]) is not None:
         arguments["init_fn"] = probe.wrap(init_fn, initialize)
