@@ -1,37 +1,18 @@
 """Reading the user's objects without running any of their code."""
 
 import functools
-import hashlib
 import itertools
 from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType
 from typing import Any
-
-from looptrace.format import Shared
-from looptrace.record import session
 
 _SCALARS = frozenset(map(id, (bool, int, float, str, bytes, type(None))))
 _FUNCTIONS = frozenset((FunctionType, MethodType, BuiltinFunctionType, functools.partial))
 _MOST_ATTRIBUTES = 100
 
 
-def digest(value: object) -> str:
-    """A short hash of plain values, which is the same in every process of a run.
-
-    Its key is erased as the run ends, so nobody can test guesses at a value, such as a dataset's password, against it.
-    """
-    key = b"%d" % recorder.flags[Shared.HASH_KEY] if (recorder := session.recorder()) else b""
-    return hashlib.blake2b(repr(value).encode(errors="replace"), digest_size=6, key=key).hexdigest()
-
-
 def is_scalar(value: object) -> bool:
     """Its class is looked up by identity, since comparing classes may run a metaclass's `__eq__`."""
     return id(type(value)) in _SCALARS
-
-
-def bounded(scalar: Any) -> object:
-    if type(scalar) in (str, bytes) and len(scalar) > 512:
-        return len(scalar), scalar[:: len(scalar) // 256], scalar[:128]
-    return hash(scalar) if type(scalar) is int and scalar.bit_length() > 256 else scalar
 
 
 def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:

@@ -1,14 +1,32 @@
 """Hashes of a stream's first samples, to tell whether workers yield the same ones."""
 
+import hashlib
 import itertools
 import time
 from typing import Any
 
-from looptrace.probes.introspection import attributes, bounded, class_names, digest, is_a, is_scalar
+from looptrace.format import Shared
+from looptrace.probes.introspection import attributes, class_names, is_a, is_scalar
+from looptrace.record import session
 
 _MOST_SAMPLES = 256
 _ALLOWANCE_NS = 20_000_000
 _DEEPEST, _WIDEST, _MOST_ELEMENTS = 3, 16, 256
+
+
+def digest(value: object) -> str:
+    """A short hash of plain values, which is the same in every process of a run.
+
+    Its key is erased as the run ends, so nobody can test guesses at a value, such as a dataset's password, against it.
+    """
+    key = b"%d" % recorder.flags[Shared.HASH_KEY] if (recorder := session.recorder()) else b""
+    return hashlib.blake2b(repr(value).encode(errors="replace"), digest_size=6, key=key).hexdigest()
+
+
+def bounded(scalar: Any) -> object:
+    if type(scalar) in (str, bytes) and len(scalar) > 512:
+        return len(scalar), scalar[:: len(scalar) // 256], scalar[:128]
+    return hash(scalar) if type(scalar) is int and scalar.bit_length() > 256 else scalar
 
 
 class SampleHashes:

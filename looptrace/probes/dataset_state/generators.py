@@ -6,7 +6,8 @@ import sys
 import zlib
 from typing import Any
 
-from looptrace.probes.introspection import class_names, digest, is_a
+from looptrace.probes.dataset_state.fingerprint import digest
+from looptrace.probes.introspection import class_names, is_a
 
 _TWISTER_WORDS = 624
 _MOST_TWISTS = 200

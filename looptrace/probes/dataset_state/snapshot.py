@@ -11,8 +11,9 @@ from typing import Any
 
 from looptrace.probes.callers import STANDARD_LIBRARY, is_users_file
 from looptrace.probes.dataset_state.files import inherited_position, raw_file
+from looptrace.probes.dataset_state.fingerprint import bounded, digest
 from looptrace.probes.dataset_state.generators import GeneratorReader, global_generators
-from looptrace.probes.introspection import attributes, bounded, digest, is_a, is_scalar
+from looptrace.probes.introspection import attributes, is_a, is_scalar
 from looptrace.redaction import is_plain_name
 
 _MOST_OBJECTS = 400
