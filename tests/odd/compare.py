@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 PROGRAMS = Path(__file__).with_name("odd_programs.py")
-AT_A_TIME, RETRIES = 50, 3
+AT_A_TIME = 50
 # Addresses, pids, a log's time, and which of two lines torch returns from, by whether a batch came out of turn.
 _VARIES = re.compile(r"0x[0-9a-f]+|(?<=pid=)\d+|^[IWE]\d{4} [\d:.]+ \d+|\d+(?=, in _next_data$)", re.MULTILINE)
 
@@ -22,33 +22,18 @@ def outputs(first, end, folder, python):
     assert [process.wait() for process in running] == [0, 0]
 
     def lines(way, seed):
-        """Workers write when they please, so lines are compared in no order. Batches count their calls."""
-        return sorted(_VARIES.sub("", (folder / way / str(seed)).read_text()).splitlines())
+        return _VARIES.sub("", (folder / way / str(seed)).read_text()).splitlines()
 
     notes = json.loads((folder / "run" / "summary.json").read_text())["notes"]
     failures = [note for note in notes if "turned itself off" in note or "fault in looptrace" in note]
     return {seed: (lines("untraced", seed), lines("traced", seed)) for seed in range(first, end)}, failures
 
 
-def is_a_race(seed, untraced, traced, python):
-    """A program may differ from itself, as by how far a worker got before it was stopped. Then some traced run of it
-    does just what some untraced one did."""
-    seen = [untraced], [traced]
-    for _ in range(RETRIES):
-        with tempfile.TemporaryDirectory() as scratch:
-            for earlier, again in zip(seen, outputs(seed, seed + 1, Path(scratch), python)[0][seed], strict=True):
-                earlier.append(again)
-        if any(each in seen[0] for each in seen[1]):
-            print(f"{seed} has a race, and matched when it was run again.", flush=True)
-            return True
-    return False
-
-
 def differences(first, end, folder, python=sys.executable):
     """A probe that failed counts as one, since a probe that is off changes nothing."""
     written, found = outputs(first, end, folder, python)
     for seed, (untraced, traced) in written.items():
-        if untraced != traced and not is_a_race(seed, untraced, traced, python):
+        if untraced != traced:
             diff = difflib.unified_diff(untraced, traced, f"untraced/{seed}", f"traced/{seed}", n=0, lineterm="")
             found.append("\n".join(diff))
     return found

@@ -1,5 +1,7 @@
 """Datasets, samplers and loaders that are legal, and unlike the usual ones."""
 
+import contextlib
+import io
 import random
 import threading
 import warnings
@@ -19,6 +21,17 @@ class Refusal(Exception):
         super().__init__(code, reason)
 
 
+def warn(message, stacklevel):
+    """In a worker, this returns the warning's text in a list, to be sent with the batch. A worker runs ahead of the
+    loop by as much as it has time for, so only the warnings of the batches that the loop takes are certain."""
+    if not get_worker_info():
+        warnings.warn(message, UserWarning, stacklevel=stacklevel + 1)
+        return []
+    with contextlib.redirect_stderr(io.StringIO()) as shown:
+        warnings.warn(message, UserWarning, stacklevel=stacklevel + 1)
+    return [shown.getvalue()]
+
+
 class Plain:
     """`quirk` is what its sixth call does."""
 
@@ -31,8 +44,8 @@ class Plain:
     def __getitem__(self, key):
         self.calls += 1
         if self.calls == 6 and self.quirk == "warns":
-            warnings.warn("an old file", UserWarning, stacklevel=4)
-        elif self.calls == 6 and self.quirk:
+            return *warn("an old file", stacklevel=4), *self.load(key)
+        if self.calls == 6 and self.quirk:
             raise self.quirk(*(7, "no")[: 1 + (self.quirk is Refusal)])
         return self.load(key)
 
@@ -107,8 +120,16 @@ class Stream(IterableDataset):
     def __init__(self, quirk):
         self.inner = Drawing(quirk)
 
-    def __iter__(self):
+    def begin(self):
+        """Workers that share a stream count their calls afresh in each epoch, which keeps their shares even. If one
+        ended early, the others would be sent more work from whenever the loop heard of it."""
         worker = get_worker_info()
+        if worker and worker.num_workers > 1:
+            self.inner.calls = 0
+        return worker
+
+    def __iter__(self):
+        worker = self.begin()
         return (self.inner[key] for key in (range(worker.id, SIZE, worker.num_workers) if worker else range(SIZE)))
 
 
@@ -119,6 +140,7 @@ class Overlong(Stream):
 
 class OwnIterator(Stream):
     def __iter__(self):
+        self.begin()
         self.left = SIZE
         return self
 
@@ -166,8 +188,7 @@ class Unhashable(DataLoader):
 
 
 def drawing_collate(samples):
-    warnings.warn("collating", UserWarning, stacklevel=2)
-    return [samples, random.random()]
+    return [*warn("collating", stacklevel=2), samples, random.random()]
 
 
 def reseed(worker_id):

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import io
 import itertools
 import multiprocessing
 import os
@@ -14,6 +15,7 @@ import warnings
 import numpy as np
 import odd_data as data
 import odd_sources
+import odd_timing as timing
 import torch
 from odd_data import SIZE
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, StackDataset, Subset, TensorDataset
@@ -116,8 +118,16 @@ def watching_something(rng):
     odd_sources.use(looptrace.watch(source) if is_traced else source, rng.choices(list(odd_sources.USES), k=8))
 
 
+class PicklerWithoutAddresses(pickle.Pickler):
+    """A tensor's own pickle holds its storage's address in decimal, and the number of digits varies."""
+
+    def persistent_id(self, value):
+        return repr((value, vars(value))) if type(value) is torch.Tensor else None
+
+
 def copied(loader):
-    print(sorted(vars(loader)), len(pickle.dumps(loader.dataset)))
+    PicklerWithoutAddresses(pickled := io.BytesIO()).dump(loader.dataset)
+    print(sorted(vars(loader)), pickled.tell())
     whole(copy.copy(loader))
 
 
@@ -143,22 +153,21 @@ LOOPS = {whole: 9, part: 6, zipped: 3, going_on_after_errors: 6, in_a_thread: 3,
 
 
 def program(seed, path):
-    output = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    for descriptor in (1, 2):
-        os.dup2(output, descriptor)
+    timing.write_to(path)
+    timing.share_a_temporary_folder()
+    timing.keep_failed_epochs()
     rng = random.Random(f"program {seed}")
     for library in (random.seed, np.random.seed, torch.manual_seed):
         library(seed)
     warnings.simplefilter(rng.choice(("default", "always", "error")))
-    # Any allocation can move a collection. With none, a cycle of ours shows as workers left alive.
-    gc.disable()
     try:
         watching_something(random.Random(f"source {seed}"))
         loader = loader_of(rng)
         for loop in rng.choices(list(LOOPS), list(LOOPS.values()), k=rng.randint(1, 3)):
             loop(loader)
-            print("workers alive:", len(multiprocessing.active_children()))
+            print("left running:", timing.left_running())
     finally:
+        timing.wait_for_idle_workers()
         print("random state:", random.random(), np.random.rand(), torch.rand(1).item(), flush=True)
     rng.choice((int, int, sys.exit))(3)
 
@@ -166,6 +175,7 @@ def program(seed, path):
 if __name__ == "__main__":
     import torch._dynamo  # once, and not in each program that compiles
 
+    gc.freeze()  # Collections and searches then pass over the libraries' objects, which each fork would have to copy.
     first, end, folder = sys.argv[1:]
     os.makedirs(folder)
     for seed in range(int(first), int(end)):
@@ -174,4 +184,6 @@ if __name__ == "__main__":
         process.start()
         process.join()
         with open(path, "a") as file:
+            for number, text in enumerate(timing.take_workers_outputs(path)):
+                print(f"worker {number} wrote:", text, sep="\n", end="", file=file)
             print("exit status:", process.exitcode, file=file)
