@@ -3,8 +3,6 @@ VENV := .venv
 BIN := $(VENV)/bin
 MATRIX_VENVS ?= .venv-matrix
 NATIVE_SOURCES := $(wildcard looptrace/record/native/*.[ch]* looptrace/libraries/*/native/*.[ch]*)
-LIBRARY_WORDS := torch|dali|nvidia|dataloader|datapipe|accelerate|lightning|num_workers|num_threads|prefetch_factor
-LIBRARY_WORDS := $(LIBRARY_WORDS)|queue_depth|persistent_workers|\bin_order|worker_init_fn|collate_fn|external_source|grain|torchdata|monai
 
 .DEFAULT_GOAL := help
 .PHONY: help install demo screenshot test test-install test-matrix test-sanitizers test-odd test-gpu test-cluster bench lint format clean
@@ -52,12 +50,11 @@ test-cluster: install ## As root on Debian: install Slurm, Open MPI and Ray, and
 bench: install ## Measure what tracing costs, beside viztracer and py-spy
 	$(BIN)/python benchmarks/cost
 
-lint: install ## Check style, types, import directions, and that analysis/ names no library
+lint: install ## Check style, types and the import contracts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	@! grep -rniE --include='*.py' '$(LIBRARY_WORDS)' looptrace/analysis || { echo 'analysis/ names a library'; exit 1; }
 
 format: install ## Reformat the code
 	$(BIN)/ruff check --select I --fix .

@@ -28,15 +28,16 @@ from click.testing import CliRunner
 
 import looptrace
 from looptrace import format as fmt
-from looptrace.analysis.predictions import predictions
 from looptrace.cli import commands
 from looptrace.format.layout import capture_files
-from looptrace.model import read_run
-from looptrace.model.sources import read_launch
+from looptrace.read import read_run
+from looptrace.read.launches import open_launch
 from looptrace.record.writer import host_label
+from looptrace.reduce.run import profile_run
 from looptrace.report.export import export_chrome, export_markdown, export_parquet, export_speedscope
 from looptrace.report.outputs import publish
 from looptrace.report.predictions import print_predictions
+from looptrace.summary.predictions import predictions
 
 TESTS = Path(__file__).parents[1] / "tests"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
@@ -96,14 +97,14 @@ def make_every_output(run: Path) -> None:
     json.loads((run / fmt.TRACE_FILE).read_bytes())
     export_chrome(capture, (capture.end // 2, capture.end), run / "export.json")
     export_parquet(capture, (0, capture.end), run / "parquet")
-    export_markdown(capture, run / "verdict.md")
+    export_markdown(job := profile_run(run).job, run / "verdict.md")
     with contextlib.suppress(looptrace.LooptraceError):  # it has no stacks
         export_speedscope(capture, (0, capture.end), run / "speedscope.json")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "looptrace:")
         repr(looptrace.load(run))
     with contextlib.suppress(looptrace.LooptraceError):
-        print_predictions(predictions(capture, {"cores": 4}, {}), io.StringIO())
+        print_predictions(predictions(job, {"cores": 4}, {}), io.StringIO())
 
 
 def check_what_precedes(run: Path, path: Path, sound: bytes, intact: int) -> None:
@@ -111,11 +112,12 @@ def check_what_precedes(run: Path, path: Path, sound: bytes, intact: int) -> Non
     texts = [text for at, text in damage.notes(sound).items() if at + 8 + len(text) <= intact]
     if not texts or b'"tally"' in sound:  # such a note goes with its totals, which come later
         return
-    file = next(file for file in read_launch(run, [])[0] if file.name == path.stem)
+    source = next(source for source in open_launch(run).sources if source.file.name == path.stem)
+    file, read = source.file, [start for events in source.events() for start in events["start"].tolist()]
     named = {0, *(note["id"] for note in file.about("subject"))}
     events = [event for at, event in damage.events_by_offset(sound).items() if at + fmt.EVENT.size <= intact]
     starts = [event["start"] for event in events if event["subject"] in named]
-    if file.notes[: len(texts)] != [*map(json.loads, texts)] or file.events["start"][: len(starts)].tolist() != starts:
+    if file.notes[: len(texts)] != [*map(json.loads, texts)] or read[: len(starts)] != starts:
         raise Broken("something that precedes the damage was lost")
 
 

@@ -2,8 +2,10 @@
 
 import re
 
-OWN_FILE = r"(^|/)looptrace/((record|probes|libraries|format|launch|capture)/.*|__init__|format|layout|plugins|errors|notebook|redaction)\.py$"
-"""The parts of looptrace that run inside a job."""
+_OWN_FOLDERS = "record|probes|libraries|format|launch|capture"
+_OWN_MODULES = "__init__|format|layout|plugins|errors|notebook|redaction"
+OWN_FILE = rf"(^|/)looptrace/(({_OWN_FOLDERS})/.*|{_OWN_MODULES})\.py$"
+"""The parts of looptrace that run inside a job, under the names that they have in any stored run."""
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/]+?)(?:\.py$|/(dali/)?)")
 _STANDARD = re.compile(r".*/lib(?:64)?/python3\.\d+t?/([^/]+?)(?:\.py$|/)|<frozen (\w+)")

@@ -142,5 +142,5 @@ def _settings_of(kind: str) -> tuple[Setting, ...]:
 
 def known_loaders() -> str:
     """As in "DataLoader, DALI pipeline or Grain dataset"."""
-    *others, last = sorted((library.title for library in installed() if library.title), key=str.lower)
+    *others, last = sorted((library.title for library in installed() if library.title), key=len)
     return f"{', '.join(others)} or {last}"

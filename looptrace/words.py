@@ -76,3 +76,8 @@ def signal_name(status: int) -> str:
         return signal.Signals(-status).name
     except ValueError:
         return f"signal {-status}"
+
+
+def ending(status: int) -> str:
+    """How a process that failed ended, as the rest of a sentence about it."""
+    return f"was killed by {signal_name(status)}" if status < 0 else f"ended with exit status {status}"

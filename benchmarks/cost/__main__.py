@@ -16,7 +16,7 @@ from side_by_side import side_by_side
 from turns import TWIN, UNTRACED, Added, Player, one_round, playing, whole_command
 
 import looptrace
-from looptrace.model import Capture
+from looptrace.read import Capture
 
 OURS, PEERS = ("looptrace",), ("viztracer", "py-spy")
 EVERYONE = (*OURS, *PEERS)

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 from turns import TWIN, UNTRACED, Player, cpu_time, playing
 
-from looptrace.model import Capture, read_run
+from looptrace.read import Capture, read_run
 
 _TOOLS = "looptrace", UNTRACED, TWIN
 _WARM_UP_S, _MEASURED_S = 5, 60

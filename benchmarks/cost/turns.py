@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import psutil
 
-from looptrace.model import Capture, read_run
+from looptrace.read import Capture, read_run
 
 UNTRACED = "untraced"
 TWIN = "no tool"  # a second untraced job: what it seems to add is the noise

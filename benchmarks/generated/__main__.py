@@ -83,11 +83,11 @@ def first_advice(summary: dict[str, Any]) -> Trial:
 
 def predict(run: Path, changes: list[Settings]) -> list[dict[str, Any]]:
     """Of the first rank's training loader. In this process, since starting `looptrace predict` takes a second."""
-    from looptrace.analysis.predictions import predictions
-    from looptrace.model import read_run
+    from looptrace.reduce.run import profile_run
+    from looptrace.summary.predictions import predictions
 
-    capture = read_run(run)
-    replies = (predictions(capture, change, {})["predictions"] for change in changes)
+    job = profile_run(run).job
+    replies = (predictions(job, change, {})["predictions"] for change in changes)
     return [next(p for p in reply if (title(p["loader"]), p["rank"]) == ("Training", 0)) for reply in replies]
 
 

@@ -14,7 +14,7 @@ from cases import CASES, SAMPLES, Batched, Case, Load
 from torch.utils.data import DataLoader, Dataset
 
 import looptrace
-from looptrace.model.libraries.remedies import REMEDIES
+from looptrace.reduce.remedies import REMEDIES
 
 TRACED_S, TIMED_S, ROUNDS = 1.5, 0.2, 3
 LEAST_GAIN = 1.2

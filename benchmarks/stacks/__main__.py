@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from looptrace.model import read_run
+from looptrace.read import read_run
 
 JOB = Path(__file__).with_name("timed_lines.py")
 MARKS = ("one C call", "short calls", "blocked", "a generator")

@@ -36,6 +36,7 @@ for _command in (
     run.run,
     run.watch_a_block,
     run.report_for_a_launcher,
+    run.reduce_for_a_launcher,
     report.report,
     open_run,
     export.export,

@@ -7,7 +7,7 @@ import click
 
 from looptrace.cli import values
 from looptrace.cli.console import say
-from looptrace.cli.reading import read_and_warn
+from looptrace.cli.reading import profile_and_warn
 
 
 @click.command()
@@ -22,15 +22,15 @@ from looptrace.cli.reading import read_and_warn
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def compare(run_a: Path, run_b: Path, fail_if_slower: float | None, as_json: bool) -> None:
     """Show what changed from RUN_A to RUN_B in throughput, stages and cause."""
-    from looptrace.analysis import summarize
-    from looptrace.analysis.comparison import compare_runs, regressions
+    from looptrace.experiments.comparison import compare_runs, regressions
     from looptrace.report.comparison import print_comparison
     from looptrace.report.progress import progress
+    from looptrace.summary.job import summarize
 
     def summary_of(run: Path) -> dict[str, Any]:
-        capture = read_and_warn(run)
+        job = profile_and_warn(run).job
         with progress(f"diagnosing {run}"):
-            return summarize(capture)
+            return summarize(job)
 
     comparison = compare_runs(summary_of(run_a), summary_of(run_b))
     if as_json:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from looptrace.cli import settings
-from looptrace.cli.reading import read_and_warn
+from looptrace.cli.reading import profile_and_warn
 from looptrace.cli.values import run_argument
 
 
@@ -18,13 +18,13 @@ from looptrace.cli.values import run_argument
 def predict(run: Path, changes: list[str], faster: list[str], loader: str | None, as_json: bool) -> None:
     """Predict other settings from one run. With none given, print the scaling curve and a recommendation."""
     wanted, speed_ups = settings.single(changes, settings.PREDICTABLE), settings.speed_ups(faster)
-    from looptrace.analysis.predictions import predictions
     from looptrace.report.predictions import print_predictions
     from looptrace.report.progress import progress
+    from looptrace.summary.predictions import predictions
 
-    capture = read_and_warn(run)
+    job = profile_and_warn(run).job
     with progress("replaying the run"):
-        answer = predictions(capture, wanted, speed_ups, loader)
+        answer = predictions(job, wanted, speed_ups, loader)
     if as_json:
         print(json.dumps(answer, indent=1))
     else:

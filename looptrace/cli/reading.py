@@ -1,17 +1,18 @@
+"""For the commands that do not print a run's notes, and would otherwise pass over its damage."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from looptrace.cli.console import say
 
 if TYPE_CHECKING:
-    from looptrace.model import Capture
+    from looptrace.reduce.run import ProfiledRun
 
 
-def read_and_warn(run: Path) -> "Capture":
-    """For the commands that do not print a run's notes, and would otherwise pass over its damage."""
-    from looptrace.report.outputs import read
+def profile_and_warn(path: Path) -> "ProfiledRun":
+    from looptrace.report.outputs import profiled
 
-    capture = read(run)
-    for problem in capture.problems:
+    run = profiled(path)
+    for problem in run.job.problems:
         say(problem)
-    return capture
+    return run

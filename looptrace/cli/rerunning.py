@@ -12,9 +12,7 @@ from looptrace.errors import LooptraceError
 from looptrace.launch.folder import RUNS, new_numbered
 
 if TYPE_CHECKING:
-    from looptrace.launch.reruns import Runner
-
-NO_LOADER = "If it needs longer to start, raise --give-up-after. `looptrace run` shows where its time goes."
+    from looptrace.experiments.runner import Runner
 
 _OPTIONS = (
     click.option(
@@ -41,7 +39,7 @@ def runner_for(
     job: list[str], more: list[str], stop_after: str, give_up_after: float | None, keep_logs: bool
 ) -> "Runner":
     limit = values.stop_after(stop_after)
-    from looptrace.launch.reruns import Runner, patience_for
+    from looptrace.experiments.runner import Runner, patience_for
 
     return Runner(job, [f"--stop-after={stop_after}", *more], give_up_after or patience_for(limit), say, keep_logs)
 

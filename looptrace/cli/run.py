@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ from looptrace.record.budget import DEFAULT_BUDGET, budget_in_bytes
 @settings.watch_option
 @click.option("--no-native", is_flag=True, help="Load none of looptrace's C++ into the job.")
 @click.option("--no-stacks", is_flag=True, help="Read no Python stacks from the job.")
+@click.option("--no-report", is_flag=True, help="Only record. `looptrace report` writes the outputs later.")
 @click.option("--detail", is_flag=True, help="Record every function call in a few samples of each worker.")
 @click.option(
     "--stall-after",
@@ -61,6 +63,7 @@ def run(
     watch: tuple[str, ...],
     no_native: bool,
     no_stacks: bool,
+    no_report: bool,
     detail: bool,
     stall_after: float,
     budget: int,
@@ -83,13 +86,16 @@ def run(
         stacks=not no_stacks,
         watch=watch,
         give_up_after=give_up_after,
+        is_reported=not no_report,
     )
     try:
         ending = job.run(plan, output, say)
     except NoRoom as error:
         say(str(error))
         become(command)
-    if ending.to_report and report_in_a_child(ending.to_report, sys.stderr, say) and imposed:
+    if ending.to_report and no_report:
+        say(f"recorded. `looptrace report {shlex.quote(str(ending.to_report))}` writes the report.")
+    elif ending.to_report and report_in_a_child(ending.to_report, sys.stderr, say) and imposed:
         with contextlib.suppress(OSError, ValueError):
             loaders = json.loads((ending.to_report / SUMMARY_FILE).read_bytes())["loaders"]
             for warning in settings.without_effect(imposed, loader, loaders):
@@ -125,4 +131,15 @@ def report_for_a_launcher(folder: Path) -> None:
         cause = error if isinstance(error, LooptraceError | OSError) else repr(error)
         say(f"the report could not be written: {cause}. `looptrace report {folder}` tries again.")
         exit_as(1)
+    exit_as(0)
+
+
+@click.command("_reduce", hidden=True)
+@click.argument("folder", type=click.Path(path_type=Path))
+def reduce_for_a_launcher(folder: Path) -> None:
+    """The child that saves the profile of one part of a job, as that part ends."""
+    with contextlib.suppress(BaseException):  # Whoever reports on the job meets the same fault, and tells of it.
+        from looptrace.reduce.run import profile_part
+
+        profile_part(folder)
     exit_as(0)

@@ -4,9 +4,7 @@ from pathlib import Path
 import click
 
 from looptrace.cli import rerunning, settings
-from looptrace.cli.console import say
 from looptrace.cli.launching import JobCommand, job_command
-from looptrace.errors import LooptraceError
 
 
 @click.command(cls=JobCommand)
@@ -37,28 +35,12 @@ def sweep(
     grid, (_, label) = settings.choices(choices, settings.IMPOSABLE), job_command(words)
     options = [f"--loader={loader or ''}", *(["--no-native"] if no_native else [])]
     runner = rerunning.runner_for(words, options, stop_after, give_up_after, keep_logs)
-    from looptrace.analysis.trials import reached, tabulate
-    from looptrace.launch.reruns import Sweep, trials
+    from looptrace.experiments.sweep import Sweep
     from looptrace.report.sweep_results import publish_sweep
 
-    plan = Sweep(grid, repeats)
+    experiment = Sweep(grid, repeats, loader)
     folder = rerunning.empty_folder(output, f"{label}-sweep")
-    rerunning.announce(str(len(plan.order) + 2), stop_after, folder)
-    runs = trials(plan, runner, folder)
-    warm_up, finished = next(runs), []
-    if warm_up.error and not warm_up.has_crashed and not warm_up.loaders:
-        raise LooptraceError(f"the job cannot be swept: {warm_up.error}. {rerunning.NO_LOADER}")
-    if not warm_up.error and not reached(warm_up.loaders, grid, loader):
-        found = ", ".join(dict.fromkeys(other["name"] for other in warm_up.loaders))
-        which = f"no loader named like {loader!r}" if loader else "no loader"
-        raise LooptraceError(f"{which} has {' or '.join(grid)}. The job has: {found}.")
-    is_whole = False
-    try:
-        for trial in runs:
-            finished.append(trial)
-        is_whole = True
-    except KeyboardInterrupt:
-        say("interrupted; showing the runs that finished")
-    originals, tried = [warm_up, *finished[len(plan.order) :]], finished[: len(plan.order)]
-    publish_sweep(results := tabulate(plan.settings, originals, tried, loader), folder, sys.stdout)
+    rerunning.announce(str(experiment.most_runs), stop_after, folder)
+    is_whole = runner.conduct(experiment, folder)
+    publish_sweep(results := experiment.results(), folder, sys.stdout)
     sys.exit(130 if not is_whole else int(all(row["error"] for table in results["loaders"] for row in table["rows"])))

@@ -49,6 +49,6 @@ def top(run: Path, once: bool) -> None:
 
 def _what_is_wrong(run: Path) -> str:
     """Following a job checks nothing, to stay cheap. Reading its files in full finds which is damaged."""
-    from looptrace.model.sources import read_files
+    from looptrace.read import Recording
 
-    return " ".join(read_files(run)[2])
+    return " ".join(Recording.of_run(run).problems)

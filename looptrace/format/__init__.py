@@ -17,6 +17,7 @@ CAPTURE_SUFFIX = ".ltc"
 CONTROL_FILE = "control"
 SCRATCH_FOLDER = "scratch"  # inside the capture folder, for what only a running job needs
 SIZES_SUFFIX = ".sizes"
+PROFILE_FILE = "profile.msgpack"
 SUMMARY_FILE, TRACE_FILE, REPORT_FILE = OUTPUTS = "summary.json", "trace.json", "report.html"
 
 # Ends the file name of each wrapper's code. A warning's `stacklevel` passes over any frame whose name has these words.

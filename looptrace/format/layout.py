@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, PROFILE_FILE
 
 PART_PREFIX = "part-"
 STAGING_POINTER = "recording-at"
@@ -18,13 +18,18 @@ _LONGEST_PATH = 4096
 
 
 def parts(run: Path) -> list[Path]:
-    found = [path for path in run.glob(PART_PREFIX + "*") if (path / CAPTURE_FOLDER).is_dir()]
+    found = [path for path in run.glob(PART_PREFIX + "*") if _is_a_launchers(path)]
     return sorted(found, key=lambda path: (len(path.name), path.name))
 
 
 def launcher_folders(run: Path) -> list[Path]:
     """A run's parts, and the run itself if it has records of its own."""
-    return [run] * (run / CAPTURE_FOLDER).is_dir() + parts(run)
+    return [run] * _is_a_launchers(run) + parts(run)
+
+
+def _is_a_launchers(folder: Path) -> bool:
+    """Its profile is enough for a verdict, so its records may have been left on its node."""
+    return (folder / CAPTURE_FOLDER).is_dir() or (folder / PROFILE_FILE).is_file()
 
 
 def records(run: Path) -> Path:
@@ -59,7 +64,7 @@ def run_folder(path: Path) -> Path:
         path.stat()
         start = path if path.is_dir() else path.parent
         for folder in (start, *start.resolve().parents, *path.resolve().parents):
-            if any(map(capture_files, launcher_folders(folder))):
+            if any(capture_files(each) or (each / PROFILE_FILE).is_file() for each in launcher_folders(folder)):
                 return folder
             if (folder / CAPTURE_FOLDER / STAGING_POINTER).exists():
                 raise LooptraceError(f"{path} has only just begun, on another machine. Try again in a few seconds.")

@@ -162,10 +162,17 @@ def _finish(folder: RunFolder, watcher: "subprocess.Popen[bytes] | None", python
         except OSError as error:  # the program goes on without its report
             return f"looptrace: the report could not be written: {error.strerror}.\n".encode()
 
+    def reduce() -> None:
+        with contextlib.suppress(OSError):
+            _start_looptrace(python, "_reduce", str(folder.resolved)).communicate()
+
     try:
         text = watcher.communicate()[0] if watcher else b""
-    finally:
+    except BaseException:
         folder.release()
+        raise
+    # The profile that the watcher saved is of the records on the local disk, and not of the copies that are kept.
+    folder.release(meanwhile=reduce if folder.whole and folder.capture.parent != folder.resolved else None)
     if watcher is None or watcher.returncode < 0:  # one that was killed leaves the records whole
         text = report(folder.resolved)
     recorded_in, run = folder.resolved, folder.settle(has_succeeded=not folder.raised)

@@ -126,11 +126,14 @@ class RunFolder:
         if self.control.budget.size < room.LEAST_BUDGET:
             raise OSError(errno.ENOSPC, "The job may need the little space that is left")
 
-    def release(self) -> None:
+    def release(self, meanwhile: Callable[[], object] | None = None) -> None:
+        """`meanwhile` is called once the records are in place, while other launchers still take this part for busy."""
         if hasattr(self, "control"):  # whose file may be on a local disk, and about to go
             with contextlib.suppress(OSError):
                 os.pwrite(self._lock.fileno(), self.control.first_batch.to_bytes(8, "little"), 8 * Shared.FIRST_BATCH)
         gather(self.resolved, self.capture)
+        if meanwhile:
+            meanwhile()
         with contextlib.suppress(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_UN)  # closing is not enough: forked workers share the lock
         self._lock.close()

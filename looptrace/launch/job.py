@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from looptrace import plugins
+from looptrace import plugins, words
 from looptrace.errors import LooptraceError
 from looptrace.launch.folder import DELETED, EARLIER_RUN_KEPT, RunFolder, claim
 from looptrace.launch.orphans import hand_down, let_orphans_finish
+from looptrace.launch.reporting import reduce_in_a_child
 from looptrace.launch.siblings import launcher_count, part_name
 from looptrace.launch.signals import SignalForwarder, interruptible
 from looptrace.launch.stopping import StopAfter, Stopper
@@ -40,6 +41,7 @@ class Job:
     watch: tuple[str, ...] = ()
     give_up_after: float | None = None
     """With `stop_after`: seconds without any progress in loading, after which the job is stopped too."""
+    is_reported: bool = True
 
 
 @dataclass(frozen=True)
@@ -98,20 +100,25 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
             stopper.clear_away()
     try:
         watch.finish(status, stopped, gave_up_after=job.give_up_after if stopper.has_given_up else None)
-        return Ending(status, stopped, _close(folder, watch.was_deleted, status == 0, say))
+        return Ending(status, stopped, _close(job, folder, watch.was_deleted, status == 0, say))
     except Exception as error:
         say(f"the run could not be closed ({error!r}). `looptrace report {folder.path}` may still read it.")
         return Ending(status, stopped, None)
 
 
-def _close(folder: RunFolder, was_deleted: bool, has_succeeded: bool, say: Callable[[str], None]) -> Path | None:
-    folder.release()
+def _close(
+    job: Job, folder: RunFolder, was_deleted: bool, has_succeeded: bool, say: Callable[[str], None]
+) -> Path | None:
+    # Each of a job's launchers reduces its own ranks, so that the last to end has only to merge their profiles.
+    is_a_part = folder.whole and job.is_reported and not was_deleted
+    folder.release(meanwhile=(lambda: reduce_in_a_child(folder.resolved)) if is_a_part else None)
     asked_for = folder.whole or folder.path
     if was_deleted:
         say(DELETED.format(asked_for))
         return None
     if (run := folder.settle(has_succeeded)) is None:
-        say(f"this part of the job has ended; the last to end writes the report, or `looptrace report {asked_for}`")
+        whose = words.when(job.is_reported, "the last to end writes the report, or ")
+        say(f"this part of the job has ended; {whose}`looptrace report {asked_for}`")
     elif run != asked_for:
         say(EARLIER_RUN_KEPT.format(asked_for, run))
     return run

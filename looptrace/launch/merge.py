@@ -1,15 +1,20 @@
 """Brings the runs that a job's nodes wrote separately into one folder, as its parts."""
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
 
+from msgspec import structs
+
 from looptrace.errors import LooptraceError
-from looptrace.format import CAPTURE_FOLDER, CONTROL_FILE, MAGIC, layout
+from looptrace.format import CAPTURE_FOLDER, CONTROL_FILE, MAGIC, PROFILE_FILE, layout
 from looptrace.launch import earlier_run
 from looptrace.launch.folder import choose_empty, remember
 from looptrace.launch.run_files import move_run, remove_if_empty
-from looptrace.model import sources
+from looptrace.profile.launch import earlier_jobs
+from looptrace.read.launches import Unreadable
+from looptrace.reduce.run import profile_part
 
 
 def merge(runs: list[Path], output: Path | None) -> Path:
@@ -42,13 +47,18 @@ def _gather(folders: list[Path], merged: Path) -> None:
         (capture / CONTROL_FILE).write_bytes(MAGIC)  # marks the folder as ours
         for file in filter(Path.is_file, layout.capture_files(folder)):
             _link_or_copy(file, capture / file.name)
+        if (folder / PROFILE_FILE).is_file():
+            _link_or_copy(folder / PROFILE_FILE, capture.parent / PROFILE_FILE)
 
 
 def _check_one_job(folders: list[Path]) -> None:
-    groups = {str(folder): files for folder in folders if (files := sources.read_launch(folder, problems=[])[0])}
-    if groups and (earlier := sources.earlier_jobs(groups)):
+    launches = []
+    for folder in folders:
+        with contextlib.suppress(Unreadable):
+            launches.append(structs.replace(profile_part(folder)[0].launch, name=str(folder)))
+    if launches and (earlier := earlier_jobs(launches)):
         raise LooptraceError(
-            f"{earlier[0]} had ended before another of these runs began, so they are not one job. "
+            f"{earlier[0].name} had ended before another of these runs began, so they are not one job. "
             "To set two jobs side by side, use `looptrace compare`."
         )
 
@@ -57,4 +67,4 @@ def _link_or_copy(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
     except OSError:
-        shutil.copyfile(source, target)
+        shutil.copy2(source, target)  # With its date, by which the profile is known to hold.

@@ -23,7 +23,7 @@ def report_in_a_child(folder: Path, terminal: IO[str], say: Callable[[str], None
     """Returns whether the outputs were written. It never raises."""
     try:
         with interruptible():
-            fault = _build(folder, terminal)
+            fault = _run_child("_report", folder, terminal)
     except KeyboardInterrupt:
         say(f"interrupted; `looptrace report {folder}` will finish the report")
         return False
@@ -34,14 +34,22 @@ def report_in_a_child(folder: Path, terminal: IO[str], say: Callable[[str], None
     return fault is None
 
 
-def _build(folder: Path, terminal: IO[str]) -> str | None:
+def reduce_in_a_child(folder: Path) -> None:
+    """Saves one launcher's profile. If that fails, whoever reports on the job tries again and says why."""
+    with contextlib.suppress(KeyboardInterrupt, Exception), interruptible():
+        _run_child("_reduce", folder, None)
+
+
+def _run_child(action: str, folder: Path, terminal: IO[str] | None) -> str | None:
     """Returns what went wrong, which is empty if the child has said so itself.
 
     The child is ended before memory runs out, since a container's OOM killer may take every process in it at once.
     """
     allowed = _SHARE_OF_FREE_MEMORY * _free_memory()
-    command = own_command(sys.executable, "_report", str(folder))
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=terminal, start_new_session=True) as child:
+    command = own_command(sys.executable, action, str(folder))
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=terminal or subprocess.DEVNULL, start_new_session=True
+    ) as child:
         try:
             with contextlib.suppress(OSError):
                 Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")

@@ -6,13 +6,13 @@ import re
 import time
 from pathlib import Path
 
-from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, MAGIC, OUTPUTS, layout
+from looptrace.format import CAPTURE_FOLDER, CAPTURE_SUFFIX, CONTROL_FILE, MAGIC, OUTPUTS, PROFILE_FILE, layout
 from looptrace.launch.staging import remove_scratch
 
 REPORTER_MARK = ".reported"
 
 _SILENCE_S = 30.0  # after which a launcher on another machine is taken to be dead
-_WINDOW = r"(-[\d.e+-]+s-[\d.e+-]+s)?"
+_WINDOW = r"(-rank[\d-]+)?(-[\d.e+-]+s-[\d.e+-]+s)?"
 # The names that `looptrace export` chooses, each with how such a file begins.
 _EXPORTS = {
     rf"(export|merged){_WINDOW}\.json": b'{"displayTimeUnit":"ms","otherData":{"command"',
@@ -20,7 +20,7 @@ _EXPORTS = {
     r"verdict\.md": b"### ",
     rf"parquet{_WINDOW}/(samples|spans|batches|lanes|stacks)\.parquet": b"PAR1",
 }
-_DRAFT = re.compile(r"\.(summary\.json|report\.html|trace\.json)\.\d+")
+_DRAFT = re.compile(r"\.(summary\.json|report\.html|trace\.json|profile\.msgpack)\.\d+")
 
 
 def own_files(folder: Path) -> list[Path]:
@@ -28,7 +28,7 @@ def own_files(folder: Path) -> list[Path]:
     if not holds_run(folder):
         return []
     capture = folder / CAPTURE_FOLDER
-    files = [*(folder / name for name in OUTPUTS), *folder.glob(REPORTER_MARK + "*")]
+    files = [*(folder / name for name in (*OUTPUTS, PROFILE_FILE)), *folder.glob(REPORTER_MARK + "*")]
     for file in (*folder.glob("*"), *folder.glob("parquet*/*")):
         name = file.relative_to(folder).as_posix()
         starts = (start for pattern, start in _EXPORTS.items() if re.fullmatch(pattern, name))

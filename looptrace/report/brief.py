@@ -5,18 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from looptrace import words
-from looptrace.analysis.hotspots import stands_out
+from looptrace.findings.hotspots import stands_out
 
 Json = dict[str, Any]
 
 _MOST_IN_FULL, _MOST_IN_SHORT, _MOST_LINES, _MOST_TRIES = 3, 8, 3, 3
 _WORTH_NAMING = 1.05
 _MATTERS = 0.03  # of the job, lost to waiting
-_FAILURES = ("worker-died", "worker-stalled", "loop-stalled", "sample-raised", "shm-pressure", "descriptor-leak")
-_HAZARDS = (
-    *("duplicate-samples", "duplicate-rng", "stale-worker-state", "shared-file-offset", "repeated-order"),
-    *("cache-lost", "memory-growth", "batches-retained"),
-)
+_ALARMING = ("failure", "hazard")
 _CAUSES_ELSEWHERE = ("consumer-bound", "waiting-for-peer")
 
 
@@ -72,8 +68,8 @@ class Brief:
 def brief_of(summary: Json) -> Brief:
     job, loaders = summary["job"], summary["loaders"]
     ranks = len({loader["rank"] for loader in loaders})
-    groups = [*{(loader["name"], *loader["alike_ranks"]): loader for loader in reversed(loaders)}.values()]
-    groups.sort(key=loaders.index)
+    firsts = {(loader["name"], *loader["alike_ranks"][:2]): loader["id"] for loader in reversed(loaders)}
+    groups = [loader for loader in loaders if firsts[(loader["name"], *loader["alike_ranks"][:2])] == loader["id"]]
     in_full = [loader for loader in groups if loader is groups[0] or _matters(loader, job)][:_MOST_IN_FULL]
     rest = [loader for loader in groups if all(loader is not other for other in in_full)]
     others = [(title(loader, ranks > 1), f"{figures(loader)}: {loader['cause']}") for loader in rest[:_MOST_IN_SHORT]]
@@ -94,7 +90,7 @@ def brief_of(summary: Json) -> Brief:
 
 
 def _matters(loader: Json, job: Json) -> bool:
-    has_more_to_say = any(finding["id"] not in _FAILURES + _HAZARDS for finding in loader["findings"][1:])
+    has_more_to_say = any(finding["kind"] not in _ALARMING for finding in loader["findings"][1:])
     is_costly = (loader["wait_fraction"] or 0) * loader["seconds"] > _MATTERS * job["seconds"]
     return has_more_to_say or (is_costly and loader["cause"] not in _CAUSES_ELSEWHERE)
 
@@ -102,12 +98,15 @@ def _matters(loader: Json, job: Json) -> bool:
 def _alarms(summary: Json, loaders: list[Json], has_ranks: bool) -> list[Alarm]:
     found = []
     if (status := summary["exit_status"]) and not summary["stopped"] and loaders:
-        ending = f"was killed by {words.signal_name(status)}" if status < 0 else f"ended with exit status {status}"
-        found.append(Alarm("job-failed", f"The job {ending}. This report covers it up to that moment.", True))
-    for id in _FAILURES + _HAZARDS:
-        for loader, finding in ((x, finding) for x in loaders for finding in x["findings"] if finding["id"] == id):
-            whose = words.when(len(loaders) > 1, f"In {title(loader, has_ranks)}: ")
-            found.append(Alarm(id, f"{whose}{finding['message']} {finding['advice']}", id in _FAILURES))
+        text = f"The job {words.ending(status)}. This report covers it up to that moment."
+        found.append(Alarm("job-failed", text, True))
+    alarming = ((x, finding) for x in loaders for finding in x["findings"] if finding["kind"] in _ALARMING)
+    for loader, finding in sorted(
+        alarming, key=lambda pair: (pair[1]["kind"] != "failure", not pair[1]["changes_data"])
+    ):
+        whose = words.when(len(loaders) > 1, f"In {title(loader, has_ranks)}: ")
+        text = f"{whose}{finding['message']} {finding['advice']}"
+        found.append(Alarm(finding["id"], text, finding["kind"] == "failure"))
     return found
 
 
@@ -128,7 +127,7 @@ def figures(loader: Json) -> str:
 
 def loader_brief(loader: Json, has_ranks: bool) -> LoaderBrief:
     cause, *others = loader["findings"]
-    has_failed = loader["cause"] in _FAILURES  # which an alarm has told already
+    has_failed = cause["kind"] == "failure"  # An alarm has told of it already.
     is_fine, hotspots = loader["cause"] in _CAUSES_ELSEWHERE, _hotspots_that_matter(loader["hotspots"])
     is_unpriced = any(each["gain"] is None for each in loader["suggestions"])
     remedies = [
@@ -150,11 +149,7 @@ def loader_brief(loader: Json, has_ranks: bool) -> LoaderBrief:
         [] if has_failed else [*remedies[:1], cause["advice"]],
         tries(suggestions),
         None if is_fine or has_failed else (loader["self_check"] or {}).get("warning"),
-        [
-            (each["id"], f"{each['message']} {each['advice']}")
-            for each in others
-            if each["id"] not in _FAILURES + _HAZARDS
-        ]
+        [(each["id"], f"{each['message']} {each['advice']}") for each in others if each["kind"] not in _ALARMING]
         + [(part["topic"], part["text"]) for part in loader["how_it_works"] if part["bears_on_verdict"]],
     )
 

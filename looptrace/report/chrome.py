@@ -11,9 +11,9 @@ from typing import IO, Any
 
 import polars as pl
 
-from looptrace.model import Capture
-from looptrace.model.batches import ADDRESS
-from looptrace.model.dali import OPERATOR_KINDS
+from looptrace.read import Capture
+from looptrace.read.batches import ADDRESS
+from looptrace.read.tables import OPERATOR_KINDS
 from looptrace.report.counters import counters
 from looptrace.report.nesting import FREE_KINDS, crossing_spans
 from looptrace.report.selection import Selection
@@ -36,7 +36,7 @@ def write_trace(capture: Capture, selection: Selection, file: IO[bytes], guests:
     """`guests` are another profiler's events, already on our clock."""
     lanes = _with_unique_ids(capture)
     spans, samples = span_bars(capture, selection), sample_bars(capture, selection)
-    about = {"command": capture.job.get("command"), "unix_origin_ns": capture.unix_origin}
+    about: Event = {"command": capture.job.command, "unix_origin_ns": capture.unix_origin}
     if thinning := selection.thinning:
         about |= {"thinned": thinning.note, "whole_stretches_ns": thinning.stretches}
     file.write(b'{"displayTimeUnit":"ms","otherData":%b,"traceEvents":[\n' % json.dumps(about).encode())

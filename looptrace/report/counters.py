@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from looptrace.model import Capture, Loader
+from looptrace.read import Capture, Loader
 
 _MEGABYTE = 1e6
 _LEVELS = {
@@ -94,7 +94,16 @@ def queues(capture: Capture) -> Iterator[tuple[Loader, str, pl.DataFrame]]:
             known = own.drop_nulls(since)
             changes = pl.concat([known.select(time=since, value=1.0), known.select(time="wait_end", value=-1.0)])
             if known.height:
-                yield capture.loaders[loader], name, changes.sort("time").with_columns(pl.col("value").cum_sum())
+                points = changes.sort("time").with_columns(pl.col("value").cum_sum())
+                yield capture.loaders[loader], name, _by_stretch(capture, points) if capture.is_sampled else points
+
+
+def _by_stretch(capture: Capture, points: pl.DataFrame) -> pl.DataFrame:
+    """Between the stretches that were read the queue is not known, so each one's mean holds until the next."""
+    first, last = points["time"][0], points["time"][-1]
+    stretches = zip(capture.stretches.start.clip(first, last), capture.stretches.end.clip(first, last), strict=True)
+    means = [averaged(points, start, end, 1) for start, end in stretches if end > start]
+    return pl.concat([*means, points.tail(1)])
 
 
 def _named_queues(capture: Capture, most_points: int | None) -> Iterator[pl.DataFrame]:

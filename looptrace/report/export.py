@@ -8,26 +8,37 @@ from typing import IO
 
 import polars as pl
 
-from looptrace.analysis import summarize
 from looptrace.errors import LooptraceError
-from looptrace.model import Capture
+from looptrace.profile.job import JobProfile
+from looptrace.read import Capture, Recording
+from looptrace.reduce.run import profile_run
 from looptrace.report import selection
 from looptrace.report.chrome import write_trace
 from looptrace.report.files import replacing
 from looptrace.report.markdown import render_markdown
 from looptrace.report.progress import progress
+from looptrace.report.ranks import recording_of_ranks
 from looptrace.report.run import Run
 from looptrace.report.selection import Stretch
 from looptrace.report.speedscope import write_speedscope
 from looptrace.report.torch_trace import torch_events
+from looptrace.summary.job import summarize
 
 
-def window_of(capture: Capture, start_s: float | None, end_s: float | None) -> Stretch:
+def read_window(run: Path, ranks: set[int], start_s: float | None, end_s: float | None) -> tuple[Capture, Stretch]:
+    """Only the records that are asked for are read. With no `ranks`, that is those of all."""
+    with progress("reading the capture"):
+        recording = recording_of_ranks(profile_run(run), ranks) if ranks else Recording.of_run(run)
+        window = _window_of(recording, start_s, end_s)
+        return recording.read(ranks or None, window=None if start_s is None and end_s is None else window), window
+
+
+def _window_of(recording: Recording, start_s: float | None, end_s: float | None) -> Stretch:
     start = round((start_s or 0) * 1e9)
-    end = capture.end if end_s is None else round(end_s * 1e9)
-    if start > capture.end:
+    end = recording.end if end_s is None else round(end_s * 1e9)
+    if start > recording.end:
         raise LooptraceError(
-            f"--from {start_s:g}s is after the end of this run, which lasted {capture.end / 1e9:.1f} s"
+            f"--from {start_s:g}s is after the end of this run, which lasted {recording.end / 1e9:.1f} s"
         )
     if end_s is not None and end <= start:
         raise LooptraceError(f"--to {end_s:g}s must be later than --from {start_s or 0:g}s")
@@ -49,13 +60,13 @@ def export_speedscope(capture: Capture, window: Stretch, path: Path) -> None:
         write_speedscope(capture, window, file)
 
 
-def verdict_in_markdown(capture: Capture) -> str:
-    return render_markdown(summarize(capture))
+def verdict_in_markdown(job: JobProfile) -> str:
+    return render_markdown(summarize(job))
 
 
-def export_markdown(capture: Capture, path: Path) -> None:
+def export_markdown(job: JobProfile, path: Path) -> None:
     with replacing(path) as file:
-        file.write(verdict_in_markdown(capture).encode())
+        file.write(verdict_in_markdown(job).encode())
 
 
 def export_parquet(capture: Capture, window: Stretch, folder: Path) -> None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from looptrace.model import Capture
-from looptrace.model.origins import from_the_loaders_call, with_packages
+from looptrace.read import Capture
+from looptrace.read.origins import from_the_loaders_call, with_packages
 
 UNREAD = "(changed too fast to read)"
 

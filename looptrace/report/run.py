@@ -6,11 +6,12 @@ from typing import Any
 
 import polars as pl
 
-from looptrace.analysis import summarize
-from looptrace.model import Capture
-from looptrace.model.stacks import staged
 from looptrace.notebook import inline_frame
+from looptrace.read import Capture
+from looptrace.read.stack_stages import staged
+from looptrace.reduce.run import profile_run
 from looptrace.report.html.page import render_page
+from looptrace.summary.job import summarize
 
 
 class Run:
@@ -25,7 +26,7 @@ class Run:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return summarize(self._capture)
+        return summarize(profile_run(self._capture.folder).job)
 
     @cached_property
     def samples(self) -> pl.DataFrame:
@@ -37,7 +38,9 @@ class Run:
     @cached_property
     def batches(self) -> pl.DataFrame:
         ranks = pl.Series([loader.rank for loader in self._capture.loaders], dtype=pl.Int32)
-        return self._named(self._capture.batches.with_columns(rank=pl.lit(ranks).gather(pl.col("loader"))))
+        return self._named(
+            self._capture.batches.drop("weight").with_columns(rank=pl.lit(ranks).gather(pl.col("loader")))
+        )
 
     @cached_property
     def spans(self) -> pl.DataFrame:

@@ -1,15 +1,17 @@
 """The part of a run that an output shows: a window of it in full, or all of it, thinned to a budget."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from looptrace.model import Capture
-from looptrace.model.batches import ADDRESS
+from looptrace import words
+from looptrace.read import Capture
+from looptrace.read.batches import ADDRESS
+from looptrace.read.intervals import Intervals
 
 Stretch = tuple[int, int]
 
@@ -62,7 +64,8 @@ def thinned(capture: Capture, budget: int, anchors: Sequence[int] = ()) -> Selec
     spans = capture.spans
     total = spans.height + capture.samples.height
     if total + _parts(spans).height <= budget:
-        return everything(capture)
+        whole = everything(capture)
+        return _of_a_long_run(capture, whole, [whole.window]) if capture.is_sampled else whole
     outline, kinds = next(
         (words, kinds)
         for words, kinds in _OUTLINES.items()
@@ -77,8 +80,22 @@ def thinned(capture: Capture, budget: int, anchors: Sequence[int] = ()) -> Selec
         is_detailed | in_outline | _outlying_spans(spans, outliers)
     )
     kept_samples = capture.samples.filter(_overlap(times, stretches) | _outlying_samples(capture.samples, outliers))
+    if capture.is_sampled:
+        return _of_a_long_run(capture, Selection(kept_spans, kept_samples, (0, capture.end)), stretches)
     note = _describe(kept_spans.height + kept_samples.height, total, outline, stretches)
     return Selection(kept_spans, kept_samples, (0, capture.end), Thinning(note, stretches, kinds))
+
+
+def _of_a_long_run(capture: Capture, selection: Selection, stretches: list[Stretch]) -> Selection:
+    """Only what was both read and selected is whole."""
+    whole = Intervals.between(stretches) & capture.stretches.intervals
+    note = (
+        f"This run is long, so only {words.count(len(whole.start), 'stretch')} of it can be shown in full "
+        f"({words.duration(whole.seconds)} in all). Statistics are estimated from a fair sample of it, and "
+        "`looptrace export --from T --to T` gives any window in full."
+    )
+    thinning = Thinning(note, list(zip(whole.start.tolist(), whole.end.tolist(), strict=True)), _LANDMARKS)
+    return replace(selection, thinning=thinning)
 
 
 def finding_starts(summary: dict[str, Any]) -> list[int]:

@@ -7,8 +7,8 @@ from typing import IO, Any
 import polars as pl
 
 import looptrace
-from looptrace.model import Capture
-from looptrace.model.stacks import STAGES, staged
+from looptrace.read import Capture
+from looptrace.read.stack_stages import STAGES, staged
 from looptrace.report.flames import UNREAD, paths_of
 from looptrace.report.selection import Stretch
 

@@ -2,8 +2,9 @@
 
 import polars as pl
 
-from looptrace.model import Capture
-from looptrace.model.dali import OPERATOR_KINDS
+from looptrace.read import Capture
+from looptrace.read.dialect import by_dialect
+from looptrace.read.tables import OPERATOR_KINDS
 from looptrace.report.selection import Selection
 
 _LABELS = {
@@ -55,7 +56,10 @@ def _spans(capture: Capture, selection: Selection) -> pl.DataFrame:
         .agg(indices=pl.format("[{}]", pl.col("index").cast(pl.String).str.join(",")))
     )
     label = _kind.cast(pl.String).replace(_LABELS)
-    is_dali = pl.col("loader").is_in([loader.id for loader in capture.loaders if loader.kind == "dali"])
+    for dialect, loaders in by_dialect(capture.loaders).items():
+        is_theirs = pl.col("loader").is_in([loader.id for loader in loaders])
+        for kind, own in dialect.span_labels.items():
+            label = pl.when(is_theirs & (_kind == kind)).then(pl.lit(own)).otherwise(label)
     name = (
         pl.when(_kind == "operator_setup")
         .then(pl.format("{} setup", "name"))
@@ -65,8 +69,6 @@ def _spans(capture: Capture, selection: Selection) -> pl.DataFrame:
         .then(pl.format("{} (host side)", "name"))  # the GPU's own time is not seen
         .when(pl.col("indices").is_not_null())
         .then(pl.lit("__getitems__"))
-        .when((_kind == "prepare") & is_dali)
-        .then(pl.lit("schedule_run"))
         .otherwise(pl.coalesce("name", label))
     )
     return selection.spans.join(batched, on="span", how="left", maintain_order="left").select(

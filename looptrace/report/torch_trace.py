@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from looptrace.errors import LooptraceError
-from looptrace.model import Capture
+from looptrace.read import Capture
 from looptrace.report.chrome import Event
 from looptrace.report.selection import Stretch
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from profiles import job_of, summarized
 
 from looptrace import format as fmt
-from looptrace.analysis import summarize
-from looptrace.analysis.predictions import predictions
-from looptrace.analysis.simulate.engine import Engine, Queue, Signal
 from looptrace.format import Gauge, Kind, Layout, Outcome, Stream
-from looptrace.model import read_run
-from looptrace.model.libraries import loader_traces
+from looptrace.read import read_run
+from looptrace.reduce.rank import loader_traces
+from looptrace.simulate.engine import Engine, Queue, Signal
+from looptrace.summary.predictions import predictions
 
 ORIGIN = 10**12
 
@@ -297,7 +297,7 @@ class Run:
         return self.folder
 
     def summary(self):
-        summary = summarize(read_run(self.save()))
+        summary = summarized(self.save())
         assert summary["notes"] == [], summary["notes"]
         return summary
 
@@ -308,11 +308,15 @@ class Run:
         return {finding["id"]: finding for finding in self.loaders()[0]["findings"]}
 
     def measured(self):
+        """The first rank's profile."""
+        return min(job_of(self.save()).loaders, key=lambda loader: loader.rank)
+
+    def trace(self):
         return loader_traces(read_run(self.save()))[0]
 
     def predicted(self, faster=None, **changes):
         """For the first rank."""
-        entries = predictions(read_run(self.save()), changes, faster or {})["predictions"]
+        entries = predictions(job_of(self.save()), changes, faster or {})["predictions"]
         return min(entries, key=lambda entry: entry["rank"])
 
 

@@ -4,8 +4,9 @@ from constructed import run_of, steady, varying
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from looptrace.analysis import accounting, utilisation
-from looptrace.model.intervals import Intervals, charge
+from looptrace.profile import waits
+from looptrace.read.intervals import Intervals, charge
+from looptrace.reduce import utilisation
 
 stretches = st.lists(
     st.tuples(st.integers(0, 60), st.integers(0, 12)).map(lambda pair: (pair[0], sum(pair))), max_size=8
@@ -61,22 +62,21 @@ def test_the_parts_add_up_to_the_whole(tmp_path_factory, costs):
     assert 0 <= job["lost_seconds"] <= job["seconds"]
     assert min(loader["wait_seconds"].values()) >= 0
     assert sum(loader["wait_seconds"].values()) == pytest.approx(loader["wait_fraction"] * loader["seconds"])
-    assert sum(sum(epoch["wait_seconds"].values()) for epoch in loader["epochs"]) == pytest.approx(
-        measured.waiting.seconds
-    )
+    assert sum(sum(epoch["wait_seconds"].values()) for epoch in loader["epochs"]) == pytest.approx(measured.waited)
     assert loader["wait_seconds"].get("unexplained", 0) < 0.001
-    assert len(utilisation.of_workers(measured)) == costs["workers"]
-    for life in utilisation.of_workers(measured):
-        assert min(life.during().values()) >= -1e-12
-        assert sum(life.during().values()) == pytest.approx(life.alive.seconds)
+    lives = utilisation.of_workers(trace := run.trace())
+    assert len(lives) == costs["workers"]
+    for life in lives:
+        seconds = life.during(life.alive, trace.capture.stretches).values()
+        assert min(seconds) >= -1e-12 and sum(seconds) == pytest.approx(life.alive.seconds)
 
 
 def test_the_wait_goes_to_what_the_awaited_batch_was_doing(tmp_path):
     run = run_of(tmp_path, workers=1, batches=10, cpu=1, blocked=steady(3), step=steady(0), start_up=200).measured()
-    seconds = accounting.wait_seconds(run, run.passes)
-    assert seconds[accounting.START_UP] == pytest.approx(0.2, abs=0.002)
-    assert seconds[accounting.RUNNING] == pytest.approx(0.04, abs=0.002)
-    assert seconds[accounting.LOADING_BLOCKED] == pytest.approx(0.12, abs=0.002)
+    seconds = run.waits
+    assert seconds[waits.START_UP] == pytest.approx(0.2, abs=0.002)
+    assert seconds[waits.RUNNING] == pytest.approx(0.04, abs=0.002)
+    assert seconds[waits.LOADING_BLOCKED] == pytest.approx(0.12, abs=0.002)
 
 
 def test_the_steady_rate_leaves_out_start_up(tmp_path):

@@ -9,9 +9,8 @@ from constructed import Job, Run, in_step, run_of, steady
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from profiles import summarized
 
-from looptrace.analysis import summarize
-from looptrace.model import read_run
 from looptrace.report.brief import brief_of
 from looptrace.report.markdown import render_markdown
 from looptrace.report.terminal import print_summary
@@ -26,7 +25,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def summary(folder):
-    return summarize(read_run(folder))
+    return summarized(folder)
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +70,7 @@ def test_a_failure_in_any_loader_comes_before_advice_on_speed(summary):
 
 def test_ranks_that_behave_alike_are_said_once(tmp_path):
     jobs = in_step(*(Job(rank=rank, blocked=steady(10)) for rank in range(4)))
-    assert shown(summarize(read_run(Run(tmp_path, *jobs).save()))).count("will help") == 1
+    assert shown(summarized(Run(tmp_path, *jobs).save())).count("will help") == 1
 
 
 @given(st.text("a_*`[]()<>|~&$!#@:/\\ b;", min_size=1, max_size=20).map("x{}x".format))

@@ -2,12 +2,10 @@ import os
 
 import pytest
 from constructed import Job, Run, in_step, run_of, steady, varying
+from profiles import summarized
 
-from looptrace.analysis import summarize
-from looptrace.analysis.contention import find_shared_resource
-from looptrace.analysis.search import WORTHWHILE
 from looptrace.format import Gauge
-from looptrace.model import read_run
+from looptrace.simulate.search import WORTHWHILE
 
 
 def rare(slow, usual):
@@ -75,7 +73,7 @@ def test_more_workers_are_said_to_help_even_if_none_would_do_as_well(tmp_path):
 def test_independent_latency_is_no_queue(tmp_path, workers, spread):
     for seed in range(5):
         run = run_of(tmp_path / str(seed), workers=workers, batches=120, blocked=varying(5, spread, seed), cpu=0.3)
-        assert find_shared_resource(run.measured()) is None
+        assert run.measured().shared_resource is None
 
 
 @pytest.mark.parametrize(("workers", "places"), [(2, 1), (4, 1), (4, 2), (6, 2), (8, 3)])
@@ -83,14 +81,14 @@ def test_independent_latency_is_no_queue(tmp_path, workers, spread):
 def test_a_queue_is_found_with_its_capacity(tmp_path, workers, places, spread):
     costs = {"workers": workers, "served_at_once": places, "batches": 160, "cpu": 0.1}
     runs = [run_of(tmp_path / str(seed), blocked=varying(4, spread, seed), **costs) for seed in range(4)]
-    found = [resource.capacity for run in runs if (resource := find_shared_resource(run.measured()))]
+    found = [resource.capacity for run in runs if (resource := run.measured().shared_resource)]
     assert found == pytest.approx([places] * len(runs), rel=0.5)
 
 
 def test_data_that_gets_slower_along_the_epoch_is_no_queue(tmp_path):
     jitter = varying(1, 0.1)
     run = run_of(tmp_path, workers=4, batches=120, blocked=lambda index: (2 + index / 60) * jitter(index))
-    assert find_shared_resource(run.measured()) is None
+    assert run.measured().shared_resource is None
 
 
 def test_restriction_says_who_did_it(tmp_path):
@@ -138,7 +136,7 @@ def test_a_remedy_that_is_no_setting_is_priced_too(tmp_path):
 def test_a_worker_whose_file_is_damaged_is_not_called_idle(tmp_path):
     path = run_of(tmp_path, workers=8, batches=96, blocked=steady(10), cores=32).save() / "capture" / "host-1003-0.ltc"
     os.truncate(path, path.stat().st_size // 2)
-    [loader] = summarize(read_run(tmp_path))["loaders"]
+    [loader] = summarized(tmp_path)["loaders"]
     assert (loader["cause"], loader["samples"]) == ("unknown", 96 * 4) and "damaged" in loader["verdict"]
 
 

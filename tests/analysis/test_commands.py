@@ -7,11 +7,10 @@ import pytest
 from click.testing import CliRunner
 from commands import flat, looptrace
 from constructed import Job, Run, in_step, run_of, steady
+from profiles import summarized
 
-from looptrace.analysis import summarize
 from looptrace.cli import commands
 from looptrace.errors import LooptraceError
-from looptrace.model import read_run
 from looptrace.report.terminal import print_summary
 
 
@@ -102,7 +101,7 @@ def test_compare_follows_a_renamed_loader_and_notices_a_lost_one(runs, tmp_path)
 def test_the_verdict_fits_80_columns_and_keeps_names_as_text(tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     folder = run_of(tmp_path, name="[red]Évil\x1b[2J", blocked=steady(10)).save()
-    print_summary(summarize(read_run(folder)), "report.html", terminal := io.StringIO())
+    print_summary(summarized(folder), "report.html", terminal := io.StringIO())
     shown = terminal.getvalue()
     assert "[red]Évil\\x1b[2J" in shown and "\x1b" not in shown
     assert max(map(len, shown.splitlines())) <= 80

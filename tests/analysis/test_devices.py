@@ -5,12 +5,13 @@ import dataclasses
 import polars as pl
 import pytest
 from constructed import Job, Run, in_step, run_of, steady
+from profiles import job_of
 from running import traced
 from versions import with_pools
 
-from looptrace.analysis import summarize
-from looptrace.analysis.predictions import predictions
 from looptrace.format import Gauge
+from looptrace.summary.job import summarize
+from looptrace.summary.predictions import predictions
 
 READS_ITS_LOSS = {"workers": 0, "blocked": steady(17.5), "device": 100, "tail": 12, "step": steady(5)}
 RUNS_AHEAD = {"workers": 1, "blocked": steady(15), "device": 20, "step": steady(2), "batches": 200}
@@ -71,9 +72,9 @@ def test_a_neighbours_busy_gpu_caps_nothing(tmp_path):
 @with_pools
 def test_more_threads_help_a_mixed_decoder(tmp_path):
     """A stand-in: a real run's decoder on the CPU, relabelled."""
-    capture = traced("decoding.py", cwd=tmp_path).capture
+    run = traced("decoding.py", cwd=tmp_path).folder
     stage = pl.when(pl.col("name").str.starts_with("decoders")).then(pl.lit("mixed")).otherwise("stage")
-    mixed = dataclasses.replace(capture, spans=capture.spans.with_columns(stage=stage))
+    mixed = job_of(run, lambda capture: dataclasses.replace(capture, spans=capture.spans.with_columns(stage=stage)))
     [prediction] = predictions(mixed, {"num_threads": 8, "cores": 16}, {})["predictions"]
     assert prediction["loading_gain"] > 2
     assert "device='mixed'" not in summarize(mixed)["loaders"][0]["findings"][0]["advice"]

@@ -11,10 +11,9 @@ import polars as pl
 import pytest
 from commands import flat, looptrace
 from constructed import run_of, steady
+from profiles import summarized
 
-from looptrace.analysis import summarize
-from looptrace.model import read_run
-from looptrace.model.tables import FRAMES_SCHEMA, STACKS_SCHEMA
+from looptrace.read.tables import FRAMES_SCHEMA, STACKS_SCHEMA
 from looptrace.report.terminal import print_summary
 
 INTERVAL = 1_000_000
@@ -22,7 +21,11 @@ INTERVAL = 1_000_000
 
 def with_stacks(run, line_at, file="/project/data.py"):
     """A stack for each millisecond of each sample. `line_at(length, offset)`, in ms, gives its line and state."""
-    capture, rng = read_run(run.save()), np.random.default_rng(0)
+    return summarized(run.save(), lambda capture: laid_over(capture, line_at, file))
+
+
+def laid_over(capture, line_at, file):
+    rng = np.random.default_rng(0)
     samples = capture.located_samples().join(capture.lanes.select("lane", "process"), on="lane")
     rows = []
     for process, tid, start, end in samples.select("process", "tid", "start", "end").iter_rows():
@@ -31,9 +34,7 @@ def with_stacks(run, line_at, file="/project/data.py"):
             rows.append((moment, process, tid, INTERVAL, state, None, line))
     frames = [(line, 0, file, line, "load", 1) for line in {row[-1] for row in rows}]
     stacks = pl.DataFrame(rows, STACKS_SCHEMA, orient="row").sort("time")
-    return summarize(
-        dataclasses.replace(capture, stacks=stacks, frames=pl.DataFrame(frames, FRAMES_SCHEMA, orient="row"))
-    )
+    return dataclasses.replace(capture, stacks=stacks, frames=pl.DataFrame(frames, FRAMES_SCHEMA, orient="row"))
 
 
 def reads_then_computes(_, offset):
@@ -71,7 +72,7 @@ def test_a_line_in_rare_slow_samples_is_priced_by_the_stalls_that_it_causes(tmp_
 
 @pytest.mark.parametrize("is_edited", [False, True])
 def test_source_text_is_shown_only_if_the_file_is_as_it_ran(tmp_path, is_edited):
-    (script := tmp_path / "data.py").write_text("  read(table[red], 'secret')\n")
+    (script := tmp_path / "data.py").write_text("read(table[red], 'secret')\n")
     os.utime(script, (0, time.time() if is_edited else 0))
     summary = with_stacks(run_of(tmp_path / "run", blocked=steady(6)), reads_then_computes, str(script))
     print_summary(summary, "report.html", terminal := io.StringIO())

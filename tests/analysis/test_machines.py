@@ -6,12 +6,10 @@ import pytest
 from constructed import Job, Run, in_step, run_of, steady
 from hypothesis import given
 from hypothesis import strategies as st
+from profiles import summarized
 
 from looptrace import words
-from looptrace.analysis import summarize
-from looptrace.analysis.machine import cores_of
 from looptrace.format import Gauge
-from looptrace.model import read_run
 from looptrace.report.terminal import print_summary
 
 
@@ -26,7 +24,7 @@ def test_tasks_with_cores_of_their_own_do_not_share_them(tmp_path):
     for job in in_step(*(Job(rank=rank, cpu=5, cores=16, batches=200) for rank in range(4)), tied=False):
         own = [*range(16 * job.rank, 16 * job.rank + 16)]
         Run(tmp_path / f"part-{job.rank}", job, cores=64, allowed_cores=own).save()
-    for loader in summarize(read_run(tmp_path))["loaders"]:
+    for loader in summarized(tmp_path)["loaders"]:
         gains = {point["value"]: point["gain"] for point in loader["curves"][0]["points"]}
         assert loader["cause"] == "too-few-workers" and gains[12] > 5
 
@@ -36,7 +34,7 @@ def test_a_quota_is_used_up_by_all_that_are_under_it(tmp_path):
     run.launcher.notes[0]["machine"]["cpu_quota"] = 32
     run.launcher.readings.clear()
     rising(rising(run, Gauge.MACHINE_BUSY, 32), Gauge.QUOTA_USED, 32)
-    assert cores_of(run.measured()).free < 1
+    assert run.measured().cores.free < 1
     assert "quota" in run.findings()["cpu-restricted"]["message"]
 
 
@@ -56,7 +54,7 @@ def test_part_of_a_node_is_told_what_uses_it_and_to_ask_for_more(tmp_path):
 
 def test_nearly_all_of_many_cores_is_full(tmp_path):
     run = rising(run_of(tmp_path, cores=128, cpu=5), Gauge.MACHINE_BUSY, 126)
-    assert cores_of(run.measured()).are_full
+    assert run.measured().cores.are_full
 
 
 def test_a_hyperthread_is_worth_less_than_a_core(tmp_path):
@@ -120,7 +118,7 @@ def test_missing_ranks_are_counted_with_the_command_that_gets_them(tmp_path, com
     run = Run(tmp_path, *in_step(Job(), Job(rank=1)))
     run.launcher.notes[0]["command"] = command.split()
     run.jobs[0].main.note("rank", rank=0, world_size=16)
-    summary = summarize(read_run(run.save()))
+    summary = summarized(run.save())
     assert summary["job"]["ranks"] == {"traced": 2, "expected": 16}
     assert "Only 2 of 16 ranks" in summary["notes"][0] and remedy in summary["notes"][0]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from looptrace.model.libraries.remedies import REMEDIES, remedy_for
+from looptrace.reduce.remedies import REMEDIES, remedy_for
 
 NAMES = {remedy.advice: remedy.name for remedy in REMEDIES}
 PIL_LOAD = "/env/PIL/ImageFile.py ImageFile.load"

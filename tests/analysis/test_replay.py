@@ -1,15 +1,16 @@
 """The replay works on whole batches. It is checked against jobs acted out sample by sample."""
 
+from types import SimpleNamespace
+
 import numpy as np
-import polars as pl
 import pytest
 from constructed import run_of, steady, varying
 from hypothesis import given
 from hypothesis import strategies as st
 
-from looptrace.analysis.simulate.abridge import line_weights
-from looptrace.analysis.simulate.engine import Engine, Signal
 from looptrace.format import EVENT, EVENT_FIELDS, Kind
+from looptrace.simulate.abridge import step_weights
+from looptrace.simulate.engine import Engine, Signal
 
 NAMES = {"workers": "num_workers", "prefetch": "prefetch_factor", "persistent": "persistent_workers", "cores": "cores"}
 LATENCY = {"blocked": varying(6), "step": steady(5)}
@@ -80,12 +81,13 @@ def test_the_recommendation_is_the_cheapest_that_reaches_the_top(tmp_path):
 
 
 @given(st.lists(st.integers(1, 900), min_size=1, max_size=30), st.integers(0, 99))
-def test_an_abridged_script_stands_for_all_of_its_lines(epochs, seed):
+def test_an_abridged_loop_stands_for_all_of_its_steps(epochs, seed):
     epoch = np.repeat(np.arange(len(epochs)), epochs)
     lengths = np.random.default_rng(seed).lognormal(0, 1, len(epoch))
-    weights = line_weights(pl.DataFrame({"loader": 0, "epoch": epoch, "length": lengths}), 400)
-    assert weights.sum() == pytest.approx(len(epoch)) and (weights > 0).sum() <= 1300
-    assert weights[0] == 1
+    prior = np.random.default_rng(seed).choice([1.0, 7.0], len(epoch))
+    factors = step_weights(SimpleNamespace(weight=prior, length=lengths), epoch, 400)
+    assert factors @ prior == pytest.approx(prior.sum()) and (factors > 0).sum() <= 1300
+    assert factors[0] == 1
 
 
 def test_nothing_is_advised_that_would_not_fit(tmp_path):

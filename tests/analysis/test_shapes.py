@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from commands import SCRIPTS, looptrace, trace
+from profiles import job_of
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -100,13 +101,9 @@ def test_small_loaders_raise_the_right_alarms_and_no_others(loaders):
 
 
 def test_helper_threads_belong_to_the_sample_that_started_them(run):
-    from looptrace.analysis.costs import CPU, HELPERS, recorded_costs
-    from looptrace.model import read_run
-    from looptrace.model.libraries import loader_traces
-
-    [loader] = (each for each in loader_traces(read_run(run[0])) if each.name.startswith("Threaded"))
-    costs = recorded_costs(loader).batches["load"].sum(axis=0)
-    assert costs[HELPERS] > 0.2 * costs[CPU]
+    [loader] = (each for each in job_of(run[0]).loaders if each.name.startswith("Threaded"))
+    work = loader.costs.stages["load"].usual
+    assert work.helpers > 0.2 * work.cpu
 
 
 @pytest.mark.parametrize(("shape", "is_slow"), [("scanning", True), ("slow_model", False)])

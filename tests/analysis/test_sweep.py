@@ -5,14 +5,13 @@ import json
 import pytest
 from commands import SCRIPTS, flat, looptrace, trace
 from constructed import run_of, steady
+from profiles import summarized
 from versions import with_in_order
 
-from looptrace.analysis import summarize
-from looptrace.analysis.fairness import Trial
-from looptrace.analysis.trials import tabulate
 from looptrace.errors import LooptraceError
-from looptrace.launch.reruns import Sweep
-from looptrace.model import read_run
+from looptrace.experiments.sweep import Sweep
+from looptrace.experiments.sweep_table import tabulate
+from looptrace.experiments.trial import Trial
 
 
 @pytest.mark.needs("torch")
@@ -76,9 +75,7 @@ def swept(folder, *runs):
     trials = []
     for number, (asked, costs) in enumerate(runs):
         saved = run_of(folder / str(number), **{"workers": asked or 1, "blocked": steady(5), **costs}).save()
-        trials.append(
-            Trial({"num_workers": asked} if asked else {}, saved, summarize(read_run(saved))["loaders"], None)
-        )
+        trials.append(Trial({"num_workers": asked} if asked else {}, saved, summarized(saved)["loaders"], None))
     grid = [{"num_workers": workers} for workers in (2, 4)]
     return tabulate(grid, [trials[0], trials[-1]], trials[1:-1], None)["loaders"][0]
 
@@ -102,7 +99,9 @@ def test_a_cache_that_the_warm_up_filled_leaves_no_doubt_of_the_order(tmp_path):
 
 def test_repeats_are_interleaved_in_alternating_order():
     sweep = Sweep({"a": [1, 2], "b": [7]}, 3)
-    assert [settings["a"] for settings in sweep.order] == [1, 2, 2, 1, 1, 2]
+    assert [settings["a"] for settings in sweep.order[1:-1]] == [1, 2, 2, 1, 1, 2] and sweep.order[0] == sweep.order[
+        -1
+    ] == {}
     with pytest.raises(LooptraceError, match="limit is 500"):
         Sweep({"a": [*range(100)], "b": [*range(100)]}, 1)
 

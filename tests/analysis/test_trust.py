@@ -5,7 +5,7 @@ import re
 import pytest
 from constructed import Job, Run, in_step, ns, run_of, steady
 
-from looptrace.analysis.comparison import compare_runs, regressions
+from looptrace.experiments.comparison import compare_runs, regressions
 from looptrace.format import Kind, Outcome
 
 

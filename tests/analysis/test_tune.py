@@ -8,12 +8,11 @@ import psutil
 import pytest
 from commands import SCRIPTS, flat, looptrace
 from constructed import run_of, steady
+from profiles import summarized
 from running import LOOPTRACE, eventually
 
-from looptrace.analysis import summarize
-from looptrace.analysis.fairness import Trial
-from looptrace.analysis.tuning import Attempt, Tuner
-from looptrace.model import read_run
+from looptrace.experiments.trial import Trial
+from looptrace.experiments.tuning import Attempt, Tuner
 
 NAME, SCRIPT = "Items (train.py:7)", SCRIPTS / "to_tune.py"
 
@@ -21,12 +20,17 @@ NAME, SCRIPT = "Items (train.py:7)", SCRIPTS / "to_tune.py"
 def trial(folder, workers, **costs):
     costs = {"blocked": steady(10), "step": steady(7), "batches": 200, **costs}
     saved = run_of(folder / str(len(list(folder.iterdir()))), workers=workers, **costs).save()
-    return Trial({}, saved, summarize(read_run(saved))["loaders"], None)
+    return Trial({}, saved, summarized(saved)["loaders"], None)
+
+
+def tuner_after(first):
+    (tuner := Tuner(most_runs=5)).add(first)
+    return tuner
 
 
 def tuned(folder, own, later=lambda number: {}, runs=5, **costs):
     """`later` gives what is different in each run after the first."""
-    tuner = Tuner(trial(folder, own, **costs))
+    tuner = tuner_after(trial(folder, own, **costs))
     while (plan := tuner.next_plan(runs - len(tuner.attempts))) is not None:
         workers = plan[NAME]["num_workers"] if plan else own
         tuner.attempts.append(
@@ -50,7 +54,7 @@ def test_a_limit_that_the_first_run_hid_is_measured_and_not_promised(tmp_path):
 
 
 def test_of_settings_that_tie_it_takes_the_cheapest(tmp_path):
-    tuner = Tuner(trial(tmp_path, 1))
+    tuner = tuner_after(trial(tmp_path, 1))
     tuner.attempts += [Attempt({NAME: {"num_workers": n}}, trial(tmp_path, n)) for n in (12, 6, 8)]
     assert tuner.best.plan == {NAME: {"num_workers": 6}}
 
@@ -58,7 +62,7 @@ def test_of_settings_that_tie_it_takes_the_cheapest(tmp_path):
 def test_where_the_replay_offers_nothing_but_the_loop_waits_it_guesses_once(tmp_path):
     first = trial(tmp_path, 2, blocked=lambda index: 300 if index % 200 == 37 else 0.5)
     first.loaders[0]["suggestions"].clear()
-    tuner = Tuner(first)
+    tuner = tuner_after(first)
     guess = tuner.next_plan(3)
     assert guess == {NAME: {"num_workers": 4, "prefetch_factor": 8}}
     same = trial(
@@ -72,7 +76,7 @@ def test_it_goes_further_than_the_replay_while_a_change_pays_and_the_loop_still_
     first, second = trial(tmp_path, 1), trial(tmp_path, 2)
     for each in (first, second):
         each.loaders[0]["suggestions"].clear()
-    tuner = Tuner(first)
+    tuner = tuner_after(first)
     assert tuner.next_plan(3) is None
     tuner.attempts.append(Attempt({NAME: {"num_workers": 2}}, second))
     assert tuner.next_plan(2)[NAME]["num_workers"] == 4
@@ -80,11 +84,11 @@ def test_it_goes_further_than_the_replay_while_a_change_pays_and_the_loop_still_
 
 @pytest.mark.parametrize("costs", [{"blocked": steady(0.1)}, {"cpu": 10, "cores": 2, "blocked": steady(0)}])
 def test_it_does_not_guess_where_the_loader_keeps_up_or_the_cores_are_full(tmp_path, costs):
-    assert Tuner(trial(tmp_path, 2, **costs)).next_plan(3) is None
+    assert tuner_after(trial(tmp_path, 2, **costs)).next_plan(3) is None
 
 
 def test_a_faster_run_that_changed_the_data_is_not_offered(tmp_path):
-    tuner, faster = Tuner(trial(tmp_path, 1)), trial(tmp_path, 6)
+    tuner, faster = tuner_after(trial(tmp_path, 1)), trial(tmp_path, 6)
     faster.loaders[0]["findings"].append({"id": "stale-worker-state"})
     tuner.attempts.append(Attempt({NAME: {"num_workers": 6}}, faster))
     result = tuner.conclusion()
@@ -128,7 +132,7 @@ def test_a_trial_counts_only_if_it_did_the_same_work_with_the_setting(tmp_path, 
 
 
 def test_a_gain_is_not_given_until_the_scripts_own_settings_have_run_again(tmp_path):
-    tuner = Tuner(trial(tmp_path, 1))
+    tuner = tuner_after(trial(tmp_path, 1))
     tuner.attempts.append(Attempt({NAME: {"num_workers": 6}}, trial(tmp_path, 6)))
     result = tuner.conclusion()
     assert result["edits"] and result["gain"] is None and "were not measured again" in result["doubt"]

@@ -4,11 +4,11 @@ import pytest
 from constructed import Job, Run, in_step, run_of, steady, varying
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from profiles import summarized
 
-from looptrace.analysis import hazards, summarize
-from looptrace.analysis.search import WORTHWHILE
+from looptrace.findings.hazards import repeated_order
 from looptrace.format import Kind, Outcome
-from looptrace.model import read_run
+from looptrace.simulate.search import WORTHWHILE
 
 
 def ids(loader):
@@ -139,9 +139,9 @@ def test_ranks_that_each_discard_the_others_batches(tmp_path, take_turns):
 
 
 def test_a_fault_in_one_loaders_diagnosis_costs_only_that_loader(tmp_path, monkeypatch):
-    monkeypatch.setattr(hazards, "RULES", (lambda loader: None if loader.rank else 1 / 0,))
+    monkeypatch.setattr(repeated_order, "find", lambda case: None if case.loader.rank else 1 / 0)
     jobs = in_step(Job(blocked=steady(5)), Job(rank=1, blocked=steady(5)), tied=False)
-    summary = summarize(read_run(Run(tmp_path, *jobs).save()))
+    summary = summarized(Run(tmp_path, *jobs).save())
     assert {loader["rank"]: loader["cause"] for loader in summary["loaders"]} == {0: "unknown", 1: "too-few-workers"}
     assert "ZeroDivisionError" in summary["notes"][0]
 

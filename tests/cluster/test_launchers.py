@@ -46,7 +46,7 @@ def torchrun(node):
 def test_srun(slurm, tmp_path):
     run = succeeded(execute([*slurm, "srun", "-n2", "--cpu-bind=cores", *RUN, TRAIN], tmp_path, NETWORK))
     assert_every_rank(run := in_its_own_folder(run))
-    assert sorted(launch["machine"]["allowed_cores"] for launch in run.capture.launches) == [[0], [1]]
+    assert sorted(launch.machine["allowed_cores"] for launch in run.capture.launches) == [[0], [1]]
     assert run.stderr.count("Report:") == 1
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from looptrace.model import read_run
+from looptrace.read import read_run
 
 SCRIPTS = Path(__file__).parent / "scripts"
 SITES = Path(__file__).parent / "sites"  # each holds a sitecustomize

@@ -1,7 +1,7 @@
 import pytest
 from running import traced, untraced
 
-from looptrace.model.intervals import Intervals
+from looptrace.read.intervals import Intervals
 
 pytestmark = pytest.mark.needs("nvidia.dali", "torch")
 

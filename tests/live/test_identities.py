@@ -70,4 +70,4 @@ def test_a_batch_passes_through_every_stage_in_order(run, title):
 def test_the_launcher_samples_processes_and_the_machine(run):
     gauges = set(run.capture.readings["gauge"])
     assert gauges >= {"cpu", "thread_cpu", "private", "read", "cores", "threads", "descriptors", "shm_used"}
-    assert run.capture.job["machine"]["cores"] >= 1
+    assert run.capture.job.machine["cores"] >= 1

@@ -3,7 +3,7 @@ import pytest
 from running import SCRIPTS, traced, untraced
 from versions import CODE_KNOWS_ITS_CLASS
 
-from looptrace.model.inside import time_inside
+from looptrace.read.inside import time_inside
 
 
 def first_samples_transforms(run, title):

@@ -6,7 +6,7 @@ from running import traced
 from versions import with_pools
 
 import looptrace
-from looptrace.model.work_items import ONE_ITEM_A_SAMPLE
+from looptrace.libraries.dali.work_items import ONE_ITEM_A_SAMPLE
 
 pytestmark = [pytest.mark.needs("nvidia.dali"), with_pools]
 LARGE = [2, 11, 12, 23]

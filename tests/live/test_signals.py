@@ -115,13 +115,15 @@ def test_a_signal_during_the_report_interrupts_it_and_the_status_is_still_the_jo
     (tmp_path / "sitecustomize.py").write_text(
         "import os, signal, sys\n"
         "def hook(event, arguments):\n"
-        "    if event == 'os.rename' and 'report.html' in str(arguments): os.kill(os.getpid(), signal.SIGTERM)\n"
+        "    if event == 'os.rename' and 'report.html' in str(arguments):\n"
+        "        os.kill(os.getppid(), signal.SIGTERM)  # the launcher, whose child writes the report\n"
+        "        signal.pause()\n"
         "sys.addaudithook(hook)"
     )
     run = looptrace("run", "-o", "run", "--", "sh", "-c", "exit 3", cwd=tmp_path, env=on_python_path(tmp_path))
     assert run.status == 3
     assert run.stderr.endswith("looptrace: interrupted; `looptrace report run` will finish the report\n")
-    assert sorted(os.listdir(run.folder)) == ["capture", "summary.json"]
+    assert sorted(path.name for path in run.folder.glob("[!.]*")) == ["capture", "profile.msgpack", "summary.json"]
 
 
 @pytest.mark.parametrize("redirection", ["2>&-", "2>&1 >&3 | true"])

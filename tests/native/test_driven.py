@@ -5,12 +5,13 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 from running import execute
 from sanitizers import ADDRESS, FIXED_ADDRESSES, THREAD, build_library, compile_with
 
-from looptrace.format import CONTROL_FILE, VERSION, Kind, Outcome, Shared
-from looptrace.model.reader import read_file
+from looptrace.format import CONTROL_FILE, VERSION, Kind, Outcome, Shared, Stream
+from looptrace.read.files import EVENT, read_file
 from looptrace.record.control import Control
 
 pytestmark = pytest.mark.needs("g++", "setarch")
@@ -52,10 +53,14 @@ def drive(driver, tmp_path):
     return run
 
 
+def events_of(file):
+    return np.concatenate([np.empty(0, EVENT), *file.chunks(Stream.EVENTS)])
+
+
 def count(file):
     """Events by kind, operator and outcome."""
     operators = {0: None} | {note["id"]: note["operator"] for note in file.about("subject")}
-    rows = file.events[["kind", "subject", "outcome"]].tolist()
+    rows = events_of(file)[["kind", "subject", "outcome"]].tolist()
     return Counter((Kind(kind), operators[subject], Outcome(outcome)) for kind, subject, outcome in rows)
 
 
@@ -67,7 +72,7 @@ def test_every_event_of_many_threads_is_recorded_once(drive):
         (Kind.OPERATOR_TASK, "Decoder", Outcome.RAISED): BATCHES,
         (Kind.DECODE, "Decoder", Outcome.DONE): 2 * BATCHES,
     }
-    assert set(file.events["tid"]) == {note["tid"] for note in file.about("thread")}
+    assert set(events_of(file)["tid"]) == {note["tid"] for note in file.about("thread")}
     assert file.damage is None
 
 
@@ -87,7 +92,7 @@ def test_events_that_outlive_their_file_still_end(drive):
         counts = count(file)
         assert counts[Kind.READ, None, Outcome.DONE] == 1
         assert counts[Kind.OPERATOR_TASK, "Decoder", Outcome.DONE] >= 2
-        assert Outcome.OPEN not in file.events["outcome"] and file.damage is None
+        assert Outcome.OPEN not in events_of(file)["outcome"] and file.damage is None
 
 
 def test_a_forked_child_writes_only_to_its_own_file(drive):
@@ -98,7 +103,7 @@ def test_a_forked_child_writes_only_to_its_own_file(drive):
     }
     assert len(driven.files) == ROUNDS
     for file in driven.files.values():
-        assert file.events[["kind", "tid"]].tolist() == [(Kind.READ, file.pid)]
+        assert events_of(file)[["kind", "tid"]].tolist() == [(Kind.READ, file.pid)]
 
 
 def test_a_process_may_exit_while_its_threads_record(drive):
@@ -107,20 +112,20 @@ def test_a_process_may_exit_while_its_threads_record(drive):
 
 def test_near_the_budget_events_are_merged_and_the_total_is_exact(drive):
     driven = drive("many-reads", budget=3_000_000)  # enough for all of them, but they pass half of it
-    events = driven.files["main"].events
+    events = events_of(driven.files["main"])
     assert len(events) < events["count"].clip(1).sum() == 10 * BATCHES
     assert set(events["outcome"]) == {Outcome.DONE} and not driven.control.words[Shared.SPENT_AT]
 
 
 def assert_stopped_cleanly(file):
     assert 0 < count(file)[Kind.OPERATOR, "Decoder", Outcome.DONE] < BATCHES
-    assert Outcome.OPEN not in file.events["outcome"] and file.damage is None
+    assert Outcome.OPEN not in events_of(file)["outcome"] and file.damage is None
 
 
 def test_the_work_goes_on_when_the_budget_is_spent(drive):
     driven = drive("many-threads", budget=100_000)
     assert_stopped_cleanly(driven.files["main"])
-    assert driven.files["main"].events.nbytes < 100_000
+    assert events_of(driven.files["main"]).nbytes < 100_000
     assert driven.control.words[Shared.SPENT_AT] and not driven.control.write_errno
 
 

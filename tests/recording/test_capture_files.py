@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from looptrace import format as fmt
 from looptrace.errors import LooptraceError
 from looptrace.format import Kind
-from looptrace.model import read_run
-from looptrace.model.reader import read_file
 from looptrace.observe.live.tail import Tail
+from looptrace.read import read_run
+from looptrace.read.files import read_file
 from looptrace.record.control import Control
 from looptrace.record.recorder import Recorder
 

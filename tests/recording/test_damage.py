@@ -18,7 +18,7 @@ import looptrace
 from looptrace import format as fmt
 from looptrace.cli import commands
 from looptrace.format import Block, Kind, Outcome, Stream
-from looptrace.model import read_run
+from looptrace.read import read_run
 
 HOUR = 3600 * 10**9
 WRITING = """
@@ -98,7 +98,7 @@ def test_seeded_damage_never_breaks_the_contract(tmp_path):
 def test_an_impossible_event_ends_its_file(run, main, changes):
     change_event(main, Kind.WAIT, 3, **changes)
     capture = read_with_warning(run, main, "is impossible")
-    assert capture.launches[0]["is_damaged"]
+    assert capture.is_damaged
     assert capture.batches.filter("delivered")["batch"].to_list() == [0, 1, 2]
     assert capture.end == read_run(STORED).end
 
@@ -180,7 +180,7 @@ def test_a_copy_counts_once_and_a_hidden_file_not_at_all(run, worker):
     shutil.copy(worker, copy := worker.with_stem(worker.stem + " copy"))
     worker.with_name("._" + worker.name).write_bytes(b"Mac OS X")
     capture = read_with_warning(run, copy, "repeats")
-    assert not capture.launches[0]["is_damaged"]
+    assert not capture.is_damaged
     assert len(capture.problems) == 1 and capture.samples.equals(read_run(STORED).samples)
 
 

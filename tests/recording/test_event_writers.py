@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from looptrace import format as fmt
 from looptrace.format import Block, Kind
-from looptrace.model import read_run
+from looptrace.read import read_run
 from looptrace.record.control import Control
 from looptrace.record.event_writer import EventWriter
 from looptrace.record.recorder import Recorder

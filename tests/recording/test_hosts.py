@@ -14,9 +14,8 @@ from looptrace import format as fmt
 from looptrace.cli import commands
 from looptrace.launch.siblings import part_name
 from looptrace.launch.staging import file_system, is_mappable
-from looptrace.model import read_run
-from looptrace.model.clocks import align
-from looptrace.model.reader import CaptureFile
+from looptrace.profile.clocks import align
+from looptrace.read import read_run
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 SECOND = 10**9
@@ -73,30 +72,20 @@ def test_the_same_records_in_two_parts_count_once(tmp_path):
     assert read_run(tmp_path).samples.height == read_run(STORED).samples.height
 
 
-def host(name, booted, wall_error=0, meeting=None):
-    notes = [{"topic": "met", "start": meeting[0] - booted, "end": meeting[1] - booted}] if meeting else []
-    return CaptureFile(name, name, 1, 0, booted + wall_error, *[np.empty(0)] * 3, notes)
-
-
-def launches(*errors):
-    return [{"host": name, "machine": {"clock_error": error}} for name, error in zip("ab", errors, strict=True)]
-
-
 TIMES, LENGTHS = st.integers(-(10**13), 10**13), st.integers(0, SECOND)
 
 
 @given(booted=TIMES, wall_error=TIMES | LENGTHS, inside=st.tuples(*[LENGTHS] * 4))
 def test_the_stated_uncertainty_holds_however_wrong_a_wall_clock_is(booted, wall_error, inside):
-    files = [host("a", 0, 0, (-inside[0], inside[1])), host("b", booted, wall_error, (-inside[2], inside[3]))]
-    clocks = align(files, launches(None, None))
+    barriers = {"a": (-inside[0], inside[1]), "b": (-inside[2] - booted, inside[3] - booted)}
+    clocks = align({"a": 0, "b": booted + wall_error}, barriers, {})
     assert clocks.basis == "meeting"
     assert abs(clocks.offsets["b"] - booted) <= clocks.uncertainty <= sum(inside)
 
 
 def test_without_a_meeting_only_ntp_gives_a_bound():
-    files = [host("a", 0), host("b", 5)]
-    assert (align(files, launches(2, 3)).uncertainty, align(files, launches(2, None)).uncertainty) == (5, None)
-    assert align(files[:1], launches(None, None)).uncertainty == 0
+    bounds = [align({"a": 0, "b": 5}, {}, {"a": 2, "b": error}).uncertainty for error in (3, None)]
+    assert bounds == [5, None] and align({"a": 0}, {}, {}).uncertainty == 0
 
 
 @pytest.mark.parametrize(

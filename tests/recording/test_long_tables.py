@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
+from profiles import summarized
 
-from looptrace.analysis import summarize
-from looptrace.model import columns, read_run, samples
+from looptrace.read import columns, read_run, samples
 
 STORED = Path(__file__).parent.parent / "stored"
 
@@ -24,10 +24,10 @@ def test_looking_up_is_gathering(values, data):
 @pytest.mark.parametrize("name", ["format-1", "format-2-past-its-budget"])
 def test_a_run_reads_the_same_when_it_is_taken_for_a_long_one(name, monkeypatch):
     plain = read_run(STORED / name)
-    causes = [loader["cause"] for loader in summarize(plain)["loaders"]]
+    causes = [loader["cause"] for loader in summarized(STORED / name)["loaders"]]
     monkeypatch.setattr(columns, "_WORTH_COMPACTING", 1)
     monkeypatch.setattr(samples, "_AT_A_TIME", 50)
     compact = read_run(STORED / name)
     for table in ("spans", "samples", "batches"):
         assert_frame_equal(getattr(compact, table), getattr(plain, table))
-    assert [loader["cause"] for loader in summarize(compact)["loaders"]] == causes
+    assert [loader["cause"] for loader in summarized(STORED / name)["loaders"]] == causes

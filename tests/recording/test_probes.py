@@ -10,8 +10,8 @@ import pytest
 
 import looptrace
 from looptrace.launch.folder import RunFolder
-from looptrace.model import read_run
 from looptrace.probes.failures import note_failure
+from looptrace.read import read_run
 from looptrace.record import session
 from looptrace.record.imports import start_tracing
 from looptrace.record.probe import Probe

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from looptrace.analysis.source_lines import quotable
 from looptrace.redaction import safe_command, safe_key, safe_label, safe_message, safe_path
+from looptrace.reduce.source_lines import quotable
 
 
 def credentials(seed):

@@ -14,7 +14,7 @@ from looptrace.format import Kind
 from looptrace.format.layout import STAGING_POINTER
 from looptrace.launch.folder import RunFolder, is_last_to_end
 from looptrace.launch.mirror import Mirror
-from looptrace.model import read_run
+from looptrace.read import read_run
 from looptrace.record.recorder import Recorder
 
 

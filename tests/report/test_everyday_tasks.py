@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from reading import length, point, search, summary_of, training, view
 
 import looptrace
-from looptrace.model import read_run
+from looptrace.read import read_run
 from looptrace.report.html.page import render_page
 
 pytestmark = pytest.mark.needs("torch", "chromium")

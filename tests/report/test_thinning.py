@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from profiles import summarized
 
-from looptrace.analysis import summarize
-from looptrace.model import read_run
+from looptrace.read import read_run
 from looptrace.report.chrome import write_trace
 from looptrace.report.html import page
 from looptrace.report.selection import thinned
@@ -57,7 +57,7 @@ def test_a_thinned_trace_says_so_and_has_every_batch(capture):
 
 
 def test_a_page_is_thinned_until_it_is_small_enough(capture, monkeypatch):
-    summary = summarize(capture)
+    summary = summarized(capture.folder)
     monkeypatch.setattr(page, "LARGEST_PAGE", limit := len(page.render_page(capture, summary)) - 20_000)
     smaller = page.render_page(capture, summary)
     assert len(smaller) <= limit and b"Thinned to" in smaller

@@ -16,7 +16,7 @@ import looptrace
 from looptrace.cli import commands, settings, values
 from looptrace.format.layout import run_folder
 from looptrace.launch.job import StopAfter
-from looptrace.model import read_run
+from looptrace.read import read_run
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

@@ -8,10 +8,10 @@ from sampling import sampled
 
 from looptrace import format as fmt
 from looptrace.format import Stream
-from looptrace.model import read_run
-from looptrace.model.stacks import staged
 from looptrace.observe.live.lines import leading_line, recorded_stacks
 from looptrace.observe.live.tail import Tail
+from looptrace.read import read_run
+from looptrace.read.stack_stages import staged
 
 
 @pytest.fixture(scope="module")

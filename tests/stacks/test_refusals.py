@@ -9,7 +9,7 @@ import pythons
 from running import LOOPTRACE, execute, in_namespace, looptrace, succeeded
 from sampling import SCRIPTS, at, commonest, sampled
 
-from looptrace.model.stacks import staged
+from looptrace.read.stack_stages import staged
 
 NAPPING = [sys.executable, SCRIPTS / "napping.py"]
 

@@ -5,8 +5,8 @@ import pytest
 from sampling import at, commonest, sampled
 
 import looptrace
-from looptrace.model.stacks import staged
 from looptrace.packages import package_of
+from looptrace.read.stack_stages import staged
 
 
 @pytest.fixture(scope="module", params=["fork", "spawn", "none"])

@@ -5,7 +5,7 @@ import sys
 import polars as pl
 from sampling import at, commonest, every_python, python, sampled
 
-from looptrace.model.stacks import staged
+from looptrace.read.stack_stages import staged
 
 
 @every_python

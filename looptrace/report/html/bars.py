@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from looptrace.model import Capture
-from looptrace.model.batches import ADDRESS
+from looptrace.read import Capture
+from looptrace.read.batches import ADDRESS
 from looptrace.report.html.packing import LARGEST_NUMBER, pack_columns, pack_texts
 from looptrace.report.html.rows import NO_LOADER, arrange
 from looptrace.report.selection import Selection

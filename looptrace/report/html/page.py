@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 import looptrace
-from looptrace.model import Capture
+from looptrace.read import Capture
 from looptrace.report.brief import brief_of, loader_brief
 from looptrace.report.html.bars import pack_bars
 from looptrace.report.html.document import document
@@ -27,15 +27,22 @@ def _advice(loader: dict[str, Any]) -> dict[str, Any]:
     return asdict(loader_brief(loader, has_ranks=False))
 
 
+def _of_the_ranks_shown(summary: dict[str, Any], capture: Capture) -> dict[str, Any]:
+    """With each loader under the id that it has in the capture, which may hold only some of the job's parts."""
+    ids = {loader.key: loader.id for loader in capture.loaders if loader.rank in capture.ranks}
+    return {**summary, "loaders": [{**x, "id": ids[x["key"]]} for x in summary["loaders"] if x["key"] in ids]}
+
+
 def render_page(capture: Capture, summary: dict[str, Any], budget: int = PAGE_BUDGET) -> bytes:
-    name = capture.folder.resolve().name
+    name, brief = capture.folder.resolve().name, brief_of(summary)
+    summary = _of_the_ranks_shown(summary, capture)
     data = {
         "name": name,
         "version": looptrace.__version__,
         "began": capture.unix_origin // 10**6,
         "end": capture.end,
         "summary": summary,
-        "brief": asdict(brief_of(summary)) | {"loaders": {x["id"]: _advice(x) for x in summary["loaders"]}},
+        "brief": asdict(brief) | {"loaders": {x["id"]: _advice(x) for x in summary["loaders"]}},
         "folder": shlex.quote(str(capture.folder.resolve())),
         "loaders": [loader.name for loader in capture.loaders],
         "processes": [{field: getattr(process, field) for field in _PROCESS_FIELDS} for process in capture.processes],

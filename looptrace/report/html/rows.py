@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from looptrace.model import Capture
+from looptrace.read import Capture
 
 # Listed in the order in which they are shown.
 _SECTIONS = {

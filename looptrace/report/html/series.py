@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from looptrace.model import Capture
+from looptrace.read import Capture
 from looptrace.report.counters import averaged, levels, queues, rates
 
 _STEPS = 300
@@ -32,7 +32,7 @@ def series(capture: Capture) -> dict[int, dict[str, list[dict[str, Any]]]]:
     for loader, name, points in queues(capture):
         charts[loader.id]["queues"].append(line(name, name, points))
     totals = _totals(capture).partition_by("gauge", "whose", "owner", as_dict=True)
-    for loader in capture.loaders:
+    for loader in (loader for loader in capture.loaders if loader.rank in capture.ranks):
         owners = {"main": loader.process, "worker": loader.id, "machine": capture.processes[loader.process].launch}
         for chart, gauge, whose, name in _LINES:
             if (found := totals.get((gauge, whose, owners[whose]))) is not None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from looptrace.model import Capture
-from looptrace.model.stacks import STAGES, staged
-from looptrace.model.tables import STATE
+from looptrace.read import Capture
+from looptrace.read.stack_stages import STAGES, staged
+from looptrace.read.tables import STATE
 from looptrace.report.flames import UNREAD, paths_of
 from looptrace.report.html.packing import pack_columns, pack_texts
 

@@ -1,6 +1,6 @@
-"""Each loader's distributions and totals. They use every span, however the timeline is thinned.
+"""Each loader's distributions and totals. They use every span that was read, however the timeline is thinned.
 
-Only the fetches that --detail slowed are left out.
+In a long run, each span counts for as many as its stretch stands for. The fetches that --detail slowed are left out.
 """
 
 from collections import defaultdict
@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from looptrace.model import Capture
-from looptrace.model.inside import time_inside
+from looptrace.read import Capture
+from looptrace.read.inside import time_inside
 
 _PERCENTILES = (50, 90, 99)
 _BINS = 60
@@ -30,12 +30,12 @@ def statistics(capture: Capture) -> dict[int, dict[str, Any]]:
     """Per loader: distributions and work by kind of span, and its slowest samples. Times are nanoseconds."""
     found: dict[int, dict[str, Any]] = defaultdict(lambda: {"distributions": {}, "slowest": [], "work": {}})
     for loader, rows, durations in _timed_samples(capture):
-        found[loader]["distributions"]["sample"] = distribution(durations)
+        found[loader]["distributions"]["sample"] = distribution(durations, _weights(capture, rows))
         found[loader]["slowest"] = _slowest(capture, rows, durations)
-    done = capture.spans.lazy().filter(pl.col("outcome") == "done", ~_was_slowed)
-    spans = done.select(_kind, "name", "site", "stage", "loader", "lane", _duration).collect()
+    done = capture.spans.lazy().filter(pl.col("outcome") == "done", ~_was_slowed, pl.col("weight") > 0)
+    spans = done.select(_kind, "name", "site", "stage", "loader", "lane", "weight", _duration).collect()
     for (loader, kind), own in spans.filter(_kind.is_in(_DISTRIBUTIONS)).group_by("loader", "kind"):
-        found[loader]["distributions"][kind] = distribution(own["duration"].to_numpy())
+        found[loader]["distributions"][kind] = distribution(own["duration"].to_numpy(), own["weight"].to_numpy())
     for (loader, kind), work in _named_work(capture, spans).group_by("loader", "kind"):
         found[loader]["work"][kind] = _costliest(work.drop("loader", "kind"))
     for loader, kind in (
@@ -50,20 +50,25 @@ def _costliest(work: pl.DataFrame) -> dict[str, Any]:
     return {"total": work["total"].sum(), "names": work.sort("total", descending=True).head(_MOST_NAMES).to_dicts()}
 
 
-def distribution(durations: NDArray[np.int64]) -> dict[str, Any]:
+def distribution(durations: NDArray[np.int64], weights: NDArray[np.float64]) -> dict[str, Any]:
     """Bins are equal on a log scale, since the tail is what matters and may be a thousand times the median."""
-    ordered = np.sort(durations)
-    low, high = max(int(ordered[0]), 1), int(ordered[-1]) + 1
+    order = np.argsort(durations)
+    ordered, so_far = durations[order], np.append(0, weights[order].cumsum())
+    low, high, count = max(int(ordered[0]), 1), int(ordered[-1]) + 1, so_far[-1]
     edges = np.geomspace(low, max(high, 1.1 * low), _BINS + 1)
-    below = np.searchsorted(ordered, np.ceil(edges[1:-1]).astype(np.int64))
+    below = so_far[np.searchsorted(ordered, np.ceil(edges[1:-1]).astype(np.int64))]
     return {
-        "count": len(ordered),
-        "total": int(ordered.sum()),
+        "count": round(count),
+        "total": round(float(durations @ weights)),
         "longest": int(ordered[-1]),
-        **{f"p{share}": int(ordered[-(-share * len(ordered) // 100) - 1]) for share in _PERCENTILES},  # nearest rank
+        **{f"p{share}": int(ordered[np.searchsorted(so_far[1:], share * count / 100)]) for share in _PERCENTILES},
         "edges": edges.round(1).tolist(),
-        "counts": np.diff(below, prepend=0, append=len(ordered)).tolist(),
+        "counts": np.diff(below, prepend=0, append=count).round().astype(int).tolist(),
     }
+
+
+def _weights(capture: Capture, samples: NDArray[np.uint32]) -> NDArray[np.float64]:
+    return capture.spans["weight"].gather(capture.samples["fetch"].gather(samples)).to_numpy()
 
 
 def _timed_samples(capture: Capture) -> Iterator[tuple[int, NDArray[np.uint32], NDArray[np.int64]]]:
@@ -95,4 +100,7 @@ def _named_work(capture: Capture, spans: pl.DataFrame) -> pl.DataFrame:
     served = pl.concat([spans.select("lane", "loader"), capture.lanes.select("lane", "loader")]).drop_nulls().unique()
     unowned = work.filter(pl.col("loader").is_null()).drop("loader").join(served, on="lane")
     owned = pl.concat([work.drop_nulls("loader"), unowned], how="diagonal")
-    return owned.group_by("loader", "kind", "name", "site", "stage").agg(calls=pl.len(), total=pl.col("duration").sum())
+    return owned.group_by("loader", "kind", "name", "site", "stage").agg(
+        calls=pl.col("weight").sum().round().cast(pl.Int64),
+        total=(pl.col("duration") * pl.col("weight")).sum().cast(pl.Int64),
+    )

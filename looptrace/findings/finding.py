@@ -1,0 +1,62 @@
+"""What a finding says, and what it is given to go on."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from looptrace.profile.evidence import Window
+from looptrace.profile.loader import LoaderProfile
+from looptrace.simulate.changes import NO_CHANGE, Change
+from looptrace.simulate.search import Search
+from looptrace.simulate.simulator import Simulator
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    message: str
+    advice: str
+    evidence: dict[str, Any] = field(default_factory=dict)
+    cost_seconds: float | None = None
+    window: Window | None = None
+    """The stretch of the run that shows it."""
+    kind: str = "cause"
+    """"cause", "failure", "hazard" or "cost". It is filled in from the folder that the finding's file is in."""
+    is_fatal: bool = False
+    """It kept the loop from its next batch, so it takes the place of the cause, and no advice on speed is given."""
+    changes_data: bool = False
+    """The loop gets wrong data. `tune` and `sweep` refuse a setting that brings it on."""
+    reason: str | None = None
+    """For a cause, the clause that follows "More workers will not help:". For a fatal failure, one for the job."""
+    remark: str | None = None
+    """A sentence to add to the loader's verdict."""
+    slow_part: str | None = None
+    """For a cause that lies in the user's code: the part whose speeding up is worth pricing."""
+    rewrite: tuple[str, Change] | None = None
+    """For a cause that no setting lifts: the remedy in words, and as a change to simulate."""
+    needs_idle_workers: bool = False
+    """Its remedy would put workers to use that gain nothing now, so fewer are not suggested."""
+
+
+def unknown(reason: str, advice: str) -> Finding:
+    return Finding("unknown", f"No cause can be named: {reason}.", advice, reason=reason)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    loader: LoaderProfile
+    simulator: Simulator | None = None
+    """None if the loader cannot be simulated."""
+    phase: Change | None = None
+    """Where only one phase of the run is judged: what must be changed for the simulator to stand for that phase."""
+
+    @cached_property
+    def trusted(self) -> Simulator | None:
+        """The simulator, if it gives the rate that was measured. Only then are its predictions of any use."""
+        is_trusted = self.simulator and (self.phase or not self.simulator.why_untrusted(self.loader))
+        return self.simulator if is_trusted else None
+
+    @property
+    def search(self) -> Search | None:
+        """Of the loader's settings, over the time that recurs."""
+        return Search.of(self.trusted, self.loader, True, self.phase or NO_CHANGE) if self.trusted else None

@@ -1,0 +1,1 @@
+"""Faults that hold whatever the speed. Each file has a function named `find`."""

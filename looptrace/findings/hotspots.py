@@ -1,0 +1,128 @@
+"""The lines that cost a loader its time, each priced by a simulation with its cost gone."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from looptrace import words
+from looptrace.packages import short_path
+from looptrace.profile.lines import Line, Lines, pooled
+from looptrace.profile.loader import LoaderProfile, once_per_loader
+from looptrace.simulate.changes import Change
+from looptrace.simulate.simulator import Simulator
+
+Json = dict[str, Any]
+
+_FEWEST_STACKS, _LEAST_SHARE = 4, 0.03
+_MOST_A_STAGE, _MOST = 4, 10
+_MOST_POOLS = 16
+_ALIKE_COST = 1.5
+_CLEARLY = 1.5  # times its sampling error
+_AS_THEY_ARE = ("stage", "file", "line", "function", "state", "inside", "blocked_on", "source", "advice")
+_STAGES = {
+    "sample": "samples' time",
+    "collate": "collation",
+    "sampler": "the sampler's time",
+    "startup": "start-up",
+    "step": "the step",
+    "setup": "that time",
+}
+_STATES = {
+    "gc": "collecting garbage",
+    "waiting-for-gil": "waiting for the GIL",
+    "waiting-for-core": "waiting for a core",
+}
+
+
+class _Costly(NamedTuple):
+    line: Line
+    hotspot: Json
+    removal: Change
+
+
+def hotspots_of(loader: LoaderProfile, simulator: Simulator | None) -> list[Json]:
+    """The one whose removal gains most comes first. Ranks that spend their time alike have their stacks pooled."""
+    pools, own, found = _pools(loader.ranks[0]), _shares(loader), []
+    simulator = simulator if loader in pools else None
+    for line, hotspot, removal in pools[loader] if loader in pools else _costliest(loader.lines, _MOST_A_STAGE):
+        if line.place in own:
+            gain = simulator.gain(loader, {loader.name: removal}, line.stage == "step") if simulator else None
+            seconds = hotspot["share"] * loader.lines.by_stage[line.stage].seconds
+            found.append(_priced({**hotspot, "seconds": seconds}, gain and max(1.0, gain)))
+    return sorted(found, key=lambda hotspot: (-round(hotspot["gain"] or 0, 2), -hotspot["seconds"]))[:_MOST]
+
+
+def unpriced_hotspots(tables: list[Lines]) -> list[Json]:
+    return [_priced(each.hotspot, None) for each in _costliest(pooled(tables), _MOST)]
+
+
+def stands_out(hotspot: Json) -> bool:
+    return bool(hotspot["share"] > _CLEARLY * hotspot["error"])
+
+
+@once_per_loader
+def _pools(first: LoaderProfile) -> dict[LoaderProfile, list[_Costly]]:
+    """Each pool costs simulations, so of many unlike ranks those that wait least are left out."""
+    pools: list[list[LoaderProfile]] = []
+    for loader in first.ranks:
+        if pool := next((pool for pool in pools if _spend_time_alike(pool[0], loader)), None):
+            pool.append(loader)
+        elif len(pools) < _MOST_POOLS:
+            pools.append([loader])
+    costliest = (list(_costliest(pooled([loader.lines for loader in pool]), _MOST_A_STAGE)) for pool in pools)
+    return {loader: lines for pool, lines in zip(pools, costliest, strict=True) for loader in pool}
+
+
+@once_per_loader
+def _shares(loader: LoaderProfile) -> dict[tuple[str, str, int], float]:
+    return {x.place: x.time.seconds / (loader.lines.by_stage[x.stage].seconds or 1) for x in loader.lines.lines}
+
+
+def _spend_time_alike(first: LoaderProfile, second: LoaderProfile) -> bool:
+    """A sample takes about as long in both, and no line's share differs by more than sampling explains."""
+    cheaper, dearer = sorted(each.seconds_per_sample or 0 for each in (first, second))
+    if dearer > _ALIKE_COST * cheaper:
+        return False
+    stages = first.lines.by_stage.keys() & second.lines.by_stage.keys()
+    for place in (place for place in _shares(first).keys() | _shares(second).keys() if place[0] in stages):
+        counts = [each.lines.by_stage[place[0]].stacks for each in (first, second)]
+        shares = [_shares(each).get(place, 0) for each in (first, second)]
+        mean = (shares[0] * counts[0] + shares[1] * counts[1]) / sum(counts)
+        error = math.sqrt(max(0, mean * (1 - mean)) * (1 / counts[0] + 1 / counts[1]))
+        if abs(shares[0] - shares[1]) > max(_LEAST_SHARE, 3 * error):
+            return False
+    return True
+
+
+def _costliest(table: Lines, most_a_stage: int) -> Iterator[_Costly]:
+    for stage, whole in table.by_stage.items():
+        count = max(1.0, whole.seconds**2 / max(1e-18, whole.squares))  # of equal stacks that would tell as much
+        lines = sorted((line for line in table.lines if line.stage == stage), key=lambda line: -line.time.seconds)
+        for line, time in ((line, line.time) for line in lines[:most_a_stage]):
+            share = min(1.0, time.seconds / (whole.seconds or 1))
+            if time.stacks >= _FEWEST_STACKS and share >= _LEAST_SHARE:
+                hotspot = {name: getattr(line, name) for name in _AS_THEY_ARE} | {
+                    "share": share,
+                    "error": 2 * math.sqrt((share * (1 - share) + 1 / count) / count),
+                    "seconds": time.seconds,
+                    "in_slow_samples": time.slow_seconds / (time.seconds or 1),
+                }
+                cuts = tuple(own.cut_from(table.by_role[role], role) for role, own in line.by_role.items())
+                yield _Costly(line, hotspot, Change(cuts=cuts))
+
+
+def _priced(hotspot: Json, gain: float | None) -> Json:
+    """With a `summary` of it all in words."""
+    state = (
+        f"blocked on {hotspot['blocked_on']}"
+        if hotspot["blocked_on"]
+        else _STATES.get(hotspot["state"], str(hotspot["state"]))
+    )
+    parts = [
+        f"{words.percent(hotspot['share'])} (+-{100 * hotspot['error']:.0f}) of {_STAGES[hotspot['stage']]}",
+        state + words.when(hotspot["inside"], f", in {hotspot['inside']}"),
+        words.when(hotspot["in_slow_samples"] > 0.5, "mostly in unusually slow samples"),
+        f"without it x{gain:.{2 if 1.005 < gain < 1.15 else 1}f}" if gain else "",
+    ]
+    place = f"{short_path(hotspot['file'])}:{hotspot['line']}"
+    return {**hotspot, "place": place, "gain": gain, "summary": "; ".join(filter(None, parts))}

@@ -1,0 +1,98 @@
+"""How a loader is built: its stages under any settings, the settings worth trying, and its library's words."""
+
+from functools import cached_property
+
+from msgspec import Struct
+
+from looptrace.plugins import Setting, Settings
+from looptrace.profile.graph import Stage, loading_stage
+from looptrace.profile.phrases import PHRASES
+
+
+class LoaderModel(Struct, kw_only=True, dict=True):
+    """Each library's `model.py` has a subclass named `Model`, whose fields are what its reader measured.
+
+    This class itself stands for a loader of a kind that no installed library knows.
+    """
+
+    settings: Settings
+    """As they were in the run."""
+    prefetched: int = 0
+    """How many batches a thread of the program keeps ready for the loop, or zero if there is no such thread."""
+
+    def own_stages(self, settings: Settings, spread: bool) -> list[Stage]:
+        """With `spread`, as if the data had been rewritten so that every worker can load any of it."""
+        return [Stage("load", "loading")]
+
+    def tunable(self, settings: Settings) -> list[Setting]:
+        """The settings that have an effect, given these. The number of workers comes first."""
+        return []
+
+    def completed(self, changes: Settings) -> Settings:
+        """All the settings, after these changes and any that they imply."""
+        return {**self.settings, **changes}
+
+    @property
+    def phrases(self) -> dict[str, str]:
+        return PHRASES
+
+    @property
+    def may_repeat_data(self) -> bool:
+        """Whether further workers might each yield the same samples."""
+        return False
+
+    def assumptions(self, settings: Settings) -> list[str]:
+        """What a prediction for these settings assumes of the library."""
+        return []
+
+    def topics_for(self, cause: str) -> set[str]:
+        """The topics in "how it works" that a reader of this verdict will want at once."""
+        return set()
+
+    def as_the_user_writes(self, settings: Settings) -> tuple[Settings, str]:
+        """The arguments that give these settings, and where they go."""
+        return self.spelled(settings), f"In the {self.phrases['loader']}"
+
+    def stages(self, settings: Settings, spread: bool = False) -> list[Stage]:
+        thread = [Stage("relay", "overhead", "prefetcher", buffer=self.prefetched)] if self.prefetched else []
+        return [*self.own_stages(settings, spread), *thread]
+
+    def spelled(self, settings: Settings) -> Settings:
+        spellings = {setting.name: setting.spelling for setting in self.tunable(self.completed(settings))}
+        return {spellings.get(name) or name: value for name, value in settings.items()}
+
+    def setting(self, role: str, settings: Settings | None = None) -> Setting | None:
+        return next((setting for setting in self.tunable(settings or self.settings) if setting.role == role), None)
+
+    def keeps_workers(self, settings: Settings | None = None) -> bool:
+        """Whether the process that loads outlives an epoch."""
+        stage = loading_stage(self.stages(settings) if settings else self.graph)
+        return not (stage and stage.restarts_each_epoch)
+
+    @cached_property
+    def graph(self) -> list[Stage]:
+        """The stages under the recorded settings."""
+        return self.stages(self.settings)
+
+    @cached_property
+    def worker_setting(self) -> str:
+        return next((setting.name for setting in self.tunable(self.settings)), "workers")
+
+    @cached_property
+    def persistence(self) -> Setting | None:
+        """The setting that would keep workers from one epoch to the next, if it had workers."""
+        return self.setting("persistence", self.completed({self.worker_setting: 1}))
+
+    @cached_property
+    def worker_count(self) -> int:
+        """How many workers were asked for and had a source to serve."""
+        has_work = (stage := loading_stage(self.graph)) and stage.runs_on in ("processes", "threads")
+        return int(self.settings[self.worker_setting] or 0) if has_work else 0
+
+    @cached_property
+    def deals_batches(self) -> bool:
+        """Whether each batch is given to one worker in particular."""
+        return any(stage.routing != "shared" for stage in self.graph)
+
+    def has_role(self, role: str) -> bool:
+        return any(stage.role == role for stage in self.graph)

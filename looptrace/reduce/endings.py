@@ -1,0 +1,105 @@
+"""What never finished: the loop's last wait, and the fetches that raised, hung or were cut off."""
+
+from typing import Any
+
+import polars as pl
+
+from looptrace.profile.evidence import Hang, UnfinishedFetch
+from looptrace.profile.loader import once_per_loader
+from looptrace.read.intervals import Intervals
+from looptrace.reduce.gaps import pauses
+from looptrace.reduce.trace import LENGTH, LoaderTrace
+
+_HANG_S, _HANG_WITHOUT_PRECEDENT_S = 2.0, 5.0
+_EXIT_BY_SIGNAL = 128
+_MAY_HANG = ("sampler", "worker_init", "operator", "pin")
+_MOST_OPEN = 128
+
+_outcome = pl.col("outcome")
+
+
+def _shortest_hang(finished: pl.DataFrame) -> float:
+    """How many nanoseconds work that never finished must have lasted to count as hung, given work that did finish."""
+    if finished.is_empty():
+        return _HANG_WITHOUT_PRECEDENT_S * 1e9
+    usual, slow = finished.select(usual=LENGTH.median(), slow=LENGTH.slice(1).top_k(2).min().fill_null(0)).row(0)
+    return float(max(_HANG_S * 1e9, 20 * usual, 2 * slow))
+
+
+def _is_unfinished(loader: LoaderTrace) -> pl.Expr:
+    """Work that is still open does not count if a thread was only prefetching, and the job ended without its batch."""
+    job = loader.capture.job
+    is_cut_short = job.stopped or job.died_in_block or job.raised == "KeyboardInterrupt"
+    has_exited = job.ended is not None and 0 <= (job.status or 0) < _EXIT_BY_SIGNAL
+    was_unwanted = loader.of_kind("prefetch").height and has_exited and not is_cut_short
+    return _outcome.is_in(["raised"] if was_unwanted else ["open", "raised"])
+
+
+@once_per_loader
+def unfinished_wait(loader: LoaderTrace) -> Intervals:
+    """The loop's last calls, if they brought no batch because they failed or the job was ended."""
+    is_last = pl.col("end") > loader.delivered["wait_end"].to_numpy().max(initial=0)
+    calls = loader.of_kind("wait", "prepare", "prefetch").filter(_is_unfinished(loader), is_last)
+    return Intervals.of(calls) - loader.held
+
+
+def find_hang(loader: LoaderTrace) -> Hang | None:
+    if not (stuck := unfinished_wait(loader)).seconds:
+        return None
+    finished = loader.of_kind("prefetch" if loader.of_kind("prefetch").height else "wait").filter(outcome="done")
+    if stuck.seconds * 1e9 <= _shortest_hang(finished):
+        return None
+    doing = loader.of_kind(*_MAY_HANG).filter(_outcome.is_in(["open", "raised"]), stuck.seconds * 5e8 < LENGTH)
+    return Hang(
+        seconds=stuck.seconds,
+        window=stuck.extent,
+        beyond=(stuck - loader.whole_passes).seconds,
+        paused=(pauses(loader.capture, loader.main) & stuck).seconds,
+        inside=next(iter(doing["kind"]), None),
+    )
+
+
+def unfinished_fetches(loader: LoaderTrace) -> list[UnfinishedFetch]:
+    """By start: the first that raised, the first that hung, and those that were still open."""
+    if (fetches := loader.of_kind("fetch").filter(_outcome.is_in(["open", "raised"]))).is_empty():
+        return []
+    samples = loader.capture.samples.filter("unfinished").select("key", span="fetch", sample="index", since="start")
+    fetches = fetches.join(samples.unique("span"), on="span", how="left", maintain_order="left")
+    fetches = fetches.with_columns(since=pl.coalesce("since", "collate_start", "start"))
+    paused = pauses(loader.capture, loader.main).inside(fetches.with_columns(start="since"))
+    warned = [stall["since"] for process in (loader.main, *loader.workers) for stall in process.stalls]
+    is_long = pl.col("end") - pl.col("since") - paused > _shortest_hang(loader.fetches)
+    fetches = fetches.with_columns(has_hung=_is_unfinished(loader) & (is_long | pl.col("since").is_in(warned)))
+    chosen = pl.concat(
+        [
+            fetches.filter(outcome="raised").head(1),
+            fetches.filter("has_hung").sort("since").head(1),
+            fetches.filter(outcome="open").head(_MOST_OPEN),
+        ]
+    )
+    return [_described(loader, fetch) for fetch in chosen.unique("span").sort("span").iter_rows(named=True)]
+
+
+def _described(loader: LoaderTrace, fetch: dict[str, Any]) -> UnfinishedFetch:
+    process = loader.capture.processes[fetch["process"]]
+    raised = (note for note in process.notes if note["topic"] == "raised")
+    errors = (note["type"] for note in raised if note["time"] + process.shift >= fetch["start"])
+    states = loader.gauges.readings("blocked_in", process.id).filter(pl.col("time") <= fetch["end"] - 1e9)
+    return UnfinishedFetch(
+        pid=process.pid,
+        label=process.label,
+        worker_id=process.worker_id,
+        start=fetch["start"],
+        end=fetch["end"],
+        last_progress=fetch["since"],
+        epoch=fetch["epoch"],
+        batch=fetch["batch"],
+        index=fetch["sample"],
+        key=fetch["key"],
+        was_collating=bool(fetch["collate_start"]),
+        is_open=fetch["outcome"] == "open",
+        error=next(errors, None),
+        has_hung=fetch["has_hung"],
+        blocked_in=states["name"][-1] if states.height else None,
+        stack=next((stall["stack"] for stall in reversed(process.stalls) if stall["stack"]), []),
+    )

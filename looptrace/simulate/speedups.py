@@ -1,0 +1,52 @@
+"""The names that `--faster` accepts, and the part of a loader's costs that each stands for."""
+
+import difflib
+
+from looptrace.errors import LooptraceError
+from looptrace.profile.graph import Cut
+from looptrace.profile.loader import LoaderProfile, once_per_loader
+from looptrace.simulate.changes import Change
+
+LOADING = ("loading", "source")
+
+_SYNONYMS = {
+    **dict.fromkeys(("samples", "load", "loading", "fetch", "dataset", "source", "__getitem__"), "sample"),
+    **dict.fromkeys(("start-up", "worker-startup"), "startup"),
+    "hand-off": "transfer",
+    "operator": "operators",
+}
+
+
+@once_per_loader
+def named_parts(loader: LoaderProfile) -> dict[str, tuple[tuple[str, ...], float]]:
+    """For each name, its roles and its share of them."""
+    roles = {"step", *loader.roles}
+    parts: dict[str, tuple[tuple[str, ...], float]] = {
+        role: ((role,), 1.0) for role in ("step", "sampler", "transfer", "startup", "operators") if role in roles
+    }
+    parts["step"] = ("step", "device"), 1.0
+    sample = 1 - loader.collate_share
+    loading = {"sample": sample * bool(roles & set(LOADING)), "collate": loader.collate_share}
+    loading |= {name: share * sample for name, share in loader.transform_shares.items()} | loader.span_shares
+    inner: dict[str, tuple[tuple[str, ...], float]] = {
+        name: (("operators",), share) for name, share in loader.operator_shares.items()
+    }
+    inner |= {name: (LOADING, share) for name, share in loading.items() if share}
+    return parts | {name: part for name, part in inner.items() if name not in parts}
+
+
+def speed_up(loader: LoaderProfile, factors: dict[str, float]) -> Change:
+    parts = [(*named_parts(loader)[name], 1 - 1 / factor) for name, factor in factors.items()]
+    return Change(
+        cuts=tuple(Cut(role, share * saved, share * saved) for roles, share, saved in parts for role in roles)
+    )
+
+
+def canonical(name: str, known: list[str]) -> str:
+    by_spelling = {stage.lower(): stage for stage in known}
+    wanted = name.lower().removeprefix("fn.")
+    if found := by_spelling.get(wanted) or by_spelling.get(_SYNONYMS.get(wanted, "")):
+        return found
+    close = difflib.get_close_matches(wanted, by_spelling, 1)
+    hint = f"Did you mean {by_spelling[close[0]]}? " if close else ""
+    raise LooptraceError(f"this run has no stage named {name!r}. {hint}Its stages are: {', '.join(known)}.")

@@ -1,0 +1,1 @@
+"""A job's profile, diagnosed, as the JSON that programs read and that every other output is worded from."""
