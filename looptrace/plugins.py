@@ -110,7 +110,23 @@ def failed_to_load() -> list[str]:
 
 
 def library_of(kind: str) -> Library | None:
-    return next((library for library in installed() if library.kind == kind), None)
+    """None for a kind that nothing installed can read. Never call this in a job."""
+    library = next((library for library in installed() if library.kind == kind), None)
+    return library if library and _can_read(library.package) else None
+
+
+@functools.cache
+def _can_read(package: str) -> bool:
+    """Every report asks every reader about notes and threads, so one broken plug-in would otherwise fail them all."""
+    if package.startswith("looptrace.libraries."):
+        return True
+    try:
+        for module, name in (("model", "Model"), ("reader", "Reader")):
+            getattr(importlib.import_module(f"{package}.{module}"), name)
+    except (Exception, SystemExit) as error:
+        failed_to_load().append(f"The plug-in {package} cannot read runs, and is left out of this report: {error!r}.")
+        return False
+    return True
 
 
 def known_settings() -> dict[str, Setting]:

@@ -10,6 +10,7 @@ from looptrace.probes.batch_sizes import samples_in
 from looptrace.probes.callers import CallSite
 from looptrace.probes.failures import note_failure
 from looptrace.probes.loop import Loader, Loop, is_under_no_grad
+from looptrace.probes.periods import settings_to_record
 from looptrace.probes.prefetching.observer import LOADING_FILES
 from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
@@ -85,6 +86,14 @@ class Chain(Loop):
             self.deliver(event, epoch, batch, size, data)
             self.batch += 1
 
+    def load(self, link: int = 0, index: int = UNKNOWN) -> Hook:
+        """A hook for the call in which a link loads one element. `timed_elements` does the same at less cost."""
+        index = index if type(index) is int and 0 <= index < 2**31 else UNKNOWN
+        event = self.recorder.begin(Kind.FETCH, self.stages[link], self.epoch, index)
+        _, error = yield None
+        event.end(error, 0 if error else 1)
+        note_failure(self.recorder, error)
+
 
 def is_timed_by_the_loop(link: Link) -> bool:
     return link["runs_on"] == "caller" and link.get("whole_batches", False)
@@ -97,6 +106,16 @@ def chain_for(recorder: Recorder, site: CallSite, links: list[Link], **descripti
         return chain
     family.append(Chain(recorder, site, links, **description))
     return family[-1]
+
+
+def begin_iteration(recorder: Recorder, loader: object, site: CallSite, links: list[Link], **description: Any) -> Hook:
+    """A hook for a loader's `__iter__`. Afterwards `recorder.attached` has the chain for it and for its iterator."""
+    links = settings_to_record(recorder, loader, links)
+    size = round(links[0]["per_batch"])
+    chain = chain_for(recorder, site, links, settings={"batch_size": size if size > 1 else None}, **description)
+    recorder.attached.set(loader, chain)
+    if (iterator := (yield from chain.begin_epoch())) is not None:
+        chain.serve(iterator)
 
 
 Place = tuple[int, int, int]

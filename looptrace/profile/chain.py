@@ -38,11 +38,15 @@ class ChainModel(LoaderModel):
     """Links that share a setting's name change together, and the loader's own value is its busiest link's."""
 
     library: ClassVar[Library]
-    no_pool: ClassVar[str]
-    """The setting to report as zero for a chain that has no pool of workers."""
 
     links: list[Link] = field(default_factory=list)
     busiest: int = 0
+
+    @classmethod
+    def without_a_pool(cls) -> Settings:
+        """What a chain with no pool reports: zero for the library's first setting that counts workers, if any does."""
+        names = [setting.name for setting in cls.library.settings if setting.role in ("workers", "threads")]
+        return dict.fromkeys(names[:1] or ["workers"], 0)
 
     @property
     def phrases(self) -> dict[str, str]:
@@ -89,13 +93,14 @@ class ChainModel(LoaderModel):
     def tunable(self, settings: Settings) -> list[Setting]:
         names, declared = self.links[self.busiest].settings, {each.name: each for each in self.library.settings}
         # Whichever setting gives the busiest pool its width counts as the number of workers.
-        workers = declared[names.get("width", self.no_pool)]
-        found = [workers._replace(role="workers", candidates=(0, *WIDTHS) if names else ())]
-        if "ordered" in names and settings[names["width"]] > 1:
+        name = names.get("width") or next(iter(self.without_a_pool()))
+        workers = declared.get(name, Setting(name, "workers", WIDTHS, needs_code=True))
+        found = [workers._replace(role="workers", candidates=workers.candidates if "width" in names else ())]
+        if "ordered" in names and settings[name] > 1:
             found.append(declared[names["ordered"]])
         for name in dict.fromkeys(link.settings["buffer"] for link in self.links if "buffer" in link.settings):
-            deeper = tuple(max(1, self.settings[name]) * times for times in (2, 4, 8))
-            found.append(declared[name]._replace(candidates=deeper))
+            deeper = (max(1, self.settings[name]) * times for times in (2, 4, 8))
+            found.append(declared[name]._replace(candidates=tuple(n for n in deeper if n <= declared[name].most)))
         return found
 
     def assumptions(self, settings: Settings) -> list[str]:

@@ -53,10 +53,13 @@ class ChainTrace(LoaderTrace):
     def __init__(self, capture: Capture, loader: Loader, run_stacks: Callable[[], pl.DataFrame]) -> None:
         super().__init__(capture, loader, run_stacks)
         self.links = msgspec.convert(loader.sources or [_ONLY_THE_LOOP], list[Link])
+        for link in self.links:
+            if link.runs_on in ("threads", "processes"):  # A pool is simulated as one even if no argument sizes it.
+                link.settings.setdefault("width", f"{link.name} {link.runs_on}")
         self.stage_names = {number: stage_name(number, link) for number, link in enumerate(self.links)}
         pools = [number for number, link in enumerate(self.links) if "width" in link.settings]
         self.busiest = max(pools or [0], key=self.utilisation)
-        self.settings = self.settings | {self.model_type.no_pool: 0}
+        self.settings = self.settings | self.model_type.without_a_pool()
         for link in (*self.links, self.links[self.busiest]):
             self.settings |= {name: getattr(link, field) for field, name in link.settings.items()}
 

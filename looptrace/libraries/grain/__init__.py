@@ -2,7 +2,7 @@
 
 from looptrace.plugins import DEPTHS, WIDTHS, Library, Setting
 
-NUM_THREADS = Setting("num_threads", "threads", WIDTHS)
+NUM_THREADS = Setting("num_threads", "threads", (0, *WIDTHS))
 NUM_WORKERS = Setting("num_workers", "workers", (0, *WIDTHS), least=0)
 PREFETCH_BUFFER_SIZE = Setting("prefetch_buffer_size", "depth", DEPTHS, most=1_000_000)
 PER_WORKER_BUFFER_SIZE = Setting("per_worker_buffer_size", "depth", DEPTHS, needs_workers=True)

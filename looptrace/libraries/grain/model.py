@@ -1,7 +1,7 @@
 """How a Grain dataset is built, and the words for it."""
 
 from looptrace.libraries.grain import LIBRARY, NUM_THREADS
-from looptrace.plugins import Setting, Settings
+from looptrace.plugins import WIDTHS, Setting, Settings
 from looptrace.profile.chain import IN_THE_LOOP, ChainModel, Link, in_batches, stage_name
 from looptrace.profile.graph import Stage
 
@@ -26,7 +26,6 @@ class Model(ChainModel):
     """Each of its processes, if it has any, runs all the stages before them, threads included."""
 
     library = LIBRARY
-    no_pool = "num_threads"
 
     @property
     def phrases(self) -> dict[str, str]:
@@ -50,4 +49,4 @@ class Model(ChainModel):
 
     def tunable(self, settings: Settings) -> list[Setting]:
         has_pool = pool_in_workers(self.links, self.busiest) is not None
-        return super().tunable(settings) + ([NUM_THREADS] if has_pool else [])
+        return super().tunable(settings) + ([NUM_THREADS._replace(candidates=WIDTHS)] if has_pool else [])

@@ -6,7 +6,6 @@ from looptrace.profile.chain import ChainModel
 
 class Model(ChainModel):
     library = LIBRARY
-    no_pool = "num_workers"
 
     @property
     def phrases(self) -> dict[str, str]:
