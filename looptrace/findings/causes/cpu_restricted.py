@@ -1,6 +1,7 @@
 """Loading may use only some of the machine's cores, and fills those."""
 
 import math
+import os
 
 from looptrace import words
 from looptrace.findings.causes._cores import ShortOfCores, what_uses_the_cores
@@ -21,7 +22,8 @@ class CpuRestricted(ShortOfCores):
         loader, cores = self.loader, self.loader.cores
         is_narrowed = cores.allowed < cores.given
         used = cores.loading + cores.helpers if is_narrowed else cores.given - cores.free
-        by_the_job = is_narrowed and not _CONFINING_LAUNCHERS & set((loader.launch and loader.launch.command) or ())
+        programs = map(os.path.basename, (loader.launch and loader.launch.command) or ())
+        by_the_job = is_narrowed and _CONFINING_LAUNCHERS.isdisjoint(programs)
         if by_the_job:
             in_main = cores.of_the_loop <= cores.allowed
             who = f"The job was given {words.count(cores.given, 'core')}, and narrowed "
