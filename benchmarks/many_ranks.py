@@ -1,22 +1,29 @@
-"""Times `looptrace report` on a job of 64 ranks with 8 workers each.
+"""Times `looptrace report` on a job of 64 ranks with 8 workers each, and the merge of 1,024 ranks' profiles.
 
 One rank is really traced. Its capture is then copied for each rank, as a launcher per task would have written it.
 Each gets a host of its own: copies on one host would use more CPU time than it has, and nothing would be predicted.
+
+For the merge, the profiles of those ranks are copied and varied: each rank's samples and waits take up to a fifth
+more or less time, and one rank in a hundred is three times slower. Only the first 64 have their records beside them.
 """
 
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from looptrace import format as fmt
+import numpy as np
 
-RANKS = 64
+from looptrace import format as fmt
+from looptrace.profile import store
+from looptrace.profile.job import LaunchProfile
+from looptrace.profile.waits import LOADING_BLOCKED
+
+RANKS, MERGED_RANKS = 64, 1024
 LOOPTRACE = [sys.executable, "-m", "looptrace"]
 JOB = """
 import sys, time, warnings
@@ -37,7 +44,7 @@ for _ in DataLoader(Records(), 32, shuffle=True, num_workers=8):
 
 def trace_one_rank(folder: Path, batches: int) -> list[Path]:
     (folder / "train.py").write_text(JOB)
-    command = [*LOOPTRACE, "run", "-o", "one", "train.py", str(batches)]
+    command = [*LOOPTRACE, "run", "--no-report", "-o", "one", "train.py", str(batches)]
     # Two digits, so that every other rank's number fits in their place.
     subprocess.run(command, cwd=folder, env={**os.environ, "RANK": "99"}, check=True, capture_output=True)
     return list((folder / "one" / fmt.CAPTURE_FOLDER).glob("*" + fmt.CAPTURE_SUFFIX))
@@ -56,6 +63,39 @@ def copy_as_rank(files: list[Path], rank: int, capture: Path) -> None:
         (capture / (stems[file.stem] + fmt.CAPTURE_SUFFIX)).write_bytes(content)
 
 
+def varied(original: LaunchProfile, rank: int) -> LaunchProfile:
+    part, random = store.decoded(store.encoded(original)), np.random.default_rng(rank)
+    factor, host = 3.0 if rank % 100 == 0 else random.uniform(0.8, 1.2), f"node-{rank}"
+    part.launch.booted, part.launch.host = {host: part.launch.booted[part.launch.host]}, host
+    part.notes = [{"topic": "rank", "rank": rank, "world_size": MERGED_RANKS}]
+    [profile] = part.ranks
+    [loader] = profile.loaders
+    profile.rank, profile.identity, loader.rank, loader.host, loader.key = rank, None, rank, host, f"{host}/0"
+    assert loader.costs and loader.seconds_per_sample
+    load = loader.costs.stages["load"]
+    loader.costs.stages["load"] = load._replace(
+        work=load.work * factor * random.lognormal(0, 0.05, (len(load.work), 1))
+    )
+    for steps in profile.loops:
+        steps.length = steps.length * factor
+    added = (factor - 1) * loader.seconds
+    loader.seconds, loader.recurring_seconds = loader.seconds + added, loader.recurring_seconds + added
+    loader.waited, loader.seconds_per_sample = max(0.0, loader.waited + added), loader.seconds_per_sample * factor
+    loader.lost_waits[LOADING_BLOCKED] = max(0.0, loader.lost_waits[LOADING_BLOCKED] + added)
+    return part
+
+
+def timed_report(run: Path, ranks: int) -> str:
+    began = time.perf_counter()
+    child = subprocess.Popen([*LOOPTRACE, "report", str(run)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    seconds, summary = time.perf_counter() - began, json.loads((run / fmt.SUMMARY_FILE).read_bytes())
+    if status or len(summary["loaders"]) != ranks or any(loader["cause"] == "unknown" for loader in summary["loaders"]):
+        sys.exit("the report does not have a cause for every rank")
+    sizes = ", ".join(f"{name} {megabytes(run / name)}" for name in fmt.OUTPUTS)
+    return f"{seconds:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB at the peak; {sizes}"
+
+
 def megabytes(*paths: Path) -> str:
     return f"{sum(path.stat().st_size for path in paths) / 1e6:,.0f} MB"
 
@@ -70,15 +110,16 @@ def main() -> None:
         run = arguments.keep or Path(scratch, "job")
         for rank in range(RANKS):
             copy_as_rank(files, rank, run / f"part-{rank}" / fmt.CAPTURE_FOLDER)
-        began = time.perf_counter()
-        subprocess.run([*LOOPTRACE, "report", str(run)], check=True, stdout=subprocess.DEVNULL)
-        seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-        if len(json.loads((run / fmt.SUMMARY_FILE).read_bytes())["loaders"]) != RANKS:
-            sys.exit("the report does not have every rank")
         captures = list(run.rglob("*" + fmt.CAPTURE_SUFFIX))
         print(f"{RANKS * arguments.batches * 32:,} samples in {len(captures)} files of {megabytes(*captures)}")
-        print(f"report: {seconds:.1f} s, {peak / 1e6:.1f} GB at peak")
-        print(", ".join(f"{name} {megabytes(run / name)}" for name in fmt.OUTPUTS))
+        print(f"{RANKS} ranks, from their records: {timed_report(run, RANKS)}")
+        print(f"{RANKS} ranks, from their profiles: {timed_report(run, RANKS)}")
+        original = store.load(run / "part-0")
+        assert original
+        for rank in range(RANKS, MERGED_RANKS):
+            (part := run / f"part-{rank}").mkdir()
+            store.save(part, store.encoded(varied(original, rank)), b"")
+        print(f"{MERGED_RANKS:,} ranks, from their profiles: {timed_report(run, MERGED_RANKS)}")
 
 
 if __name__ == "__main__":

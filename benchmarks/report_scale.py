@@ -15,6 +15,8 @@ from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
 
+from looptrace.format import PROFILE_FILE
+
 LOOPTRACE = (sys.executable, "-m", "looptrace")
 REPEATS = 3
 JOB = """
@@ -42,11 +44,12 @@ window.requestAnimationFrame = (callback) => request(() => {
 
 def record(run: Path, samples: int, batch_size: int, workers: int) -> None:
     job = [sys.executable, "-W", "ignore", "-c", JOB, str(samples), str(batch_size), str(workers)]
-    subprocess.run([*LOOPTRACE, "run", "-o", run, "--", *job], check=True, stderr=subprocess.DEVNULL)
+    subprocess.run([*LOOPTRACE, "run", "--no-report", "-o", run, "--", *job], check=True, stderr=subprocess.DEVNULL)
 
 
 def build(run: Path) -> tuple[float, float]:
-    """The seconds and peak gigabytes of one `looptrace report`."""
+    """The seconds and peak gigabytes of one first `looptrace report`, which has no saved profile to use."""
+    (run / PROFILE_FILE).unlink(missing_ok=True)
     began = time.perf_counter()
     child = subprocess.Popen([*LOOPTRACE, "report", run], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
@@ -79,6 +82,7 @@ def redraws(page: Page) -> list[float]:
 def measure(run: Path) -> None:
     seconds, memory = map(statistics.median, zip(*(build(run) for _ in range(REPEATS)), strict=True))
     print(f"all outputs    {seconds:.1f} s, {memory:.2f} GB at the peak")
+    print(f"profile        {(run / PROFILE_FILE).stat().st_size / 1e6:.2f} MB")
     print(f"capture        {sum(path.stat().st_size for path in run.glob('capture/*')) / 1e6:.0f} MB")
     for name in ("report.html", "trace.json"):
         print(f"{name:14} {(run / name).stat().st_size / 1e6:.1f} MB")
@@ -106,6 +110,8 @@ def main() -> None:
         if not run.exists():
             record(run, options.samples, options.batch_size, options.workers)
         measure(run)
+        record(short := Path(scratch, "short"), options.samples // 10, options.batch_size, options.workers)
+        print("a tenth of it  {:.1f} s, {:.2f} GB at the peak".format(*build(short)))
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     details: dict[str, Any] = {}
     """Its library's own fields in summary.json."""
 
-    # What the loop got. These are exact, however long the run.
+    # What the loop got. These count every batch, however long the run.
     batches: int = 0
     samples: int = 0
     seconds: float = 0.0

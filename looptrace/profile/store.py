@@ -15,8 +15,8 @@ from looptrace import plugins
 from looptrace.format import PROFILE_FILE, layout
 from looptrace.profile.job import LaunchProfile
 
-# The code whose changes may change a profile. A library's own folder counts too.
-_MAKERS = ("looptrace.read", "looptrace.reduce", "looptrace.profile")
+# The code whose changes may change a profile. Each library's own folder counts too.
+_MAKERS = ("*.py", "format/*.py", "read/*.py", "reduce/*.py", "profile/*.py")
 _LARGEST = 2**31
 
 
@@ -72,9 +72,11 @@ def load(folder: Path) -> LaunchProfile | None:
 @functools.cache
 def _code() -> bytes:
     """A digest of the source that makes profiles. Unlike a version number, nobody can forget to raise it."""
-    packages = (*_MAKERS, *(library.package for library in plugins.installed() if library.kind))
-    folders = (Path(folder) for package in packages for folder in importlib.import_module(package).__path__)
-    return _digest(b"".join(file.read_bytes() for folder in folders for file in sorted(folder.glob("*.py"))))
+    files = [file for pattern in _MAKERS for file in sorted(Path(__file__).parents[1].glob(pattern))]
+    for library in (library for library in plugins.installed() if plugins.library_of(library.kind or "")):
+        folders = importlib.import_module(library.package).__path__
+        files += (file for folder in folders for file in sorted(Path(folder).glob("*.py")))
+    return _digest(b"".join(file.read_bytes() for file in files))
 
 
 def _digest(content: bytes | msgspec.Raw) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from looptrace.format import CAPTURE_SUFFIX, layout
+from looptrace.format import CAPTURE_SUFFIX, PROFILE_FILE, layout
 from looptrace.format.segments import NeverBegun, NotACapture
 from looptrace.profile.launch import Launch
 from looptrace.read import budget
@@ -89,6 +89,11 @@ def open_launch(folder: Path) -> LaunchFiles:
         except NotACapture as why:
             (remarks if isinstance(why, NeverBegun) else missing).append(f"{path.name} {why}, and is left out.")
     sources = [Source(checked) for checked in _validated(_without_copies(found, remarks), missing)]
+    if not (sources or remarks or missing) and (folder / PROFILE_FILE).exists():
+        raise Unreadable(
+            f"{folder.name} has a profile but no records, and is left out. A profile serves only for the verdict, and "
+            "only if it is whole and from this version of looptrace. Bring its capture folder too."
+        )
     if not sources:
         raise Unreadable(*(remarks + missing or [f"{folder.name} has no records here yet, and is left out."]))
     files = [source.file for source in sources]

@@ -80,8 +80,8 @@ class Probe:
 
         def register(make_wrapper: MakeWrapper) -> MakeWrapper:
             def substitute(owner: Any, name: str) -> Callable[[], None]:
-                wrapper, signature = make_wrapper(original := getattr(owner, name)), sys.modules["inspect"].signature
-                if len(signature(wrapper).parameters) != len(signature(original).parameters):
+                wrapper, inspect = make_wrapper(original := getattr(owner, name)), sys.modules.get("inspect")
+                if inspect and len({len(inspect.signature(each).parameters) for each in (wrapper, original)}) > 1:
                     raise TypeError(f"{path} takes other arguments than it did")
                 return replace(owner, name, functools.wraps(original)(unseen_by_warnings(wrapper)))
 

@@ -194,17 +194,17 @@ def _epochs(loader: LoaderTrace) -> list[Epoch]:
     found = []
     for place in sorted({*range(epochs.height)[: _MOST_EPOCHS // 2], *range(epochs.height)[-_MOST_EPOCHS // 2 :]}):
         epoch = epochs.row(place, named=True)
-        waited, parts = (
-            calls[place] + epoch["unread_wait"] / 1e9,
-            {cause: x[place] for cause, x in waits.items() if x[place]},
-        )
+        waited = min(lengths[place], calls[place] + epoch["unread_wait"] / 1e9)
+        parts = {cause: seconds[place] for cause, seconds in waits.items() if seconds[place]}
         exact = {cause: parts[cause] * waited / sum(parts.values()) for cause in sorted(parts, key=lambda x: -parts[x])}
+        # A few batches that were read cannot divide the wait of an epoch that mostly was not.
+        is_divided = place < _MOST_EPOCHS_SPLIT and waited / 2 <= sum(parts.values()) <= 2 * waited
         found.append(
             Epoch(
                 number=epoch["epoch"],
                 seconds=lengths[place],
                 waited=waited,
-                waits=gaps.as_seen(loader, exact) if place < _MOST_EPOCHS_SPLIT and (parts or not waited) else None,
+                waits=gaps.as_seen(loader, exact) if is_divided else None,
                 **{name: epoch[name] for name in ("start", "end", "batches", "samples", "first_batch", "exhausted")},
             )
         )

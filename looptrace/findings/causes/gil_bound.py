@@ -2,6 +2,7 @@
 
 from looptrace import words
 from looptrace.findings.cause import CLEAR_GAIN, Cause
+from looptrace.findings.causes._cores import is_short_of_cores
 from looptrace.findings.finding import Finding
 from looptrace.simulate.changes import Change
 from looptrace.simulate.search import WORTHWHILE
@@ -16,7 +17,8 @@ class GilBound(Cause):
         return _NO_GIL if self.loader.gil_waited else None
 
     def is_evident(self) -> bool:
-        return self.loader.gil_waited > 0.5
+        """A thread that holds the GIL while it waits for a core makes the others wait too."""
+        return self.loader.gil_waited > 0.5 and not is_short_of_cores(self.loader)
 
     def describe(self) -> Finding:
         loader, simulator, threads = self.loader, self.case.trusted, self.model.worker_count

@@ -222,7 +222,8 @@ class Reader(LoaderTrace):
         gaps = batches.filter(pl.col("dispatch_end") < pl.col("previous_end")).select(
             pl.col("fetch_start") - pl.col("previous_end")
         )
-        return float(np.percentile(gaps.to_numpy(), 25)) / 1e9 if gaps.height else _TYPICAL_BETWEEN_S
+        # If a worker was behind only once or twice, that was after a stall, which says nothing of the usual.
+        return float(np.percentile(gaps.to_numpy(), 25)) / 1e9 if gaps.height >= 4 else _TYPICAL_BETWEEN_S
 
 
 def _mean_work(spans: pl.DataFrame) -> Work:
