@@ -3,8 +3,8 @@
 One rank is really traced. Its capture is then copied for each rank, as a launcher per task would have written it.
 Each gets a host of its own: copies on one host would use more CPU time than it has, and nothing would be predicted.
 
-For the merge, the profiles of those ranks are copied and varied: each rank's samples and waits take up to a fifth
-more or less time, and one rank in a hundred is three times slower. Only the first 64 have their records beside them.
+For the merge, the profiles of those ranks are copied and varied: each rank's samples and waits take up to 40%
+more time, and one rank in a hundred is three times slower. Only the first 64 have their records beside them.
 """
 
 import argparse
@@ -65,7 +65,7 @@ def copy_as_rank(files: list[Path], rank: int, capture: Path) -> None:
 
 def varied(original: LaunchProfile, rank: int) -> LaunchProfile:
     part, random = store.decoded(store.encoded(original)), np.random.default_rng(rank)
-    factor, host = 3.0 if rank % 100 == 0 else random.uniform(0.8, 1.2), f"node-{rank}"
+    factor, host = 3.0 if rank % 100 == 0 else random.uniform(1, 1.4), f"node-{rank}"
     part.launch.booted, part.launch.host = {host: part.launch.booted[part.launch.host]}, host
     part.notes = [{"topic": "rank", "rank": rank, "world_size": MERGED_RANKS}]
     [profile] = part.ranks

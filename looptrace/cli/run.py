@@ -139,7 +139,7 @@ def report_for_a_launcher(folder: Path) -> None:
 def reduce_for_a_launcher(folder: Path) -> None:
     """The child that saves the profile of one part of a job, as that part ends."""
     with contextlib.suppress(BaseException):  # Whoever reports on the job meets the same fault, and tells of it.
-        from looptrace.reduce.run import profile_part
+        from looptrace.reduce.run import profile_parts
 
-        profile_part(folder)
+        profile_parts([folder])
     exit_as(0)

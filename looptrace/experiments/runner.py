@@ -17,8 +17,8 @@ from typing import IO, Any, NamedTuple, Protocol
 from looptrace import words
 from looptrace.experiments.trial import Plan, Trial
 from looptrace.format import SUMMARY_FILE
-from looptrace.launch.own_command import own_command
 from looptrace.launch.stopping import StopAfter
+from looptrace.own_command import own_command
 from looptrace.plugins import Settings
 
 _ERROR_TYPE = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception))\b", re.MULTILINE)

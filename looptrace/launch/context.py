@@ -15,10 +15,10 @@ from looptrace import plugins
 from looptrace.errors import LooptraceError
 from looptrace.format import CAPTURE_SUFFIX, REPORT_FILE, SUMMARY_FILE, Shared
 from looptrace.launch.folder import EARLIER_RUN_KEPT, NoRoom, RunFolder, claim
-from looptrace.launch.own_command import own_command
 from looptrace.launch.probe_table import write_probe_table
 from looptrace.launch.siblings import launcher_count, part_name
 from looptrace.notebook import inline_frame
+from looptrace.own_command import own_command
 from looptrace.record import session
 from looptrace.record.budget import DEFAULT_BUDGET, budget_in_bytes
 from looptrace.record.imports import start_tracing

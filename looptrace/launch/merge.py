@@ -1,6 +1,5 @@
 """Brings the runs that a job's nodes wrote separately into one folder, as its parts."""
 
-import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -13,8 +12,8 @@ from looptrace.launch import earlier_run
 from looptrace.launch.folder import choose_empty, remember
 from looptrace.launch.run_files import move_run, remove_if_empty
 from looptrace.profile.launch import earlier_jobs
-from looptrace.read.launches import Unreadable
-from looptrace.reduce.run import profile_part
+from looptrace.reduce.run import profile_parts
+from looptrace.reduce.shares import Reduced
 
 
 def merge(runs: list[Path], output: Path | None) -> Path:
@@ -52,10 +51,8 @@ def _gather(folders: list[Path], merged: Path) -> None:
 
 
 def _check_one_job(folders: list[Path]) -> None:
-    launches = []
-    for folder in folders:
-        with contextlib.suppress(Unreadable):
-            launches.append(structs.replace(profile_part(folder)[0].launch, name=str(folder)))
+    parts = profile_parts(folders).items()
+    launches = [structs.replace(x.profile.launch, name=str(folder)) for folder, x in parts if isinstance(x, Reduced)]
     if launches and (earlier := earlier_jobs(launches)):
         raise LooptraceError(
             f"{earlier[0].name} had ended before another of these runs began, so they are not one job. "

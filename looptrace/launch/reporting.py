@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import os
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -11,9 +13,9 @@ from typing import IO
 import psutil
 
 from looptrace import words
-from looptrace.launch.own_command import own_command
 from looptrace.launch.signals import interruptible
 from looptrace.observe.cgroups import Cgroups
+from looptrace.own_command import own_command
 
 _POLL_S = 0.05
 _SHARE_OF_FREE_MEMORY = 0.8
@@ -57,7 +59,8 @@ def _run_child(action: str, folder: Path, terminal: IO[str] | None) -> str | Non
                 if _own_memory(child.pid) > allowed:
                     return f"it needs more than the {words.size(allowed)} of memory that can be spared"
         finally:
-            child.kill()
+            with contextlib.suppress(OSError):
+                os.killpg(child.pid, signal.SIGKILL)  # With any helpers that it has started.
     if child.returncode < 0:
         return f"its process was killed by {words.signal_name(child.returncode)}, as when memory runs out"
     return "" if child.returncode else None
@@ -77,8 +80,10 @@ def _has_ended(child: "subprocess.Popen[bytes]") -> bool:
 
 
 def _own_memory(pid: int) -> int:
+    """With that of its helpers."""
     try:
-        memory = psutil.Process(pid).memory_info()
+        process = psutil.Process(pid)
+        uses = [each.memory_info() for each in (process, *process.children())]
     except (psutil.Error, OSError):
         return 0
-    return int(memory.rss - getattr(memory, "shared", 0))
+    return sum(memory.rss - getattr(memory, "shared", 0) for memory in uses)

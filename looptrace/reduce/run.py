@@ -7,11 +7,10 @@ from looptrace.errors import LooptraceError
 from looptrace.format import layout
 from looptrace.profile import store
 from looptrace.profile.job import JobProfile, LaunchProfile, merge
-from looptrace.profile.launch import Cluster
 from looptrace.read import Capture, Recording
-from looptrace.read.launches import Unreadable, open_launch
+from looptrace.read.launches import Unreadable
 from looptrace.read.recording import open_launches
-from looptrace.reduce.rank import MOST_RECORDS, profile_launch, profile_rank
+from looptrace.reduce.shares import Reduced, reduce_launches
 
 
 @dataclass
@@ -30,35 +29,27 @@ class ProfiledRun:
         return Recording(self.folder, launches, self.job.cluster, problems)
 
 
-def profile_run(path: Path, most_records: int = MOST_RECORDS) -> ProfiledRun:
+def profile_run(path: Path) -> ProfiledRun:
     run = layout.run_folder(path)
-    parts, problems, capture = [], list[str](), None
-    for folder in layout.launcher_folders(run):
-        try:
-            part, capture = profile_part(folder, most_records)
-            parts.append(part)
-        except Unreadable as why:
-            problems += why.args
+    found = profile_parts(layout.launcher_folders(run))
+    parts = [each for each in found.values() if isinstance(each, Reduced)]
+    problems = [problem for each in found.values() if isinstance(each, Unreadable) for problem in each.args]
     if not parts:
         raise LooptraceError(f"{run} holds no readable capture file. {problems[0]}")
-    return ProfiledRun(
-        run, merge(parts, problems), capture if capture and capture.folder == run and len(parts) == 1 else None
-    )
+    capture = parts[0].capture if list(found) == [run] else None
+    return ProfiledRun(run, merge([part.profile for part in parts], problems), capture)
 
 
-def profile_part(folder: Path, most_records: int = MOST_RECORDS) -> tuple[LaunchProfile, Capture | None]:
-    """One launcher's. Its ranks are read one at a time, so the memory that this takes does not grow with them."""
-    if saved := store.load(folder):
-        return saved, None
-    stamp, launch = store.records_stamp(folder), open_launch(folder)
-    recording, ranks, capture = Recording(folder, [launch], Cluster([launch.facts]), []), [], None
-    for rank in recording.ranks:
-        capture = recording.read([rank], most_records)
-        ranks.append(profile_rank(recording, capture))
-    # It always goes through its saved form, so that a second report cannot differ from the first.
-    content = store.encoded(profile_launch(recording, ranks))
-    if (
-        launch.facts.ended is not None or launch.facts.is_excerpt
-    ):  # A live job writes on without touching its files' dates.
-        store.save(folder, content, stamp)
-    return store.decoded(content), capture if len(ranks) == 1 else None
+def profile_parts(folders: list[Path]) -> dict[Path, Reduced | Unreadable]:
+    """Each launcher's profile, by its folder. New ones are saved there."""
+    found: dict[Path, Reduced | Unreadable] = {x: Reduced(saved) for x in folders if (saved := store.load(x))}
+    stamps = {folder: store.records_stamp(folder) for folder in folders if folder not in found}
+    for folder, reduced in zip(stamps, reduce_launches(list(stamps)), strict=True):
+        if isinstance(reduced, Reduced):
+            # It always goes through its saved form, so that a second report cannot differ from the first.
+            content, launch = store.encoded(reduced.profile), reduced.profile.launch
+            reduced = reduced._replace(profile=store.decoded(content))
+            if launch.ended is not None or launch.is_excerpt:  # A live job writes on without touching its files' dates.
+                store.save(folder, content, stamps[folder])
+        found[folder] = reduced
+    return {folder: found[folder] for folder in folders}

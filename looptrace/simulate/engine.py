@@ -25,11 +25,12 @@ class Signal:
 class Pool:
     """Cores, or a disk: its users each get at most one unit, and share `capacity` evenly with constant `rivals`."""
 
-    __slots__ = ("capacity", "rivals", "served", "users")
+    __slots__ = ("capacity", "rivals", "served", "slowdown", "users")
 
     def __init__(self, capacity: float, rivals: float) -> None:
         self.capacity, self.rivals = capacity, rivals
         self.served = 0.0  # what a user that had been there from the start would have got by now
+        self.slowdown = 1.0
         self.users: list[tuple[float, int, Activity]] = []
 
 
@@ -89,18 +90,18 @@ class Engine:
     def _advance(self) -> None:
         queue = self._sleepers
         delay = queue[0][0] - self.now if queue else float("inf")
-        for pool in self._pools:
-            if users := pool.users:
-                needed = (users[0][0] - pool.served) * max(1.0, (len(users) + pool.rivals) / pool.capacity)
-                if needed < delay:
-                    delay, queue = needed, users
+        busy = [pool for pool in self._pools if pool.users]
+        for pool in busy:
+            crowding = (len(users := pool.users) + pool.rivals) / pool.capacity
+            pool.slowdown = crowding if crowding > 1 else 1.0
+            if (needed := (users[0][0] - pool.served) * pool.slowdown) < delay:
+                delay, queue = needed, users
         if not queue:
             raise RuntimeError("every activity in the simulation is waiting for another")
         if delay > 0:
             self.now += delay
-            for pool in self._pools:
-                if pool.users:
-                    pool.served += delay * min(1.0, pool.capacity / (len(pool.users) + pool.rivals))
+            for pool in busy:
+                pool.served += delay / pool.slowdown
         self._ready.append(heapq.heappop(queue)[2])
 
 

@@ -1,5 +1,6 @@
 """Sorts a job's loops into groups that can affect each other, and sets up a simulator for each group."""
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -8,11 +9,12 @@ import numpy as np
 from looptrace.profile.job import JobProfile
 from looptrace.profile.loader import LoaderProfile
 from looptrace.profile.workload import Steps
-from looptrace.simulate.loops import team_of
+from looptrace.simulate.loops import Loop, team_of
 from looptrace.simulate.simulation import Neighbours, cores_shared_by
 from looptrace.simulate.simulator import Simulator
 
 _MOST_LOOPS, _MOST_UNLIKE_LOOPS = 6, 32
+_ALIKE = 0.05
 _AT_THE_SAME_TIME = 0.1  # of the shorter one's time
 
 
@@ -58,7 +60,26 @@ def _simulator(group: list[_Recorded]) -> Simulator:
     for loader in {(loader.host, loader.main.pid): loader for loader in loaders}.values():
         neighbours.setdefault(cores_shared_by(loader), []).append(loader)
     loops = [loop for number, members in enumerate(teams.values()) for loop in team_of(members, number)]
-    return Simulator(loaders, loops, neighbours)
+    return Simulator(loaders, _without_repeats(loops) if len(group) > _MOST_LOOPS else loops, neighbours)
+
+
+def _without_repeats(loops: list[Loop]) -> list[Loop]:
+    """Of many ranks, one that behaves like another only costs time to simulate, unless they hold each other up."""
+    kept: list[Loop] = []
+    for loop in loops:
+        is_held = loop.held @ loop.steps.weight > _ALIKE * (loop.steps.length @ loop.steps.weight)
+        twins = sum(other.team == loop.team and all(map(_are_alike, other.loaders, loop.loaders)) for other in kept)
+        if is_held or twins <= loop.meets.any():  # Ranks that meet keep one more, to meet with.
+            kept.append(loop)
+    return kept
+
+
+def _are_alike(first: LoaderProfile, second: LoaderProfile) -> bool:
+    paces = first.seconds_per_sample or 0, second.seconds_per_sample or 0
+    is_as_fast = math.isclose(*paces, rel_tol=_ALIKE) and math.isclose(
+        first.rate or 0, second.rate or 0, rel_tol=_ALIKE
+    )
+    return first.settings == second.settings and is_as_fast and abs(first.wait_share() - second.wait_share()) < _ALIKE
 
 
 def _chosen(group: list[_Recorded]) -> list[_Recorded]:

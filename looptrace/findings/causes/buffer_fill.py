@@ -19,7 +19,8 @@ class BufferFill(Cause):
 
     def describe(self) -> Finding:
         loader, (seconds, window) = self.loader, self.loader.first_fetch
-        held = round(loader.read_ahead * (loader.settings.get("batch_size") or 1), -1)
+        held = loader.read_ahead * (loader.settings.get("batch_size") or 1)
+        held = round(held, -1 if held > 20 else 0)
         return Finding(
             "buffer-fill",
             f"{'Each worker' if loader.worker_processes else 'The stream'} reads about {held:,.0f} samples before it "

@@ -12,7 +12,10 @@ class Operators(Cause):
     order, role, least_gain, needs_cores = 65, "operators", CLEAR_GAIN, True
 
     def lever(self) -> Change | None:
-        return Change(cuts=(Cut("operators"),)) if "operators" in self.loader.roles else None
+        return Change(cuts=(Cut("operators"),)) if "operators" in self.loader.roles and self.is_evident() else None
+
+    def is_evident(self) -> bool:
+        return self.model.setting("threads") is not None
 
     def describe(self) -> Finding:
         loader, shares, setting = self.loader, self.loader.operator_shares, self.model.setting("threads")

@@ -27,12 +27,13 @@ def find(case: Case) -> Finding | None:
         )
     if loader.wait_share("overhead", "transfer") < _MUCH or overhead < loading or loader.memory.per_batch > 1e6:
         return None
+    workers = loader.model.setting("workers")
     no_workers = f" Data this cheap may load faster with {loader.model.worker_setting}=0."
     return Finding(
         "per-item-overhead",
         f"{each}, and handling it another {words.duration(overhead / loader.samples)}.",
         f"{loader.phrases['larger batches']}, and put fewer separate objects in a batch."
-        + words.when(loader.model.deals_batches, no_workers),
+        + words.when(loader.model.deals_batches and workers and not workers.least, no_workers),
         {"loading_seconds": loading, "overhead_seconds": overhead},
         overhead,
     )
