@@ -20,6 +20,8 @@ class Finding:
     cost_seconds: float | None = None
     window: Window | None = None
     """The stretch of the run that shows it."""
+    place: tuple[str, int] | None = None
+    """The file and line that the user would edit, if it is not the loader's own."""
     kind: str = "cause"
     """"cause", "failure", "hazard" or "cost". It is filled in from the folder that the finding's file is in."""
     is_fatal: bool = False
