@@ -81,3 +81,15 @@ def signal_name(status: int) -> str:
 def ending(status: int) -> str:
     """How a process that failed ended, as the rest of a sentence about it."""
     return f"was killed by {signal_name(status)}" if status < 0 else f"ended with exit status {status}"
+
+
+def times(gain: float) -> str:
+    """As in "1.7x faster". A small gain reads better as a share."""
+    return f"{percent(gain - 1)} faster" if gain < 1.25 else f"{gain:.{int(gain < 9.95)}f}x faster"
+
+
+def long_duration(seconds: float) -> str:
+    """For a whole job."""
+    if seconds < 120:
+        return duration(seconds)
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"

@@ -23,7 +23,7 @@ def predict(run: Path, changes: list[str], faster: list[str], loader: str | None
     from looptrace.summary.predictions import predictions
 
     job = profile_and_warn(run).job
-    with progress("replaying the run"):
+    with progress("simulating the run"):
         answer = predictions(job, wanted, speed_ups, loader)
     if as_json:
         print(json.dumps(answer, indent=1))

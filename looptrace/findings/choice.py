@@ -48,7 +48,7 @@ def choose(case: Case) -> Finding:
 def told(cause: Cause, cost: float) -> Finding:
     finding, loader = cause.describe(), cause.loader
     cost = min(cost, sum(loader.role_waits.values())) if loader.wait_share() >= FRICTION else cost
-    return replace(finding, cost_seconds=cost, window=finding.window or loader.typical_stretch)
+    return replace(finding, role=cause.role, cost_seconds=cost, window=finding.window or loader.typical_stretch)
 
 
 def _best_of(priced: list[Priced]) -> Priced | None:
@@ -112,10 +112,9 @@ def _too_few_batches(loader: LoaderProfile) -> Finding | None:
     restarts = loader.generations > 1 and next(iter(loader.role_waits)) == "startup"
     if loader.batches >= FEWEST_BATCHES or (restarts and loader.batches > 2):
         return None
-    return unknown(
-        f"only {words.count(loader.batches, 'batch')} reached the loop, too few to tell",
-        "Trace a few dozen batches or more, for example with --stop-after 200batches.",
-    )
+    reason = f"only {words.count(loader.batches, 'batch')} reached the loop, too few to tell"
+    advice = "Trace a few dozen batches or more, for example with --stop-after 200batches."
+    return replace(unknown(reason, advice), advice_is="no change")
 
 
 def _unexplained(case: Case, role: str) -> Finding:
@@ -128,11 +127,7 @@ def _unexplained(case: Case, role: str) -> Finding:
     if role == "loading" and loader.cores_gap:
         return unknown(*loader.cores_gap)
     if role == "loading":
-        yet = (
-            "yet the replay finds that more workers would gain little"
-            if case.trusted
-            else "though its workers are often idle"
-        )
+        yet = "yet more workers would gain little" if case.trusted else "though its workers are often idle"
         advice = "Make samples cheaper to load, or see whether `looptrace sweep` finds a better setting."
         return unknown(f"the loop waits for loading, {yet}", advice)
     if role == "overhead":

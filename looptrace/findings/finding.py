@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from looptrace.profile.evidence import Window
 from looptrace.profile.loader import LoaderProfile
@@ -36,12 +36,19 @@ class Finding:
     """For a cause that lies in the user's code: the part whose speeding up is worth pricing."""
     rewrite: tuple[str, Change] | None = None
     """For a cause that no setting lifts: the remedy in words, and as a change to simulate."""
+    advice_is: Literal["a fix", "a setting", "general", "no change"] = "a fix"
+    """How its advice enters the ranked list of changes. "A fix" would save up to `cost_seconds`. The next two give way
+    to the simulated settings and to the costly lines, where there are any. The last is only something to know."""
+    role: str | None = None
+    """For a cause, the part of the wait that it accounts for. It is filled in from its class."""
+    restates_a_sample: bool = False
+    """Its message says what a sample takes, so it is left out wherever a sample's breakdown is shown."""
     needs_idle_workers: bool = False
     """Its remedy would put workers to use that gain nothing now, so fewer are not suggested."""
 
 
 def unknown(reason: str, advice: str) -> Finding:
-    return Finding("unknown", f"No cause can be named: {reason}.", advice, reason=reason)
+    return Finding("unknown", f"No cause can be named: {reason}.", advice, reason=reason, advice_is="general")
 
 
 @dataclass(frozen=True, eq=False)

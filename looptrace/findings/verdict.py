@@ -15,6 +15,8 @@ from looptrace.simulate.search import WORTHWHILE
 from looptrace.simulate.simulator import Simulator, with_partners
 from looptrace.simulate.suggestions import Suggestion, best_settings, fewer_workers, if_faster, if_rewritten, suggest
 
+_NO_MODEL = "looptrace cannot reproduce this run's speed, so no gain is predicted. `looptrace sweep` can measure one."
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -48,9 +50,6 @@ def judge(case: Case, is_advised: bool = True) -> Verdict:
     setting, count = loader.model.worker_setting, loader.model.worker_count
     workers = [each.changes.get(setting, count) for each in suggestions]
     sentence = _headline(case, cause, max(workers, default=0) > count)
-    if count and workers[:1] == [0]:  # The advice must not lead elsewhere than the first suggestion does.
-        quickest = f"The quickest cure for a run like this one is {setting}=0."
-        cause = replace(cause, advice=f"{quickest} To keep the workers: {cause.advice}")
     if cause.id == "consumer-bound" and (slow := next((each for each in others if each.id == "slow-phase"), None)):
         sentence = f"The loader keeps up for part of the job only. {slow.message}"
         cause = replace(cause, advice=slow.advice)
@@ -86,13 +85,13 @@ def _suggestions(simulator: Simulator, loader: LoaderProfile, cause: Finding) ->
 def _headline(case: Case, cause: Finding, needs_more_too: bool) -> str:
     """Whether more workers help is the simulation's answer. Why, or why not, is the cause's."""
     loader, simulator, search, reason = case.loader, case.trusted, case.search, cause.reason
-    more = loader.phrases["more"].format(setting=loader.model.worker_setting)
+    more = loader.phrases["more"].format(worker=loader.phrases["worker"])
     if cause.id == "unknown" or case.simulator is None or not reason:
         return cause.message
     if cause.id in ("consumer-bound", "waiting-for-peer"):
         return f"{more} will not help: {reason}."
     if not (simulator and search):
-        return f"Going by the wait alone, {reason}. The replay misses this run's rate, so no gain is predicted."
+        return f"It appears that {reason}. {_NO_MODEL}"
     plan = with_partners(loader, Change.of(search.enough_workers))
     if (gain := simulator.gain(loader, plan, steady=True)) < WORTHWHILE:
         return f"{more}{words.when(needs_more_too, ' alone')} will not help: {reason}."
@@ -104,8 +103,8 @@ def _headline(case: Case, cause: Finding, needs_more_too: bool) -> str:
         proviso = ", but only once the stream shards itself" if loader.model.may_repeat_data else proviso
         proviso += words.when(cause.evidence.get("lacks"), ", as far as they fit in memory")
         return f"{more} will {'speed up loading' if loader.unseen_device else 'help'}{proviso}: {reason}."
-    effect = "speed up loading" if loader.unseen_device else f"help (up to x{gain:.1f})"
-    return f"{more} would {effect}, but the cause is that {reason}."
+    effect = "speed up loading" if loader.unseen_device else "help"
+    return f"{more} would {effect}, but there is a deeper cause: {reason}."
 
 
 def _why_untimed(loader: LoaderProfile) -> str | None:
@@ -113,5 +112,5 @@ def _why_untimed(loader: LoaderProfile) -> str | None:
     if loader.unseen_device:
         return f"looptrace cannot see how busy {loader.unseen_device} was, so the job itself may gain less, or nothing."
     if loader.device and not loader.device.is_timed:
-        return "The GPU's own wait was not measured, so this goes by the host's, which may be longer."
+        return "The GPU's own wait was not measured, so this goes by the Python loop's, which may be longer."
     return None

@@ -15,7 +15,7 @@ PHRASES = {
     "feeding hook": "next",
     "operators": "operators",
     "spread": "data that any worker can load",
-    "more": "More {setting}",
+    "more": "More {worker}s",
     "raise": "Raise {setting} from {count}. Each worker costs memory.",
     "no workers": "With {setting}=0, loading and the step take turns in one thread",
     "larger batches": "Raise batch_size",

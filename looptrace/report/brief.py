@@ -1,6 +1,8 @@
-"""The verdict as one piece of content, which the terminal, the page and Markdown all render."""
+"""The verdict as one piece of content, which the terminal, the page and Markdown all render.
 
-import os
+It answers four questions in turn: what loading cost, why, what to change, and what that will give.
+"""
+
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,27 +11,31 @@ from looptrace.findings.hotspots import stands_out
 
 Json = dict[str, Any]
 
-_MOST_IN_FULL, _MOST_IN_SHORT, _MOST_LINES, _MOST_TRIES = 3, 8, 3, 3
-_WORTH_NAMING = 1.05
+_MOST_IN_FULL, _MOST_ALARMS, _MOST_CHANGES, _MOST_NOTES, _MOST_LINES = 3, 6, 4, 6, 6
 _MATTERS = 0.03  # of the job, lost to waiting
+_WORTH_READING = 1.03
 _ALARMING = ("failure", "hazard")
 _CAUSES_ELSEWHERE = ("consumer-bound", "waiting-for-peer")
 
 
 class Alarm(NamedTuple):
     id: str
+    label: str
     text: str
     is_failure: bool
 
 
-class Line(NamedTuple):
+class Part(NamedTuple):
+    """A row of a breakdown. All but its share and `what` may be empty."""
+
+    share: str
     place: str
-    code: str
-    summary: str
+    what: str
+    detail: str
 
 
-class Try(NamedTuple):
-    label: str
+class Change(NamedTuple):
+    text: str
     outcome: str
     caveats: list[str]
 
@@ -37,151 +43,181 @@ class Try(NamedTuple):
 @dataclass(frozen=True)
 class LoaderBrief:
     title: str
-    figures: str
+    figures: list[str]
     headline: str
     is_fine: bool
-    stages: list[tuple[str, str, str]]
-    """A name, how busy it was, and the detail."""
-    lines: list[Line]
-    why: str | None
-    fixes: list[str]
-    tries: list[Try]
-    warning: str | None
-    also: list[tuple[str, str]]
-    """Other findings, and what bears on the verdict of how the loader works, each under a label."""
+    explanation: str | None
+    breakdown_title: str | None
+    breakdown: list[Part]
+    also: list[str]
+    """Its other findings."""
+    background: list[str]
+    """Whatever bears on the verdict of how the loader works."""
 
 
 @dataclass(frozen=True)
 class Brief:
-    title: str
     verdict: str
-    parts: list[str]
     alarms: list[Alarm]
     """Failures and hazards, which come before any advice on speed."""
-    lines_heading: str
-    lines: list[Line]
+    lines_title: str
+    lines: list[Part]
+    """Of the main thread outside its loaders, where those matter."""
     loaders: list[LoaderBrief]
-    others: list[tuple[str, str]]
+    others: str | None
+    """On the loaders that are not told in full."""
+    changes: list[Change]
     notes: list[str]
 
 
 def brief_of(summary: Json) -> Brief:
     job, loaders = summary["job"], summary["loaders"]
-    ranks = len({loader["rank"] for loader in loaders})
-    firsts = {(loader["name"], *loader["alike_ranks"][:2]): loader["id"] for loader in reversed(loaders)}
-    groups = [loader for loader in loaders if firsts[(loader["name"], *loader["alike_ranks"][:2])] == loader["id"]]
+    has_ranks = len({loader["rank"] for loader in loaders}) > 1
+    firsts = {_group(loader): loader["id"] for loader in reversed(loaders)}
+    groups = [loader for loader in loaders if firsts[_group(loader)] == loader["id"]]
     in_full = [loader for loader in groups if loader is groups[0] or _matters(loader, job)][:_MOST_IN_FULL]
-    rest = [loader for loader in groups if all(loader is not other for other in in_full)]
-    others = [(title(loader, ranks > 1), f"{figures(loader)}: {loader['cause']}") for loader in rest[:_MOST_IN_SHORT]]
-    scripts = (os.path.basename(word) for word in summary["command"] or () if word.endswith(".py"))
-    names = [next(scripts, "The job"), words.when(ranks > 1, f"{ranks} ranks"), words.duration(job["seconds"])]
-    starts_slowly = any(finding["id"] == "slow-start" for loader in loaders for finding in loader["findings"])
+    starts = [finding for loader in loaders for finding in loader["findings"] if finding["id"] == "slow-start"]
+    shows_lines = not loaders or any(not finding["place"] for finding in starts)
     return Brief(
-        ", ".join(filter(None, names)),
         job["verdict"],
-        [f"{name} {words.duration(seconds)}" for name, seconds in job["parts"].items() if loaders],
-        _alarms(summary, groups, ranks > 1),
-        "Outside its epochs, the main thread's time went to:" if loaders else "Its time went to:",
-        [*map(_line, summary["hotspots"][: _MOST_LINES * starts_slowly if loaders else 2 * _MOST_LINES])],
-        [loader_brief(loader, ranks > 1) for loader in in_full],
-        others + [(f"and {len(rest) - len(others)} more", "in the report")] * (len(rest) > len(others)),
-        summary["notes"],
+        _alarms(summary, groups, has_ranks),
+        "Outside its epochs, the main process's time went to:" if loaders else "Its time went to:",
+        [_line(each) for each in summary["hotspots"] if shows_lines and stands_out(each)][
+            : 3 if loaders else _MOST_LINES
+        ],
+        [loader_brief(loader, has_ranks, shows_wait=len(groups) > 1) for loader in in_full],
+        _others([loader for loader in groups if all(loader is not other for other in in_full)], job, has_ranks),
+        changes_in_words(
+            [x for at, x in enumerate(summary["changes"]) if not at or _is_worth_reading(x)][:_MOST_CHANGES]
+        ),
+        _notes(summary["notes"], {loader["name"] for loader in loaders}),
     )
+
+
+def _is_worth_reading(change: Json) -> bool:
+    return bool(change["gain"] is None or change["gain"] >= _WORTH_READING or change["saved_seconds"] == 0)
+
+
+def _group(loader: Json) -> tuple[object, ...]:
+    return loader["name"], *loader["alike_ranks"][:2]
+
+
+def _seconds_waited(loader: Json) -> float:
+    return float((loader["wait_fraction"] or 0) * loader["seconds"])
 
 
 def _matters(loader: Json, job: Json) -> bool:
-    has_more_to_say = any(finding["kind"] not in _ALARMING for finding in loader["findings"][1:])
-    is_costly = (loader["wait_fraction"] or 0) * loader["seconds"] > _MATTERS * job["seconds"]
-    return has_more_to_say or (is_costly and loader["cause"] not in _CAUSES_ELSEWHERE)
+    is_costly = _seconds_waited(loader) > _MATTERS * job["seconds"] and loader["cause"] not in _CAUSES_ELSEWHERE
+    return is_costly or any(finding["kind"] not in _ALARMING for finding in loader["findings"][1:])
+
+
+def _others(loaders: list[Json], job: Json, has_ranks: bool) -> str | None:
+    if not loaders:
+        return None
+    names = words.listing([title(loader, has_ranks) for loader in loaders], 3)
+    if all(loader["cause"] == "waiting-for-peer" for loader in loaders):
+        return f"{names} {'only waits' if len(loaders) == 1 else 'only wait'} for the slower rank."
+    share = words.percent(min(1.0, sum(map(_seconds_waited, loaders)) / max(job["seconds"], 1e-9)))
+    return f"The loop also waited for {names}, for {share} of the job's time. The report has each loader in full."
 
 
 def _alarms(summary: Json, loaders: list[Json], has_ranks: bool) -> list[Alarm]:
+    """A finding that several loaders have is told once."""
     found = []
     if (status := summary["exit_status"]) and not summary["stopped"] and loaders:
         text = f"The job {words.ending(status)}. This report covers it up to that moment."
-        found.append(Alarm("job-failed", text, True))
+        found += [Alarm("job-failed", "Failed", text, True)] * (words.ending(status) not in summary["job"]["verdict"])
     alarming = ((x, finding) for x in loaders for finding in x["findings"] if finding["kind"] in _ALARMING)
-    for loader, finding in sorted(
-        alarming, key=lambda pair: (pair[1]["kind"] != "failure", not pair[1]["changes_data"])
-    ):
+    by_id: dict[str, list[tuple[Json, Json]]] = {}
+    for pair in sorted(alarming, key=lambda pair: (pair[1]["kind"] != "failure", not pair[1]["changes_data"])):
+        by_id.setdefault(pair[1]["id"], []).append(pair)
+    for (loader, finding), *others in list(by_id.values())[:_MOST_ALARMS]:
         whose = words.when(len(loaders) > 1, f"In {title(loader, has_ranks)}: ")
-        text = f"{whose}{finding['message']} {finding['advice']}"
-        found.append(Alarm(finding["id"], text, finding["kind"] == "failure"))
+        where = words.when(finding["place"] and finding["place"] not in finding["message"], f" See {finding['place']}.")
+        too = words.when(others, f" The same goes for {words.listing([title(x, has_ranks) for x, _ in others], 3)}.")
+        is_failure = finding["kind"] == "failure"
+        label = "Failed" if is_failure else "Wrong data" if finding["changes_data"] else "Warning"
+        found.append(
+            Alarm(finding["id"], label, f"{whose}{finding['message']} {finding['advice']}{where}{too}", is_failure)
+        )
     return found
+
+
+def _notes(notes: list[str], loaders: set[str]) -> list[str]:
+    """A note that several loaders have is told once."""
+    names_by_text: dict[str, list[str]] = {}
+    for note in notes:
+        name = max((name for name in loaders if note.startswith(f"{name}: ")), key=len, default="")
+        names_by_text.setdefault(note.removeprefix(f"{name}: ") if name else note, []).extend(filter(None, [name]))
+    told = [f"{words.listing(names, 3)}: {text}" if names else text for text, names in names_by_text.items()]
+    if len(told) <= _MOST_NOTES:
+        return told
+    return [*told[: _MOST_NOTES - 1], f"The report has {len(told) - _MOST_NOTES + 1:,} more notes."]
 
 
 def title(loader: Json, has_ranks: bool) -> str:
-    alike = loader.get("alike_ranks") or [loader["rank"]]
-    shown = words.when(len(alike) > 1, f" (shown: {loader['rank']})")
-    return str(loader["name"]) + words.when(has_ranks, f", {words.ranks(alike)}{shown}")
+    alike = loader["alike_ranks"]
+    ranks = words.ranks(alike)
+    return str(loader["name"]) + words.when(has_ranks, f" in {ranks if len(ranks) < 30 else f'{len(alike):,} ranks'}")
 
 
-def figures(loader: Json) -> str:
+def _figures(loader: Json, shows_wait: bool) -> list[str]:
     if not (rate := loader["samples_per_second"]):
-        return "no batch was recorded"
-    idle, steady = loader["device_wait_fraction"], loader["steady_samples_per_second"]
-    running = words.when(steady and abs(steady / rate - 1) > 0.05, f" ({words.number(steady or 0)} once running)")
-    who, share = ("the loop waited", loader["wait_fraction"]) if idle is None else ("the GPU sat idle for data", idle)
-    return f"{words.number(rate)} samples/s{running}, {who} {words.percent(share)} of the time"
+        return ["no batch was recorded"]
+    idle = loader["device_wait_fraction"]
+    who, share = ("the loop waited", loader["wait_fraction"]) if idle is None else ("the GPU sat idle", idle)
+    each = words.when(len(loader["alike_ranks"]) > 1, " each")
+    waited = words.when(shows_wait or idle is not None, f"{who} {words.percent(share)} of the time")
+    return list(filter(None, [f"{words.number(rate)} samples/s{each}", loader["resources"], waited]))
 
 
-def loader_brief(loader: Json, has_ranks: bool) -> LoaderBrief:
+def loader_brief(loader: Json, has_ranks: bool = False, shows_wait: bool = False) -> LoaderBrief:
     cause, *others = loader["findings"]
-    has_failed = cause["kind"] == "failure"  # An alarm has told of it already.
-    is_fine, hotspots = loader["cause"] in _CAUSES_ELSEWHERE, _hotspots_that_matter(loader["hotspots"])
-    is_unpriced = any(each["gain"] is None for each in loader["suggestions"])
-    remedies = [
-        f"{each['place']}: {each['advice']}" for each in hotspots if each["advice"] and (each["gain"] or is_unpriced)
+    breakdown, listed = loader["breakdown"] or {}, {change["text"] for change in loader["changes"]}
+    parts = breakdown.get("parts", [])
+    also = [
+        each["message"] + words.when(each["advice"] not in listed, f" {each['advice']}")
+        for each in others
+        if each["kind"] not in _ALARMING and each["message"] not in loader["verdict"] and cause["kind"] != "failure"
     ]
-    # A line's own price says more than that of a stage made faster by means unknown.
-    suggestions = [each for each in loader["suggestions"] if not (each["faster"] and hotspots)][:_MOST_TRIES]
     return LoaderBrief(
         title(loader, has_ranks),
-        figures(loader),
-        "There is no advice on speed until the failure above is mended." if has_failed else loader["verdict"],
-        is_fine,
+        _figures(loader, shows_wait),
+        # An alarm has told of a failure already.
+        "There is no advice on speed until the failure above is fixed."
+        if cause["kind"] == "failure"
+        else loader["verdict"],
+        loader["cause"] in _CAUSES_ELSEWHERE,
+        loader["explanation"],
+        f"{breakdown['title']}:" if breakdown else None,
         [
-            (s["name"], "" if s["busy"] is None else f"{words.percent(s['busy'])} busy", s["detail"])
-            for s in loader["stages"]
+            Part(share, part["place"] or "", part["what"], part["detail"] or "")
+            for share, part in zip(_adding_up([part["share"] for part in parts]), parts, strict=True)
         ],
-        [*map(_line, hotspots)],
-        None if cause["message"] in loader["verdict"] else cause["message"],
-        [] if has_failed else [*remedies[:1], cause["advice"]],
-        tries(suggestions),
-        None if is_fine or has_failed else (loader["self_check"] or {}).get("warning"),
-        [(each["id"], f"{each['message']} {each['advice']}") for each in others if each["kind"] not in _ALARMING]
-        + [(part["topic"], part["text"]) for part in loader["how_it_works"] if part["bears_on_verdict"]],
+        also,
+        [f"{part['topic']}: {part['text']}" for part in loader["how_it_works"] if part["bears_on_verdict"]],
     )
 
 
-def _hotspots_that_matter(hotspots: list[Json]) -> list[Json]:
-    """Beside slow loading, the model's own lines are no advice."""
-    found = [each for each in hotspots if (each["gain"] or _WORTH_NAMING) >= _WORTH_NAMING]
-    found = [each for each in found if stands_out(each)]
-    return [each for each in found if each["stage"] != "step" or found[0]["stage"] == "step"][:_MOST_LINES]
+def _adding_up(shares: list[float]) -> list[str]:
+    """Whole percentages, of which the largest takes up what rounding leaves over."""
+    rounded = [max(1, round(100 * share)) for share in shares]
+    if rounded:
+        rounded[rounded.index(max(rounded))] += 100 - sum(rounded)
+    return [f"{percentage}%" for percentage in rounded]
 
 
-def _line(hotspot: Json) -> Line:
-    return Line(hotspot["place"], hotspot["source"] or f"in {hotspot['function']}", hotspot["summary"])
+def _line(hotspot: Json) -> Part:
+    what = hotspot["source"] or f"in {hotspot['function']}"
+    return Part(words.percent(hotspot["share"]), hotspot["place"], what, hotspot.get("detail") or "")
 
 
-def tries(suggestions: list[Json]) -> list[Try]:
+def changes_in_words(changes: list[Json]) -> list[Change]:
     """A caveat that several share is given once."""
-    found: list[Try] = []
-    for each in suggestions:
-        parts = [_outcome(each), each["note"]]
-        caveats = [f"Risk: {each['risk']}"] * bool(each["risk"]) + [f"Assumes: {text}" for text in each["assumptions"]]
+    found: list[Change] = []
+    for change in changes:
         said = {caveat for earlier in found for caveat in earlier.caveats}
-        found.append(Try(each["label"], "; ".join(filter(None, parts)), [c for c in caveats if c not in said]))
+        where = words.when(change["place"] and change["place"] not in change["text"], f"At {change['place']}: ")
+        outcome = words.when(change["outcome"], f"{change['outcome'][:1].upper()}{change['outcome'][1:]}.")
+        found.append(Change(where + change["text"], outcome, [x for x in change["caveats"] if x not in said]))
     return found
-
-
-def _outcome(suggestion: Json) -> str:
-    if (gain := suggestion["gain"]) is None:
-        faster = suggestion["loading_gain"]
-        return words.when(
-            faster >= 1.05, f"batches would come up to x{faster:.1f} as fast, if the device can take them"
-        )
-    return words.when(
-        abs(gain - 1) >= 0.05, f"about {words.number(suggestion['samples_per_second'])} samples/s (x{gain:.1f})"
-    )

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from looptrace.report.brief import Json, Line, LoaderBrief, brief_of
-from looptrace.words import printable
+from looptrace.report.brief import Json, LoaderBrief, Part, brief_of
+from looptrace.words import printable, when
 
 # Besides Markdown's own marks, what GitHub would make into a mention, a reference or a link.
 _MARKS = re.compile(r"[\\`*\[\]<>|~&$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
@@ -22,30 +22,30 @@ def _code(text: str) -> str:
 
 def render_markdown(summary: Json) -> str:
     brief = brief_of(summary)
-    blocks = [f"### {_prose(brief.title)}: {_prose(brief.verdict)}", _prose(", ".join(brief.parts))]
-    blocks += (f"> **{alarm.id}:** {_prose(alarm.text)}" for alarm in brief.alarms)
-    blocks += [_prose(brief.lines_heading), _lines(brief.lines)] if brief.lines else []
-    blocks += (block for loader in brief.loaders for block in _loader(loader))
-    blocks.append("\n".join(f"- **{_prose(name)}** {_prose(text)}" for name, text in brief.others))
+    blocks = [f"### {_prose(brief.verdict)}", *(f"> **{alarm.label}:** {_prose(alarm.text)}" for alarm in brief.alarms)]
+    blocks += [_prose(brief.lines_title), _breakdown(brief.lines)] if brief.lines else []
+    blocks += [*(block for loader in brief.loaders for block in _loader(loader)), _prose(brief.others or "")]
+    items = []
+    for number, change in enumerate(brief.changes, 1):
+        items.append(f"{number}. {_prose(change.text)}" + when(change.outcome, f" **{_prose(change.outcome)}**"))
+        items += (f"   - {_prose(caveat)}" for caveat in change.caveats)
+    blocks += ["#### What to change, best first", "\n".join(items)] if items else []
+    blocks += (_prose(sentences) for loader in brief.loaders[:1] for sentences in loader.background)
     blocks += (f"**Note:** {_prose(note)}" for note in brief.notes)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _lines(lines: list[Line]) -> str:
-    return "\n".join(f"- {_code(line.place)} {_code(line.code)}: {_prose(line.summary)}" for line in lines)
+def _breakdown(parts: list[Part]) -> str:
+    def row(part: Part) -> str:
+        what = f"{_code(part.place)} {_code(part.what)}" if part.place else _prose(part.what)
+        return f"- {_prose(part.share)} {what}{when(part.detail, f', {_prose(part.detail)}')}"
+
+    return "\n".join(map(row, parts))
 
 
 def _loader(loader: LoaderBrief) -> Iterator[str]:
-    yield from (f"#### {_prose(loader.title)}: {_prose(loader.figures)}", f"**{_prose(loader.headline)}**")
-    if rows := [f"| {' | '.join(map(_prose, stage))} |" for stage in loader.stages]:
-        yield "\n".join(["| Stage | | |", "|---|--:|---|", *rows])
-    yield _lines(loader.lines)
-    labelled = [*[("Why", loader.why or "")] * bool(loader.why), *(("Fix", fix) for fix in loader.fixes)]
-    items = [f"- **{label}:** {_prose(text)}" for label, text in labelled]
-    for each in loader.tries:
-        items += [
-            f"- **Try:** {_code(each.label)}: {_prose(each.outcome)}",
-            *(f"  - {_prose(c)}" for c in each.caveats),
-        ]
-    also = [*[("Warning", loader.warning or "")] * bool(loader.warning), *loader.also]
-    yield "\n".join([*items, *(f"- **{_prose(label)}:** {_prose(text)}" for label, text in also)])
+    yield f"#### {_prose(loader.title)}: {_prose(', '.join(loader.figures))}"
+    yield " ".join(
+        [f"**{_prose(loader.headline)}**", *map(_prose, filter(None, [loader.explanation, loader.breakdown_title]))]
+    )
+    yield from (_breakdown(loader.breakdown), *map(_prose, loader.also))

@@ -38,12 +38,11 @@ def _entry(entry: Json, has_ranks: bool) -> Iterator[RenderableType]:
     if caveats:
         yield grid(([text(cell, "dim") for cell in row] for row in caveats), indent=4)
     check = entry["self_check"]
-    replayed = (
-        f"Self-check: the recorded settings replay at {words.number(check['replayed_samples_per_second'])} samples/s"
+    modelled = words.number(check["replayed_samples_per_second"])
+    checked = (
+        f"As a check, the model gives {modelled} samples/s for the settings that were run ({check['error']:+.1%})."
     )
-    yield paragraph(
-        text(check["warning"], "yellow") if check["warning"] else text(f"{replayed} ({check['error']:+.1%}).", "dim")
-    )
+    yield paragraph(text(check["warning"], "yellow") if check["warning"] else text(checked, "dim"))
     yield ""
 
 
@@ -65,7 +64,8 @@ def _outcome(entry: Json) -> RenderableType:
     is_advice = "curves" in entry
     if not entry["label"]:
         return paragraph(text("Keep the present settings: no other is faster." if is_advice else "Unchanged.", "bold"))
-    figures = f": about {words.number(entry['samples_per_second'])} samples/s ({span(entry)}), x{entry['gain']:.2f}"
+    figures = f": about {words.number(entry['samples_per_second'])} samples/s ({span(entry)})"
+    figures += f", {entry['gain']:.2f}x the present rate"
     extra = entry["extra_memory_bytes"]
     figures += words.when(abs(extra) >= 1e7, f"; {words.size(abs(extra))} {'more' if extra > 0 else 'less'} memory")
     warning = text(f". It would not fit in {entry['lacks']}." if entry["lacks"] else "", "bold red")

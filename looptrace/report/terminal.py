@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from looptrace import words
-from looptrace.report.brief import Brief, Line, LoaderBrief, Try, brief_of
+from looptrace.report.brief import Brief, Change, LoaderBrief, Part, brief_of
 
 Json = dict[str, Any]
 
@@ -35,10 +35,12 @@ def show(parts: Iterable[RenderableType], terminal: IO[str]) -> None:
     terminal.flush()
 
 
-def grid(rows: Iterable[Iterable[RenderableType]], indent: int = 2, right: tuple[int, ...] = ()) -> RenderableType:
+def grid(
+    rows: Iterable[Iterable[RenderableType]], indent: int = 2, right: tuple[int, ...] = (), gap: int = 2
+) -> RenderableType:
     """Aligned columns, of which only the last wraps."""
     cells = [list(row) for row in rows]
-    table = Table.grid(padding=(0, 2))
+    table = Table.grid(padding=(0, gap))
     columns = max(map(len, cells), default=0)
     for column in range(columns):
         table.add_column(no_wrap=column < columns - 1, overflow="fold", justify="right" if column in right else "left")
@@ -68,49 +70,48 @@ def _side_by_side(*parts: Text) -> RenderableType:
 
 
 def _job(brief: Brief) -> Iterator[RenderableType]:
-    yield from ("", _side_by_side(text(brief.title, "bold"), text(brief.verdict)))
-    yield from [paragraph(text(", ".join(brief.parts), "dim"))] * bool(brief.parts)
+    yield from ("", text(brief.verdict, "bold"))
     for alarm in brief.alarms:
-        label = text(alarm.id, "bold red" if alarm.is_failure else "bold yellow")
+        label = text(alarm.label, "bold red" if alarm.is_failure else "bold yellow")
         yield from ("", paragraph(label + text(f": {alarm.text}")))
     if brief.lines:
-        yield from ("", paragraph(text(brief.lines_heading)), *hotspot_lines(brief.lines))
+        yield from ("", paragraph(text(brief.lines_title)), "", *breakdown(brief.lines))
     for loader in brief.loaders:
-        yield from _loader(loader)
-    yield from [""] * bool(brief.others)
-    yield from (paragraph(text(name, "bold") + text(f"   {figures}"), indent=0) for name, figures in brief.others)
+        yield from ("", _side_by_side(text(loader.title, "bold"), *map(text, loader.figures)), *diagnosis(loader))
+    if brief.others:
+        yield from ("", text(brief.others))
+    if brief.changes:
+        if len(brief.loaders) > 1 or brief.others:
+            yield from ("", text("What to change, best first:", "bold"))
+        yield from ("", *changes(brief.changes))
+    if background := [sentences for loader in brief.loaders[:1] for sentences in loader.background]:
+        yield from ("", *(paragraph(text(sentences, "dim")) for sentences in background))
     for note in brief.notes:
         yield from ("", grid([[text("Note", "yellow"), text(note)]]))
 
 
-def _loader(loader: LoaderBrief) -> Iterator[RenderableType]:
-    yield from ("", _side_by_side(text(loader.title, "bold"), text(loader.figures)), "")
-    yield paragraph(text(loader.headline, "bold green" if loader.is_fine else "bold"))
-    if loader.stages:
-        yield grid((map(text, stage) for stage in loader.stages), indent=4, right=(1,))
-    yield from hotspot_lines(loader.lines)
-    yield ""
-    yield from labelled([("Why", loader.why), *(("" if at else "Fix", fix) for at, fix in enumerate(loader.fixes))])
-    yield from suggestions(loader.tries)
-    yield from [paragraph(text(loader.warning, "yellow"))] * bool(loader.warning)
-    yield from [""] * bool(loader.also)
-    yield from (paragraph(text(label, "bold") + text(f": {said}")) for label, said in loader.also)
+def diagnosis(loader: LoaderBrief) -> Iterator[RenderableType]:
+    headline = text(loader.headline, "bold green" if loader.is_fine else "bold")
+    rest = "".join(f" {sentence}" for sentence in (loader.explanation, loader.breakdown_title) if sentence)
+    yield from ("", paragraph(Text.assemble(headline, text(rest))))
+    if loader.breakdown:
+        yield from ("", *breakdown(loader.breakdown))
+    for sentences in loader.also:
+        yield from ("", paragraph(text(sentences)))
 
 
-def labelled(rows: list[tuple[str, str | None]]) -> Iterator[RenderableType]:
-    yield grid([text(label, "bold"), text(said)] for label, said in rows if said)
+def breakdown(parts: list[Part]) -> Iterator[RenderableType]:
+    def row(part: Part) -> list[RenderableType]:
+        code = Text.assemble(text(part.place, "cyan"), words.when(part.place, "  "), text(part.what))
+        return [text(part.share), _side_by_side(code, text(part.detail, "dim")) if part.detail else code]
+
+    yield grid(map(row, parts), indent=4, right=(0,))
 
 
-def hotspot_lines(lines: list[Line]) -> Iterator[RenderableType]:
-    for line in lines:
-        yield paragraph(text(line.place, "cyan") + text(f"  {line.code}"), indent=4)
-        yield paragraph(text(line.summary, "dim"), indent=6)
-
-
-def suggestions(tries: list[Try]) -> Iterator[RenderableType]:
+def changes(listed: list[Change]) -> Iterator[RenderableType]:
     rows: list[list[RenderableType]] = []
-    for each in tries:
-        rows.append([text("" if rows else "Try", "bold"), text(each.label, "bold cyan") + text(f": {each.outcome}")])
-        rows += [["", paragraph(text(caveat, "dim"))] for caveat in each.caveats]
-    if rows:
-        yield grid(rows)
+    for number, change in enumerate(listed, 1):
+        outcome = text(words.when(change.outcome, f" {change.outcome}"), "bold green")
+        rows.append([text(f"{number}.", "bold"), Text.assemble(text(change.text), outcome)])
+        rows += [["", text(caveat, "dim")] for caveat in change.caveats]
+    yield grid(rows, gap=1)

@@ -1,13 +1,14 @@
 """What `looptrace tune` found, as the terminal shows it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO
 
 from rich.console import RenderableType
 
 from looptrace import words
-from looptrace.report.brief import Json, loader_brief
-from looptrace.report.terminal import hotspot_lines, labelled, paragraph, show, text, unbroken
+from looptrace.report.brief import Json, changes_in_words, loader_brief
+from looptrace.report.terminal import changes, diagnosis, paragraph, show, text, unbroken
 
 
 def print_tuning(result: Json, loaders: list[Json], terminal: IO[str]) -> None:
@@ -22,8 +23,10 @@ def _outcome(result: Json) -> Iterator[RenderableType]:
     if not result["is_measured"]:
         headline = text("A gain could not be measured", "bold") + text(f" in {runs}.")
     elif result["edits"]:
-        headline = text(f"x{result['gain']:.2f} (+-{result['spread']:.2f}) as fast", "bold green")
-        headline += text(f", measured in {runs}. The loaders' memory goes from {memory}.")
+        low, high = result["gain"] - result["spread"], result["gain"] + result["spread"]
+        headline = text(f"{result['gain']:.2f}x as fast ({low:.2f} to {high:.2f})", "bold green")
+        matters = max(result["memory_bytes"].values()) >= 1e6
+        headline += text(f", measured in {runs}." + words.when(matters, f" The loaders' memory goes from {memory}."))
     elif doubt:
         headline = text("No setting that was tried can be used", "bold") + text(f", going by {runs}.")
     else:
@@ -42,8 +45,9 @@ def _outcome(result: Json) -> Iterator[RenderableType]:
 
 
 def _what_is_left(result: Json, loader: Json) -> Iterator[RenderableType]:
-    brief = loader_brief(loader, has_ranks=False)
-    yield from ("", paragraph(text(words.when(result["edits"], "After that: ") + brief.headline)))
-    yield from hotspot_lines(brief.lines)
-    yield from labelled([("Fix", fix) for fix in brief.fixes[:1]])
+    if result["edits"]:
+        yield from ("", text("With that edit made:", "bold"))
+    yield from diagnosis(replace(loader_brief(loader), also=[]))
+    if in_code := [change for change in loader["changes"] if change["kind"] != "setting"][:2]:
+        yield from ("", *changes(changes_in_words(in_code)))
     yield from ("", unbroken(text("  Report: ") + text(f"{result['best_run']}/report.html", "cyan")))

@@ -64,11 +64,8 @@ def _assumptions(loader: LoaderProfile, settings: Settings, change: Change, is_f
     reads_more = before and after and (after.width > had or "shards" in change.reliefs)
     reads_more = reads_more or (not loader.model.deals_batches and in_flight(stages) > in_flight(loader.model.graph))
     if is_faster and reads_more and loader.loading.blocked_share > 0.3:
-        seen = "one read at a time" if loader.workers_busy * had < 1.1 else f"up to {had} at a time, with no queueing"
-        found.append(
-            f"Whatever samples wait for can serve more workers at once. This run saw {seen}; "
-            f"if that is its limit, the rate stays near {words.number(loader.rate or 0)} samples/s."
-        )
+        seen = "only one read" if loader.workers_busy * had < 1.1 else f"at most {had}"
+        found.append(f"Whatever the samples wait for can serve more workers at once. This run tried {seen} at a time.")
     found += loader.model.assumptions(settings)
     had_hits = loader.model.keeps_workers()
     if (cache := loader.cache) and not had_hits and loader.model.keeps_workers(settings):

@@ -26,6 +26,8 @@ class Suggestion:
     """What must change with it in other loaders, by their names."""
     is_setting: bool = True
     """It needs no change to any code."""
+    is_a_rewrite: bool = False
+    """It is the remedy for the loader's cause, where no setting lifts that."""
 
 
 def best_settings(simulator: Simulator, loader: LoaderProfile) -> list[Settings]:
@@ -61,7 +63,7 @@ def suggest(
     prediction = predict(simulator, loader, plan)
     notes = [f"together with {words.settings(theirs)} for {name}" for name, theirs in together.items()]
     if prediction.steady_gain > 1.2 * prediction.gain and not prediction.is_of_loading_alone:
-        notes.append(f"x{prediction.steady_gain:.1f} once past the warm-up")
+        notes.append(f"{words.times(prediction.steady_gain)} once past the warm-up")
     settings = [
         s
         for s in loader.model.tunable(prediction.settings)
@@ -97,7 +99,8 @@ def suggest(
         risk or None,
         faster or {},
         together,
-        not (faster or rewrite[0] or any(s.needs_code for s in settings)),
+        not (faster or rewrite[0] or any(s.needs_code for s in raised)),
+        bool(rewrite[0]),
     )
 
 

@@ -1,5 +1,6 @@
 """summary.json: the diagnosis of a whole job."""
 
+import os
 from dataclasses import replace
 
 from looptrace import words
@@ -7,12 +8,13 @@ from looptrace.findings.finding import Case, Finding
 from looptrace.findings.hotspots import unpriced_hotspots
 from looptrace.findings.verdict import Verdict, judge
 from looptrace.profile.graph import Cut
-from looptrace.profile.job import JobProfile
+from looptrace.profile.job import AFTER, START_UP, JobProfile
 from looptrace.profile.loader import MUCH_PAUSED, LoaderProfile
 from looptrace.profile.waits import HARDLY_WAITS, ROLES
 from looptrace.simulate.changes import Change
 from looptrace.simulate.groups import simulators_of
 from looptrace.summary.alike import mark_alike_ranks
+from looptrace.summary.changes import ranked
 from looptrace.summary.loader import counts_json, verdict_json
 from looptrace.summary.notes import run_notes
 from looptrace.summary.schema import SCHEMA_VERSION, Json, plain
@@ -26,14 +28,14 @@ def summarize(job: JobProfile) -> Json:
     advised = set(list(dict.fromkeys(loader.name for loader in job.loaders))[:_MOST_ADVISED])
     advised |= {name for loader in job.loaders if loader.name in advised for name in loader.beside_names[:2]}
     cases = {loader: Case(loader, simulators.get(loader)) for loader in job.loaders}
-    verdicts, entries = [], []
+    verdicts, entries, loop_seconds = [], [], _loop_seconds(job)
     for loader, case in cases.items():
         try:
             verdict = _UNDIAGNOSED if loader.fault else judge(case, loader.name in advised)
-            entry = verdict_json(case, verdict)
+            entry = verdict_json(case, verdict, loop_seconds)
         except Exception as error:  # The trace, the counts and the other loaders must not be lost to a fault in this.
             loader.fault, verdict, cases[loader] = repr(error), _UNDIAGNOSED, replace(case, simulator=None)
-            entry = verdict_json(case, verdict)
+            entry = verdict_json(case, verdict, loop_seconds)
         verdicts.append(verdict)
         entries.append(plain(counts_json(loader) | entry))
     mark_alike_ranks(entries)
@@ -51,6 +53,7 @@ def summarize(job: JobProfile) -> Json:
         "totals_only_after": None if budget.spent_at is None else budget.spent_at / 1e9,
         "job": _job(job, [cases[loader] for loader in job.main_loaders], verdicts)
         | {"advice": _advice(entries, job.seconds)},
+        "changes": ranked([change for entry in entries for change in entry["changes"]]),
         "phases": sorted(phases, key=lambda phase: phase["start"]),
         "hotspots": unpriced_hotspots([rank.outside_loaders for rank in job.ranks]),
     }
@@ -80,11 +83,9 @@ def _job(job: JobProfile, main: list[Case], verdicts: list[Verdict]) -> Json:
     lost = _lost_seconds(main) + sum(cost for cost in starts.values() if all(x.warm_up_seconds < cost for x in own))
     lost += max((x.hang.beyond for x in job.loaders if x.hang), default=0)  # In any rank, a hang holds up all.
     own_time = max(job.seconds - max((loader.held for loader in own), default=0), 1e-9)
-    share = words.percent(min(1.0, lost / own_time))
     device = next((x.unseen_device for x in own if x.unseen_device and x.waited >= HARDLY_WAITS * own_time), None)
-    sentence = f"Loading costs this job {share} of its time." if own else "No loader delivered a batch."
-    if device:
-        sentence = f"The loop waited for data for {share} of this job's time. What that cost {device} is not known."
+    sentence = _cost_in_words(job, lost, own_time, sum(starts.values())) if own else "No loader delivered a batch."
+    sentence += words.when(device, f" What that cost {device} is not known.")
     fatal = (verdict.findings[0].reason for verdict in verdicts if verdict.findings[0].is_fatal)
     if own and (failure := next(fatal, job.failure)):
         sentence = f"{failure[0].upper()}{failure[1:]}. {sentence}"
@@ -95,6 +96,30 @@ def _job(job: JobProfile, main: list[Case], verdicts: list[Verdict]) -> Json:
         "parts": job.time_parts,
         "ranks": job.rank_count._asdict(),
     }
+
+
+def _loop_seconds(job: JobProfile) -> float:
+    """From the first epoch's start to the last one's end."""
+    return sum(seconds for part, seconds in job.time_parts.items() if part not in (START_UP, AFTER))
+
+
+def _cost_in_words(job: JobProfile, lost: float, seconds: float, at_start: float) -> str:
+    scripts = (os.path.basename(word) for word in job.job.command or () if word.endswith(".py"))
+    ranks, share, in_loop = job.rank_count.traced, min(1.0, lost / seconds), lost / max(_loop_seconds(job), 1e-9)
+    name = next(scripts, "The job") + words.when(ranks > 1, f", in {ranks:,} ranks,")
+    part = f"{words.percent(share)} of its {words.long_duration(seconds)}"
+    # Loading can also slow the steps themselves, by taking their cores or by holding up another rank.
+    waited = at_start + sum(
+        x.waited + x.later.waiting / 1e9 + (x.hang.beyond if x.hang else 0) for x in job.main_loaders
+    )
+    sentence = (
+        f"{name} spent {part} waiting for data"
+        if lost <= waited + 0.05 * seconds
+        else f"{name} lost {part} to loading data"
+    )
+    # A short run is mostly imports and set-up, which a real one would not be.
+    is_diluted = not at_start and share + 0.1 < in_loop <= 1
+    return sentence + words.when(is_diluted, f", which is {words.percent(in_loop)} of its training loop") + "."
 
 
 def _lost_seconds(cases: list[Case]) -> float:

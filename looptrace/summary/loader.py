@@ -2,6 +2,7 @@
 
 import msgspec
 
+from looptrace import words
 from looptrace.findings.finding import Case, Finding
 from looptrace.findings.hotspots import hotspots_of
 from looptrace.findings.verdict import Verdict
@@ -9,6 +10,8 @@ from looptrace.packages import short_path
 from looptrace.profile.evidence import Epoch
 from looptrace.profile.loader import LoaderProfile
 from looptrace.simulate.suggestions import Suggestion
+from looptrace.summary.breakdown import breakdown_of
+from looptrace.summary.changes import changes_of
 from looptrace.summary.schema import Json, curves_json, prediction_json, self_check_json
 
 _MEASURED_LISTS = ("stages", "suggestions", "curves", "threads", "epochs", "how_it_works", "phases", "hotspots")
@@ -26,6 +29,7 @@ def counts_json(loader: LoaderProfile) -> Json:
         "kind": loader.kind,
         "rank": loader.rank,
         "settings": loader.settings,
+        "resources": _resources(loader),
         "may_repeat_data": loader.model.may_repeat_data,
         "samples": samples,
         "batches": loader.batches + later.batches,
@@ -41,7 +45,30 @@ def counts_json(loader: LoaderProfile) -> Json:
     }
 
 
-def verdict_json(case: Case, verdict: Verdict) -> Json:
+def _resources(loader: LoaderProfile) -> str:
+    """As in "8 workers on 8 cores"."""
+    count, threads = loader.model.worker_count, loader.model.setting("threads")
+    parts = [words.count(count, loader.phrases["worker"])] if count else []
+    if threads and loader.model.has_role("operators"):
+        parts.append(words.count(loader.settings[threads.name], "operator thread"))
+    cores = words.when(loader.stages, f" on {words.count(loader.cores.allowed, 'core')}")
+    shared = words.when(cores and loader.cores.ranks > 1, f" that {loader.cores.ranks} ranks share")
+    return f"{words.listing(parts) or 'no workers'}{cores}{shared}"
+
+
+def verdict_json(case: Case, verdict: Verdict, loop_seconds: float) -> Json:
+    entry, cause = _diagnosis(case, verdict), verdict.findings[0]
+    breakdown = breakdown_of(case.loader, cause, entry)
+    is_said = cause.message in verdict.sentence or cause.is_fatal or (breakdown and cause.restates_a_sample)
+    has_no_remedy = cause.advice_is == "no change" or cause.id == "unknown"
+    return entry | {
+        "explanation": cause.advice if has_no_remedy else None if is_said else cause.message,
+        "breakdown": breakdown,
+        "changes": changes_of(case.loader, verdict, entry, loop_seconds),
+    }
+
+
+def _diagnosis(case: Case, verdict: Verdict) -> Json:
     loader, cause, advisor = case.loader, verdict.findings[0].id, verdict.advisor
     findings = [_finding(finding, loader.shift) for finding in verdict.findings]
     told = {"cause": cause, "verdict": verdict.sentence, "findings": findings}

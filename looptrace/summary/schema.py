@@ -46,7 +46,7 @@ def curves_json(simulator: Simulator, loader: LoaderProfile) -> list[Json]:
 
 def self_check_json(simulator: Simulator, loader: LoaderProfile) -> Json:
     miss, why = simulator.miss(loader), simulator.why_untrusted(loader)
-    warning = why and f"The model misses something here: {why}. Measure other settings with `looptrace sweep`."
+    warning = why and f"looptrace cannot predict from this run: {why}. `looptrace sweep` can measure other settings."
     return {"replayed_samples_per_second": (loader.rate or 0) * (1 + miss), "error": miss, "warning": warning}
 
 

@@ -53,15 +53,18 @@ def test_it_fits_one_screen(summary):
 def test_the_terminal_and_markdown_say_the_same(folder, summary):
     brief, markdown = brief_of(summary), looptrace("export", folder, "--format", "markdown").stdout
     [loader] = brief.loaders
-    for sentence in brief.verdict, loader.figures, loader.headline, loader.why, *loader.fixes, *loader.tries[0][:2]:
+    changes = [part for change in brief.changes for part in (change.text, change.outcome, *change.caveats)]
+    assert changes
+    for sentence in brief.verdict, *loader.figures, loader.headline, loader.explanation, *changes:
         assert sentence in flat(shown(summary)) and sentence in as_read(markdown)
 
 
 def test_a_failure_in_any_loader_comes_before_advice_on_speed(summary):
     [first] = summary["loaders"]
-    hazard = {"id": "duplicate-samples", "message": "Seen twice.", "advice": "Shard it."}
-    failure = {"id": "worker-died", "message": "It died.", "advice": "Look."}
-    second = {**first, "name": "Other", "wait_fraction": 0, "findings": [*first["findings"], hazard, failure]}
+    plain = {"place": None, "advice": "Look.", "changes_data": False}
+    hazard = {**plain, "id": "duplicate-samples", "kind": "hazard", "message": "Seen twice."}
+    failure = {**plain, "id": "worker-died", "kind": "failure", "message": "It died."}
+    second = {**first, "id": 1, "name": "Other", "wait_fraction": 0, "findings": [*first["findings"], hazard, failure]}
     troubled = {**summary, "loaders": [first, second], "exit_status": 1}
     for text in flat(shown(troubled)), render_markdown(troubled):
         places = [text.index(words) for words in ("exit status 1", "It died.", "Seen twice.", "will help")]
@@ -82,8 +85,17 @@ def test_a_name_stays_text_in_markdown(summary, name):
     assert not re.search(r"@\w", as_read(markdown))
 
 
-def test_the_fix_leads_where_the_first_try_does(tmp_path):
+def test_the_quickest_cure_comes_first_and_the_others_follow(tmp_path):
     run = run_of(tmp_path, epochs=6, batches=10, start_up=500, blocked=steady(0.05), step=steady(5))
-    [loader] = brief_of(run.summary()).loaders
-    assert loader.tries[0].label == "num_workers=0" and "num_workers=0" in loader.fixes[0].split(". ")[0]
-    assert "persistent_workers=True" in loader.fixes[0]
+    first, *rest = brief_of(run.summary()).changes
+    assert first.text == "Set num_workers=0 in the DataLoader at train.py:7."
+    assert any("persistent_workers=True" in change.text for change in rest)
+
+
+def test_very_many_loaders_with_the_same_faults_fit_one_screen(summary):
+    [first] = summary["loaders"]
+    hazard = {"id": "cache-lost", "kind": "hazard", "message": "It is lost.", "advice": "Keep it."}
+    findings = [*first["findings"], {**hazard, "place": None, "changes_data": False}]
+    loaders = [{**first, "id": n, "name": f"Case{n}", "seconds": 0.01, "findings": findings} for n in range(200)]
+    text = shown({**summary, "loaders": loaders, "notes": [f"{x['name']}: It has no workers." for x in loaders]})
+    assert len(text.splitlines()) <= 36 and flat(text).count("It is lost.") == flat(text).count("has no workers") == 1

@@ -105,4 +105,4 @@ def test_the_verdict_fits_80_columns_and_keeps_names_as_text(tmp_path, monkeypat
     shown = terminal.getvalue()
     assert "[red]Évil\\x1b[2J" in shown and "\x1b" not in shown
     assert max(map(len, shown.splitlines())) <= 80
-    assert "More num_workers will help" in "".join(shown.splitlines()[:9])
+    assert "More workers will help" in "".join(shown.splitlines()[:9])

@@ -71,7 +71,7 @@ def test_gains_are_withheld_when_the_replay_misses_the_run(tmp_path):
     prediction, [loader] = run.predicted(num_workers=4), run.loaders()
     assert prediction["samples_per_second"] is None and "was measured" in prediction["unavailable"]
     assert (loader["cause"], loader["suggestions"], loader["curves"]) == ("too-few-workers", [], [])
-    assert "no gain is predicted" in loader["verdict"] and "misses something" in loader["self_check"]["warning"]
+    assert "no gain is predicted" in loader["verdict"] and "cannot predict" in loader["self_check"]["warning"]
 
 
 def test_the_recommendation_is_the_cheapest_that_reaches_the_top(tmp_path):

@@ -78,16 +78,16 @@ def test_a_new_file_is_told_with_no_other_edit(add_file, kind):
     add_file(f"{kind}s", A_FINDING)
     entry, terminal = told(rank(batches=16, largest_index=10**6))
     assert entry["findings"][1].items() >= {"id": "unread-data", "kind": kind, "evidence": {"read": 128}}.items()
-    is_an_alarm = terminal.index("unread-data: Most samples were never read.") < terminal.index("More num_workers")
+    is_an_alarm = terminal.index("Most samples were never read.") < terminal.index("More workers")
     assert is_an_alarm == (kind != "cost")
-    assert "unread-data" not in told(rank(batches=16))[1]
+    assert "never read" not in told(rank(batches=16))[1]
 
 
 def test_a_new_cause_is_priced_and_chosen_with_no_other_edit(add_file):
     add_file("causes", A_CAUSE)
     entry, terminal = told(rank(batches=16, disk_bytes=1e9))
     assert entry["cause"] == "remote-disk"
-    assert "but the cause is that the disk is far away" in terminal
+    assert "but there is a deeper cause: the disk is far away" in terminal
     assert "Copy the data here." in terminal
     assert told(rank(batches=16))[0]["cause"] == "too-few-workers"
 

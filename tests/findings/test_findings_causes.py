@@ -37,7 +37,7 @@ def test_too_few_workers():
     assert (cause.evidence["workers"], cause.evidence["workers_busy"]) == (2, approx(1))
     assert cause.cost_seconds == approx(96 * 0.015, rel=0.03)
     assert "Raise num_workers from 2" in cause.advice
-    assert sentence.startswith("More num_workers will help")
+    assert sentence.startswith("More workers will help")
     assert cause_of(rank(workers=8, blocked=40, step=5)) == "consumer-bound"
 
 
@@ -75,7 +75,7 @@ def test_consumer_bound():
     assert cause.evidence == {"wait_fraction": 0, "step_seconds": approx(0.02)}
     assert "profile the step" in cause.advice
     assert gains == {"num_workers=2": approx(1)}
-    assert sentence.startswith("More num_workers will not help")
+    assert sentence.startswith("More workers will not help")
 
 
 def test_a_loop_that_waits_is_consumer_bound_if_its_gpu_is_full_meanwhile():
@@ -93,7 +93,7 @@ def test_cpu_saturated():
     assert "Do less for each sample" in cause.advice
     assert gains["if the sample code ran twice as fast"] == approx(2, rel=0.02)
     assert gain(rank(**full), num_workers=8) == approx(1, rel=0.02)
-    assert sentence == "More num_workers will not help: both cores are busy already."
+    assert sentence == "More workers will not help: both cores are busy already."
     assert cause_of(rank(workers=2, blocked=0, cpu=40, cores=16)) == "too-few-workers"
 
 
@@ -323,7 +323,6 @@ def test_transfer():
     cause, gains, _ = diagnosed("transfer", received(15, memory=Memory(per_batch=2e6), tensors_per_batch=64))
     assert (cause.evidence["seconds_per_batch"], cause.evidence["largest_part"]) == (approx(0.015), w.RECEIVING)
     assert "Stack the samples" in cause.advice
-    assert cause.advice.startswith("The quickest cure for a run like this one is num_workers=0.")
     assert gains["if the transfer code ran twice as fast"] == approx(20 / 12.5, rel=0.01)
     assert gains["num_workers=0"] == approx(20 / 7, rel=0.01)
     assert cause_of(received(0.1)) == "consumer-bound"

@@ -16,7 +16,7 @@ def test_a_simulation_that_misses_the_measured_rate_predicts_nothing():
     assert untrusted.simulator.miss(untrusted.loader) == approx(1, rel=0.03)
     judged = verdict(rank(**mismeasured))
     assert (judged.findings[0].id, judged.findings[0].cost_seconds) == ("too-few-workers", approx(96 * 0.015))
-    assert judged.sentence.startswith("Going by the wait alone")
+    assert judged.sentence.startswith("It appears that")
     assert judged.suggestions == []
 
 

@@ -45,7 +45,7 @@ def what_uses_the_cores(loader: LoaderProfile) -> str:
         words.number(round(max(amount, 0), 1))
         for amount in (cores.loading + cores.helpers, cores.own - cores.loading - cores.helpers, cores.others)
     )
-    message = f"Of {words.count(cores.given, 'core')}, loading uses {loading}, the loop and hand-off {loop}"
+    message = f"Of {words.count(cores.given, 'core')}, loading uses {loading}, the rest of the job {loop}"
     message += words.when(cores.others > 0.15 * cores.given, f", other ranks or programs {others}")
     if (cores.physical or cores.logical) < cores.given - cores.free:
         message += f". They are hyperthreads of {cores.physical} physical cores, so the idle ones would add little"

@@ -19,8 +19,8 @@ class ConsumerBound(Cause):
         if self.is_certain():
             return self._gpu_is_full()
         loader, share = self.loader, self.loader.wait_share()
-        rest, reason = "The rest is the loop's own step.", "the loop's own step is the limit"
-        advice = f"The loader is fast enough: {self._about_the_step()}."
+        rest, reason = "The rest is the training step.", "the training step is the limit"
+        advice = f"To go faster, {self._about_the_step()}."
         if slower := [other.name for other in loader.partners if other.wait_share() > HARDLY_WAITS]:
             rest, reason = f"It also waits for {words.listing(slower)}.", f"the loop waits for {slower[0]}"
             advice = f"This loader is fast enough: see {slower[0]}."
@@ -31,6 +31,7 @@ class ConsumerBound(Cause):
             advice,
             {"wait_fraction": share, "step_seconds": step},
             window=loader.typical_stretch,
+            advice_is="no change",
             reason=f"the loader keeps up, and {reason}",
         )
 
@@ -62,5 +63,6 @@ class ConsumerBound(Cause):
             "Unless another program was using that GPU, the loader is fast enough: profile the step.",
             {"wait_fraction": share, "gpu_busy": busy},
             window=self.loader.typical_stretch,
+            advice_is="no change",
             reason="the GPU is kept busy while the loop waits",
         )

@@ -48,7 +48,7 @@ class CpuRestricted(ShortOfCores):
             f"{words.percent(min(1.0, used / cores.allowed))} of that busy. {who}{uses}",
             advice,
             {**evidence, "narrowed_by_job": by_the_job},
-            reason=f"the workers are held to {words.number(cores.allowed)} of the machine's {cores.machine} cores",
+            reason="loading may use only some of the machine's cores",
             slow_part=None if is_narrowed else "sample",
             rewrite=(
                 f"{words.when(is_narrowed or lifted == cores.machine, 'all ')}{lifted:g} cores",

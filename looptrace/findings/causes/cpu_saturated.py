@@ -22,7 +22,7 @@ class CpuSaturated(ShortOfCores):
         reason = {1.0: "the one core is", 2.0: "both cores are"}.get(cores.given, f"all {cores.given:g} cores are")
         reason += " busy already"
         starved = loader.stepping.share(loader.stepping.queued)
-        if starved * (1 - loader.wait_share()) > loader.wait_share():
+        if is_starved := starved * (1 - loader.wait_share()) > loader.wait_share():
             message += f" The step spends {words.percent(starved)} of its time waiting for a core."
             reason = "loading takes the cores that the step needs"
         remedy = "Do less for each sample: store the data ready to use, or move the work to the GPU. "
@@ -37,6 +37,8 @@ class CpuSaturated(ShortOfCores):
             {**evidence, "cpu_seconds_per_sample": cpu_per_sample(loader)},
             reason=reason,
             slow_part="sample",
+            advice_is="general",
+            restates_a_sample=not is_starved,
         )
 
     def _crowded_out(self) -> Finding:
@@ -52,5 +54,5 @@ class CpuSaturated(ShortOfCores):
                 "other_cores": cores.others,
                 "other_programs": cores.programs,
             },
-            reason=f"other programs hold {share}",
+            reason="other programs hold the cores that they would need",
         )

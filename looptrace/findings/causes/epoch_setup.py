@@ -18,9 +18,8 @@ class EpochSetup(Cause):
         seconds = loader.seconds_once("prepare") or loader.role_waits["setup"] / max(1, loader.epoch_count - 1)
         return Finding(
             "epoch-setup",
-            f"Starting an epoch takes {words.duration(seconds)} in the loop's own thread, before any sample is asked "
-            "for.",
+            f"Starting an epoch takes {words.duration(seconds)} in the main process, before any sample is asked for.",
             loader.phrases["setup"],
             {"seconds_per_epoch": seconds, "epochs": loader.epoch_count},
-            reason=f"setting up the {loader.phrases['dataset']} for each epoch takes the time",
+            reason=f"the time goes to setting up the {loader.phrases['dataset']} for each epoch",
         )

@@ -34,5 +34,5 @@ class GilBound(Cause):
             advice,
             {"threads": threads, "gil_wait_share": waiting},
             reason="the threads take turns to run Python",
-            rewrite=("processes in place of threads, before the cost of their hand-off", _NO_GIL),
+            rewrite=("processes in place of threads, not counting the cost of passing batches between them", _NO_GIL),
         )

@@ -22,15 +22,18 @@ class Operators(Cause):
         assert setting
         top, share = next(iter(shares), None), loader.wait_share("operators")
         where = words.listing([f"{words.percent(part)} in {name}" for name, part in shares.items() if part >= 0.1], 3)
+        advice = self._remedy(setting.name, top)
         return Finding(
             loader.phrases["operators"],
             f"Once running, the loop spent {words.percent(share)} of its time waiting for "
             f"{loader.phrases['library']}'s operators, which run on the {setting.name} pool and not in Python workers."
             + words.when(where, f" Their time: {where}."),
-            self._remedy(setting.name, top),
+            advice,
             {"share_of_time": share, setting.name: loader.settings[setting.name], "operators": shares},
-            reason=f"the operators are the limit{words.when(top, f', {top} most of all')}",
+            reason=f"the time goes to {loader.phrases['library']}'s operators, which run on their own threads",
             slow_part=top or "operators",
+            advice_is="a setting" if advice.startswith("Raise ") else "general",
+            restates_a_sample=True,
         )
 
     def _remedy(self, setting: str, top: str | None) -> str:

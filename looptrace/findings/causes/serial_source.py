@@ -32,6 +32,6 @@ class SerialSource(Cause):
             "No number of workers or threads touches it.",
             loader.phrases["parallel"],
             {"source": name, "share_of_time": share + serial.feeding_seconds / loader.seconds},
-            reason=f"loading runs in {thread}, where no worker setting reaches it",
+            reason=f"loading runs in {thread}, and not in workers",
             rewrite=rewrite,
         )

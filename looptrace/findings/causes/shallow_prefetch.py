@@ -32,7 +32,7 @@ class ShallowPrefetch(Cause):
             self.model.settings[setting.name],
             search.best_of(setting, {}),
         )
-        message = f"With {name} at {depth}, too few batches are in flight for loading to work ahead."
+        message = f"With {name} at {depth}, loading cannot get far enough ahead of the loop."
         message += words.when(self.model.worker_count, " The workers often have nothing to do.")
         if stage and 0 < stage.buffer * stage.parts < stage.width:
             message += f" At most {stage.buffer * stage.parts} of {stage.width} can work at once."
@@ -42,5 +42,6 @@ class ShallowPrefetch(Cause):
             message,
             f"Raise {name}{words.when(deeper, f' to {deeper.get(setting.name)}')}. That holds more batches in memory.",
             {"depth": depth, setting.name: depth, **evidence},
-            reason="the queue is too short to keep the present ones busy",
+            reason="too few batches are loaded ahead to keep the present workers busy",
+            advice_is="a setting",
         )

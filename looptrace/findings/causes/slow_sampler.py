@@ -25,9 +25,9 @@ class SlowSampler(Cause):
         return Finding(
             "slow-sampler",
             f"The sampler, {loader.sampler or 'which picks the indices'}, takes {cost}. "
-            "It runs in the loop's own thread, where no worker can take it on.",
+            "The training loop waits for it each time.",
             advice,
             {"sampler_seconds_per_batch": per_batch, "seconds_per_epoch": draw, "share_of_time": share},
-            reason="the sampler, in the main process, is the limit",
+            reason="the time goes to the sampler, which runs in the main process",
             slow_part="sampler",
         )

@@ -16,11 +16,11 @@ class Stragglers(Cause):
         loader, slow, has_several = self.loader, self.loader.slow_fetches, self.model.worker_count > 1
         assert slow
         least, most = words.duration(slow.least), words.duration(slow.most)
-        message = f"{words.percent(slow.share)} of the fetches took {least}{words.when(most != least, f' to {most}')}, "
-        message += f"against the usual {words.duration(slow.usual)}."
+        message = f"{words.percent(slow.share)} of the batches took {least}{words.when(most != least, f' to {most}')}, "
+        message += f"where most take {words.duration(slow.usual)} to load."
         if slow.indices:
             examples = words.listing([f"index {index}" for index in dict.fromkeys(slow.indices)])
-            message += f" The slowest samples: {examples}, up to {words.duration(slow.slowest_sample)}."
+            message += f" The slowest samples were {examples}, at up to {words.duration(slow.slowest_sample)}."
         reason = "finished batches wait behind a slow one" if has_several else "a slow batch empties the queue"
         if self.case.trusted and self.case.trusted.held_by_peers(loader) > loader.waited / 2:
             message += " They fall on different ranks at different times, and every rank waits for each."
@@ -36,4 +36,5 @@ class Stragglers(Cause):
             {"slow_fetches": slow.count, "usual_seconds": slow.usual, "slowest_indices": slow.indices},
             window=slow.window,
             reason=reason,
+            advice_is="general",
         )

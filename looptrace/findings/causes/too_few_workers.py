@@ -26,7 +26,7 @@ class TooFewWorkers(Cause):
     def describe(self) -> Finding:
         loader, count, cores = self.loader, self.model.worker_count, self.loader.cores
         blocked = (loader.worker_loading if count else loader.loading).blocked_share
-        doing = f"{words.percent(blocked)} of that blocked, as on storage" if blocked > 0.5 else "mostly on the CPU"
+        doing = f"{words.percent(blocked)} of which is spent waiting" if blocked > 0.5 else "mostly on the CPU"
         room = f"and {words.percent(cores.free / cores.given)} of the job's CPU time is free"
         if cores.are_full and blocked > 0.5:
             room = "so further workers need little of the cores, which are full"
@@ -35,9 +35,11 @@ class TooFewWorkers(Cause):
         return Finding(
             "too-few-workers",
             f"{state}. A sample takes {words.duration(loader.seconds_per_sample or 0)}, {doing}, {room}.",
-            advice + words.when(loader.is_stream, " This gains nothing if each reads the whole stream to keep a part."),
+            advice + words.when(loader.is_stream, " That gains nothing if each worker reads all of the stream."),
             {**evidence, "free_cores": cores.free, "lacks": lacks},
             reason=reason,
+            advice_is="a fix" if lacks else "a setting",
+            restates_a_sample=True,
         )
 
     def _state(self) -> tuple[str, str]:
@@ -46,14 +48,14 @@ class TooFewWorkers(Cause):
         if count:
             they_are = f"the {worker}s are" if count > 1 else f"the one {worker} is"
             return (
-                f"Once running, {they_are} {'seldom idle' if is_busy else 'idle at times, and behind at others'}",
+                f"T{they_are[1:]} {'seldom idle' if is_busy else 'idle at some times and behind at others'}",
                 f"{they_are} {words.when(count > 1, 'all ')}busy{words.when(not is_busy, ' whenever the loop waits')}",
             )
         if self.model.prefetched:
             return "One thread of the program does all the loading", "one thread does all the loading"
         return self.loader.phrases["no workers"].format(
             setting=self.model.worker_setting
-        ), "the loop does its own loading"
+        ), "the training loop stops to load each batch itself"
 
     def _advice(self) -> tuple[str, str | None]:
         """With what there is too little of for the best number of workers, if anything."""

@@ -35,7 +35,8 @@ class WaitingForPeer(Cause):
         loader, slowest, held = self.loader, self._slowest, self.seconds_held
         if self._loads_nothing:
             message = f"This rank loads nothing. {loader.phrases['loads for all']}"
-            return Finding("waiting-for-peer", message, "See rank 0's loader.", {"slow_rank": 0, "seconds": None})
+            evidence = {"slow_rank": 0, "seconds": None}
+            return Finding("waiting-for-peer", message, "See rank 0's loader.", evidence, advice_is="no change")
         return Finding(
             "waiting-for-peer",
             f"This rank spent {words.percent(held / loader.recurring_seconds)} of its time in a step, waiting for "
@@ -46,4 +47,5 @@ class WaitingForPeer(Cause):
             held,
             loader.typical_stretch,
             reason=f"this rank waits for rank {slowest.rank}, whose loader is the limit",
+            advice_is="no change",
         )

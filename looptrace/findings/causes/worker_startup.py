@@ -44,7 +44,8 @@ class WorkerStartup(Cause):
             advice,
             {"epochs": epochs, "start_method": loader.start_method, **evidence},
             window=(last.start, last.first_batch) if last.first_batch else None,
-            reason="starting and stopping workers takes the time",
+            reason="the time goes to starting and stopping workers",
+            advice_is="a setting" if advice.startswith("Set ") else "a fix",
         )
 
     def _too_brief_for_workers(self) -> Finding:
@@ -58,5 +59,6 @@ class WorkerStartup(Cause):
             "At a typical cost, starting workers for each epoch would take most of what they save.",
             f"Make samples cheaper to load, or start workers once. {keeping}",
             {"epochs": loader.epoch_count, "start_method": None, "starting_seconds": 0.0, "stopping_seconds": 0.0},
-            reason="starting them for such short epochs takes most of what they save",
+            reason="starting workers for such short epochs takes most of what they save",
+            advice_is="general",
         )

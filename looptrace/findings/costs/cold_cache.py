@@ -36,4 +36,5 @@ def find(case: Case) -> Finding | None:
         },
         waited,
         (first.start, first.end),
+        advice_is="no change",
     )

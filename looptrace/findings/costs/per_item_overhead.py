@@ -21,7 +21,8 @@ def find(case: Case) -> Finding | None:
         return Finding(
             "per-item-overhead",
             f"{each}: the time goes in asking for samples one by one, and stacking them again.",
-            "Index the data with a whole batch of indices at once: slice it in the loop, or define __getitems__.",
+            "Index the data with a whole batch of indices at once: slice it in the loop, or pass batch_size=None and "
+            "sampler=BatchSampler(...), or define __getitems__.",
             {"loading_seconds": loading, "overhead_seconds": fetching},
             waits["loading"],
         )

@@ -29,4 +29,5 @@ def find(case: Case) -> Finding | None:
         {"cause": cause, "wait_fraction": phase.wait_fraction, "wait_fraction_elsewhere": elsewhere},
         phase.waited,
         None if phase.typical else (phase.start, phase.end),
+        advice_is="no change",
     )

@@ -28,4 +28,5 @@ def find(case: Case) -> Finding | None:
         {"rank": loader.rank, "held_up": sorted(held)},
         max(held.values()),
         loader.typical_stretch,
+        advice_is="no change",
     )

@@ -94,9 +94,7 @@ class Model(LoaderModel):
         return [sampler, load, Stage("serialize", "transfer", "sender"), *arrival, rest]
 
     def tunable(self, settings: Settings) -> list[Setting]:
-        risk = (
-            None if self.settings["num_workers"] else "Each worker has its own copy of the dataset, and costs memory."
-        )
+        risk = None if self.settings["num_workers"] else "Each worker will have its own copy of the dataset."
         if self.may_repeat_data:
             risk = "Nothing shows that this stream shards itself, so each worker may yield all of it."
         found = [NUM_WORKERS._replace(risk=risk, needs_code=self.may_repeat_data)]
@@ -119,11 +117,11 @@ class Model(LoaderModel):
     def assumptions(self, settings: Settings) -> list[str]:
         found = []
         if self.is_stream and settings["num_workers"] > max(1, self.worker_count) and self.shards is None:
-            found.append("The stream divides its reading evenly among workers, and none reads what it then skips.")
+            found.append("The stream divides its reading evenly among workers, and no worker reads what it then skips.")
         if settings["num_workers"] and not self.worker_count:
             method = self.start_method or "fork"
             found.append(
-                f"Workers start by {method}, and hand-off costs what is typical: this run had none to measure."
+                f"Workers start by {method} and pass batches on at a typical cost: this run had none to measure."
             )
         if self.is_rebuilt and settings["persistent_workers"] and not self.settings["persistent_workers"]:
             found.append("The DataLoader is still built anew for each epoch, so persistent_workers keeps no worker.")

@@ -24,7 +24,7 @@ _PROCESS_FIELDS = ("host", "pid", "label", "role", "rank", "loader", "epoch", "s
 
 
 def _advice(loader: dict[str, Any]) -> dict[str, Any]:
-    return asdict(loader_brief(loader, has_ranks=False))
+    return asdict(loader_brief(loader))
 
 
 def _of_the_ranks_shown(summary: dict[str, Any], capture: Capture) -> dict[str, Any]:

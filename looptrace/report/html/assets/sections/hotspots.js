@@ -1,15 +1,14 @@
-// The user's own lines that cost the time, with what each would gain if it were gone.
+// Where the time goes: the verdict's one breakdown, and every costly line for those who want them.
 
 import { h } from "../dom.js";
 
-/** The verdict's own `lines` come first. The rest of those `found` cost the job little, or are known only roughly. */
-export function hotspots(lines, found, title) {
-  const isNamed = ({ place, summary }) => lines.some((line) => line[0] === place && line[2] === summary);
-  const [named, rest] = [found.filter(isNamed), found.filter((each) => !isNamed(each))];
-  if (!found.length) return null;
-  const others = rest.length > 0 && h("details", h("summary", "Other lines"), rest.map(hotspot));
-  return h(".card.hotspots", h("h3", named.length ? title : "No line holds up the loop"), named.map(hotspot), others);
-}
+const part = ([share, place, what, detail]) =>
+  h(".part", h("b", share), h("", place && h("span.place", place), place ? h("code", what) : what, detail && h("small", detail)));
 
-const hotspot = ({ file, place, function: name, source, summary }) =>
-  h(".hotspot", h("b", { title: file }, place), h("code", source ?? `in ${name}`), h("small", summary));
+export const breakdown = (title, parts) => parts.length > 0 && h(".card.breakdown", h("h3", title), parts.map(part));
+
+export function everyLine(hotspots) {
+  const line = ({ file, place, function: name, source, summary }) =>
+    h(".hotspot", h("b", { title: file }, place), h("code", source ?? `in ${name}`), h("small", summary));
+  return hotspots.length > 0 && h("details.hotspots", h("summary", "Every line that takes time"), hotspots.map(line));
+}

@@ -55,7 +55,8 @@ export function masthead(main) {
 }
 
 export function notices() {
-  const alarm = ([id, text, isFailure]) => h(isFailure ? "p.notice.alarm" : "p.notice.hazard", h("b", `${id}: `), prose(text));
+  const alarm = ([, label, text, isFailure]) =>
+    h(isFailure ? "p.notice.alarm" : "p.notice.hazard", h("b", `${label}: `), prose(text));
   return [data.brief.alarms.map(alarm), summary.notes.map((note) => h("p.notice", prose(note)))];
 }
 

@@ -2,15 +2,14 @@
 
 import { data } from "../data.js";
 import { h, prose } from "../dom.js";
-import { capitalised, count, estimate, number, percent } from "../format.js";
+import { count, number, percent } from "../format.js";
 import { scalingCurves } from "./curve.js";
-import { hotspots } from "./hotspots.js";
+import { breakdown, everyLine } from "./hotspots.js";
 import { loaderTitle } from "./loaders.js";
 
-const WORTH_SAYING = 0.03; // a smaller gain or loss is "the same speed"
-
 export function verdict(loader) {
-  const { name, rank, cause, samples_per_second: rate, steady_samples_per_second: steady } = loader;
+  const brief = data.brief.loaders[loader.id];
+  const { name, rank, samples_per_second: rate, steady_samples_per_second: steady } = loader;
   const idle = loader.device_wait_fraction;
   const figures = [
     figure(number(rate), "samples/s", steady != null && `${number(steady)} once running`),
@@ -22,10 +21,15 @@ export function verdict(loader) {
   return h(
     "section",
     { id: "verdict" },
-    h("p.eyebrow", h("b", loaderTitle(name, rank)), cause && h("span.chip.cause", cause)),
-    h("h1", prose(loader.verdict ?? name)),
-    h(".answer", h(".column", h(".figures", figures), nextToTry(loader)), scalingCurves(loader)),
-    hotspots(data.brief.loaders[loader.id].lines, loader.hotspots, "Lines that cost the time"),
+    h("p.eyebrow", h("b", loaderTitle(name, rank)), loader.resources),
+    h("h1", prose(brief.headline)),
+    brief.explanation && h("p.explanation", prose(brief.explanation)),
+    h(
+      ".answer",
+      h(".column", whatToChange(), breakdown(brief.breakdown_title, brief.breakdown), outsideLoaders()),
+      h(".column", h(".figures", figures), scalingCurves(loader)),
+    ),
+    everyLine(loader.hotspots),
     settings(loader),
   );
 }
@@ -36,33 +40,23 @@ export const nothingToDiagnose = () =>
     { id: "verdict" },
     h("h1", "No loader to diagnose"),
     data.summary.notes.map((note) => h("p", prose(note))),
-    hotspots(data.brief.lines, data.summary.hotspots, "Where its time went"),
+    outsideLoaders(),
   );
 
 const figure = (value, unit, aside) => value != null && h(".figure", h("b", value), h("span", unit), h("small", aside));
 
-function nextToTry({ id, suggestions = [] }) {
-  const { fixes, tries, warning } = data.brief.loaders[id];
-  if (!fixes.length) return null;
-  const gainOf = (label) => suggestions.find((each) => each.label === label);
-  return h(
-    ".card.try",
-    h("h3", "Try next"),
-    fixes.map((fix) => h("p.advice", prose(fix))),
-    warning && h("p.risk", prose(warning)),
-    tries.map(([label, outcome, caveats]) => suggestion(gainOf(label), outcome, caveats)),
-  );
-}
+const outsideLoaders = () => breakdown(data.brief.lines_title, data.brief.lines);
 
-function suggestion({ label, settings, low, high, gain }, outcome, caveats) {
-  const hasGain = gain != null && Math.abs(gain - 1) > WORTH_SAYING;
-  return h(
-    ".suggestion",
-    h(Object.keys(settings).length ? "code.label" : "span.label", label),
-    hasGain && h(gain > 1 ? "b.gain" : "b", `×${gain.toFixed(1)}`),
-    h("p", prose(capitalised(outcome)), hasGain && `. Its range is ${estimate(low)} to ${estimate(high)}.`),
-    caveats.map((caveat) => h(caveat.startsWith("Risk") ? "p.risk" : "p.caption", prose(caveat))),
-  );
+/** The list is the whole job's, so it is the same whichever loader is picked. */
+function whatToChange() {
+  const change = ([text, outcome, caveats]) =>
+    h(
+      "li",
+      h("p", h("span.action", prose(text)), outcome && [" ", h("b.gain", outcome)]),
+      caveats.map((caveat) => h("p.caption", prose(caveat))),
+    );
+  const { changes } = data.brief;
+  return changes.length > 0 && h(".card.changes", h("h3", "What to change, best first"), h("ol", changes.map(change)));
 }
 
 function settings(loader) {
