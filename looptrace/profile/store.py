@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from looptrace import plugins
 from looptrace.format import PROFILE_FILE, layout
@@ -28,11 +29,16 @@ class _Saved(msgspec.Struct):
 
 
 def encoded(profile: LaunchProfile) -> bytes:
-    return msgspec.msgpack.encode(profile, enc_hook=_from_numpy)
+    """Without its folder's name, since a folder may be renamed. Other files' names may not be valid UTF-8."""
+    problems = [problem.encode(errors="backslashreplace").decode() for problem in profile.problems]
+    portable = replace(profile, launch=replace(profile.launch, name=""), problems=problems)
+    return msgspec.msgpack.encode(portable, enc_hook=_from_numpy)
 
 
-def decoded(content: bytes | msgspec.Raw) -> LaunchProfile:
-    return msgspec.msgpack.decode(content, type=LaunchProfile, dec_hook=_to_numpy)
+def decoded(content: bytes | msgspec.Raw, folder_name: str = "") -> LaunchProfile:
+    profile = msgspec.msgpack.decode(content, type=LaunchProfile, dec_hook=_to_numpy)
+    profile.launch.name = folder_name
+    return profile
 
 
 def records_stamp(folder: Path) -> bytes:
@@ -63,9 +69,7 @@ def load(folder: Path) -> LaunchProfile | None:
             saved = msgspec.msgpack.decode(path.read_bytes(), type=_Saved)
             is_current = saved.code == _code() and records_stamp(folder) in (b"", saved.records)
             if is_current and saved.checksum == _digest(saved.profile):
-                profile = decoded(saved.profile)
-                profile.launch.name = folder.name
-                return profile
+                return decoded(saved.profile, folder.name)
     return None
 
 

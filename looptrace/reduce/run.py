@@ -48,7 +48,7 @@ def profile_parts(folders: list[Path]) -> dict[Path, Reduced | Unreadable]:
         if isinstance(reduced, Reduced):
             # It always goes through its saved form, so that a second report cannot differ from the first.
             content, launch = store.encoded(reduced.profile), reduced.profile.launch
-            reduced = reduced._replace(profile=store.decoded(content))
+            reduced = reduced._replace(profile=store.decoded(content, folder.name))
             if launch.ended is not None or launch.is_excerpt:  # A live job writes on without touching its files' dates.
                 store.save(folder, content, stamps[folder])
         found[folder] = reduced

@@ -170,7 +170,7 @@ def _names(capture: Capture, lanes: pl.DataFrame) -> Iterator[Event]:
     def metadata(name: str, pid: int, tid: int, /, **args: object) -> Event:
         return {"ph": "M", "name": name, "pid": pid, "tid": tid, "args": args}
 
-    has_ranks = len({process.rank for process in capture.processes}) > 1
+    has_ranks = any(process.rank for process in capture.processes)
     for order, (number, pid) in enumerate(lanes.select("process", "pid").unique(maintain_order=True).iter_rows()):
         process = capture.processes[number]
         label = process.label if process.loader is None else f"{capture.loaders[process.loader].name} {process.label}"

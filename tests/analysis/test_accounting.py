@@ -32,9 +32,9 @@ def test_each_moment_is_charged_to_the_first_layer_that_covers_it(whole, layers)
     charged = charge(Intervals.between(whole), [Intervals.between(x, str(n)) for n, x in enumerate(layers)])
     left = moments(Intervals.between(whole))
     for number, layer in enumerate(map(Intervals.between, layers)):
-        assert round(charged[str(number)] * 1e9) == len(left & moments(layer))
+        assert round(charged.get(str(number), 0) * 1e9) == len(left & moments(layer))
         left -= moments(layer)
-    assert round(charged["unexplained"] * 1e9) == len(left)
+    assert round(charged.get("unexplained", 0) * 1e9) == len(left)
 
 
 @settings(max_examples=20)

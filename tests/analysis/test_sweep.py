@@ -47,7 +47,7 @@ def test_a_sweep_survives_a_setting_that_fails(tmp_path):
     flags = "--set", "num_workers=3,1,2", "--loader", "Train", "--repeats", "1", "--stop-after", "20batches"
     done = looptrace("sweep", *flags, "-o", "sweep", SCRIPTS / "tunable.py", "torch", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "will happen each time" in done.stderr.splitlines()[0] and "[3/4] num_workers=2" in done.stderr
+    assert "will happen each time" in done.stderr.splitlines()[0] and "[4/5] num_workers=2" in done.stderr
     [table] = json.loads((tmp_path / "sweep" / "sweep.json").read_text())["loaders"]
     failed, *measured = table["rows"]
     assert (

@@ -89,7 +89,7 @@ def test_it_does_not_guess_where_the_loader_keeps_up_or_the_cores_are_full(tmp_p
 
 def test_a_faster_run_that_changed_the_data_is_not_offered(tmp_path):
     tuner, faster = tuner_after(trial(tmp_path, 1)), trial(tmp_path, 6)
-    faster.loaders[0]["findings"].append({"id": "stale-worker-state"})
+    faster.loaders[0]["findings"].append({"id": "stale-worker-state", "changes_data": True})
     tuner.attempts.append(Attempt({NAME: {"num_workers": 6}}, faster))
     result = tuner.conclusion()
     assert result["edits"] == [] and "changes the data" in result["runs"][1]["error"]

@@ -16,7 +16,7 @@ def job_of(folder, edit=lambda capture: capture, most_records=MOST_RECORDS):
     for launch in open_launches(folder, layout.launcher_folders(folder))[0]:
         alone = Recording(folder, [launch], Cluster([launch.facts]), [])
         ranks = [profile_rank(alone, edit(alone.read([rank], most_records))) for rank in alone.ranks]
-        parts.append(store.decoded(store.encoded(profile_launch(alone, ranks))))
+        parts.append(store.decoded(store.encoded(profile_launch(alone, ranks)), launch.facts.name))
     return merge(parts, [])
 
 

@@ -9,6 +9,8 @@ import sys
 import pytest
 from running import LOOPTRACE, eventually, execute, looptrace, succeeded
 
+from looptrace.format import OUTPUTS, PROFILE_FILE
+
 JOB = """
 import contextlib, sys, time, looptrace
 with looptrace.trace(*sys.argv[3:]) if sys.argv[2:3] == ["block"] else contextlib.nullcontext():
@@ -61,7 +63,7 @@ def test_a_run_is_replaced_whole_and_the_users_files_stay(here):
     looptrace("run", "-o", "run", "job.py", "typo", cwd=here)
     (here / "run" / "merged.json").write_text("mine")
     succeeded(looptrace("run", "-o", "run", "job.py", "Zebra", cwd=here))
-    assert sorted(os.listdir(here / "run")) == ["capture", "merged.json", "report.html", "summary.json", "trace.json"]
+    assert set(os.listdir(here / "run")) == {"capture", "merged.json", PROFILE_FILE, *OUTPUTS}
     assert titles(here / "run") == ["Zebra"] and not any(b"Aardvark" in data for data in files(here / "run").values())
 
 

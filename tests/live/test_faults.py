@@ -35,7 +35,8 @@ def troubled(tmp_path, untraced_output):
         assert (done.status, done.stdout) == (3, untraced_output(library)), done.stderr
         assert done.stdout.count("\n") == 3 and "Traceback" not in done.stderr
         warnings = re.findall(r"(?ms)^(?:looptrace: |  Note  )(.*?)(?=^\S|^$|\Z)", done.stderr)
-        (warning,) = (" ".join(text.split()) for text in warnings if not text.rstrip().endswith("..."))
+        warnings = [" ".join(text.split()) for text in warnings if not text.rstrip().endswith("...")]
+        (warning,) = (text for text in warnings if "report.html was left out" not in text)  # The disk is too small.
         return Result(done.status, done.stdout, done.stderr, tmp_path / ("kept" if mount else "disk") / "run"), warning
 
     return troubled

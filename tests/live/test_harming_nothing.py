@@ -55,7 +55,7 @@ def test_the_status_is_the_jobs_if_the_report_is_killed_and_nothing_is_left(tmp_
         [reporter] = psutil.Process(launcher.pid).children()
         reporter.send_signal(signal.SIGKILL)
         assert "killed by SIGKILL" in launcher.communicate()[1] and launcher.returncode == 3
-    assert set(os.listdir(tmp_path / "run")) <= {"capture", "summary.json", "report.html"}
+    assert set(os.listdir(tmp_path / "run")) <= {"capture", "profile.msgpack", "summary.json", "report.html"}
 
 
 @pytest.mark.parametrize("form", ["parquet", "chrome"])

@@ -1,10 +1,11 @@
 """`looptrace run` on jobs that have no loader, and so start quickly."""
 
 import os
+import subprocess
 import sys
 
 import pytest
-from running import LOOPTRACE, execute, looptrace
+from running import LOOPTRACE, eventually, execute, looptrace
 
 ECHO = "import sys; print(sys.argv[1:], sys.stdin.read(), __name__); sys.exit(3)"
 
@@ -141,6 +142,27 @@ def test_a_queued_job_is_not_refused_over_its_folder(here, folder):
     result = looptrace("run", "-o", folder, "job.py", cwd=here, input="", env={"SLURM_JOB_ID": "7"})
     assert result.status == 3 and "Recording into looptrace-runs/job-0001 instead" in flat(result.stderr)
     assert (here / "job.py").read_text() == ECHO
+
+
+def test_no_report_only_records(here):
+    result = looptrace("run", "--no-report", "-o", "run", "job.py", cwd=here, input="")
+    assert result.status == 3 and os.listdir(result.folder) == ["capture"] and "looptrace report run" in result.stderr
+    assert looptrace("report", cwd=here).status == 0 and result.summary["exit_status"] == 3
+
+
+def test_each_launcher_reduces_its_own_part_and_leaves_the_report_to_the_last(here):
+    def start(rank):
+        environment = {**os.environ, "RANK": str(rank), "WORLD_SIZE": "2"}
+        command = [*LOOPTRACE, "run", "-o", "run", "job.py"]
+        return subprocess.Popen(command, cwd=here, env=environment, stdin=subprocess.PIPE)
+
+    first, last = start(0), start(1)
+    eventually(lambda: all(list(here.glob(f"run/part-{rank}/capture/*.ltc")) for rank in (0, 1)))
+    first.communicate()
+    assert (here / "run/part-0/profile.msgpack").exists() and not (here / "run/summary.json").exists()
+    saved = (here / "run/part-0/profile.msgpack").stat().st_mtime_ns
+    last.communicate()
+    assert (here / "run/summary.json").exists() and (here / "run/part-0/profile.msgpack").stat().st_mtime_ns == saved
 
 
 def flat(text):

@@ -16,7 +16,7 @@ from looptrace.report.nesting import crossing_spans
 
 @given(st.lists(st.integers(0, 10**12), min_size=1))
 def test_a_distribution_counts_everything_and_its_percentiles_were_seen(durations):
-    found = distribution(np.array(durations))
+    found = distribution(np.array(durations), np.ones(len(durations)))
     assert sum(found["counts"]) == len(durations) and min(found["counts"]) >= 0
     for share in (50, 90, 99):
         assert found[f"p{share}"] == sorted(durations)[math.ceil(share * len(durations) / 100) - 1]

@@ -42,7 +42,7 @@ def read(file, words):
 @pytest.mark.parametrize("fault", [{"time": 5}, {"weight": -1}, {"weight": 2**60}, {"state": 77}, {"tid": -3}])
 def test_an_impossible_stack_ends_them(file, fault):
     change(file, Stream.STACKS, fmt.STACK, fmt.STACK_FIELDS, 5, **fault)
-    assert read(file, "stack 6 of").stacks.height == 5
+    assert read(file, "stack 6 is impossible").stacks.height == 5
 
 
 def test_a_stack_whose_frames_are_absent_ends_them(file):
