@@ -21,7 +21,6 @@ def refuse_to_read(*_):
 
 
 def saved_profile(run):
-    (run / PROFILE_FILE).unlink(missing_ok=True)
     profile_run(run)
     return (run / PROFILE_FILE).read_bytes()
 
@@ -118,6 +117,7 @@ def test_the_verdict_needs_only_the_profiles(cluster, tmp_path):
 def test_ranks_that_are_shared_among_processes_get_the_same_profiles(tmp_path, monkeypatch):
     saved = Run(tmp_path, *in_step(*(Job(rank=rank, batches=12, blocked=steady(rank)) for rank in range(8)))).save()
     monkeypatch.setattr(shares, "_process_count", lambda ranks: 1)
-    alone = saved_profile(saved)
+    alone = summarize(profile_run(saved).job)
+    (saved / PROFILE_FILE).unlink()
     monkeypatch.setattr(shares, "_process_count", lambda ranks: min(ranks, 2))
-    assert saved_profile(saved) == alone
+    assert summarize(profile_run(saved).job) == alone
