@@ -29,6 +29,10 @@ class Link(TypedDict, total=False):
     width: int
     buffer: int
     """In elements."""
+    buffer_unit: int
+    """How many elements each unit of the buffer's setting stands for, where that is not one."""
+    has_any_order: bool
+    """Its elements' indices are the dataset's, and not their positions in the epoch."""
     per_batch: float
     """How many of its elements go into a batch."""
     settings: dict[str, str]
@@ -110,7 +114,7 @@ def chain_for(recorder: Recorder, site: CallSite, links: list[Link], **descripti
 
 def begin_iteration(recorder: Recorder, loader: object, site: CallSite, links: list[Link], **description: Any) -> Hook:
     """A hook for a loader's `__iter__`. Afterwards `recorder.attached` has the chain for it and for its iterator."""
-    links = settings_to_record(recorder, loader, links)
+    links = settings_to_record(recorder, loader, [Link(has_any_order=True) | link for link in links])
     size = round(links[0]["per_batch"])
     chain = chain_for(recorder, site, links, settings={"batch_size": size if size > 1 else None}, **description)
     recorder.attached.set(loader, chain)

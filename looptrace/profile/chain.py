@@ -27,6 +27,8 @@ class Link(Struct, kw_only=True):
     """In elements."""
     per_batch: float
     """How many of its elements go into a batch."""
+    buffer_unit: int = 1
+    """How many elements each unit of the buffer's setting stands for."""
     ordered: bool = True
     settings: dict[str, str] = field(default_factory=dict)
     """The names of the loader's settings that give its "width", "buffer" and "ordered"."""
@@ -55,7 +57,8 @@ class ChainModel(LoaderModel):
     def links_under(self, settings: Settings) -> list[Link]:
         def changed(link: Link) -> Settings:
             names = link.settings.items()
-            return {part: settings[name] for part, name in names if settings[name] != self.settings[name]}
+            found = {part: settings[name] for part, name in names if settings[name] != self.settings[name]}
+            return found | ({"buffer": found["buffer"] * link.buffer_unit} if "buffer" in found else {})
 
         return [structs.replace(link, **changed(link)) for link in self.links]
 

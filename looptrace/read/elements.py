@@ -16,7 +16,15 @@ def place_elements(tables: Tables, loaders: list[Loader], dealt_among: Callable[
     """`dealt_among` says, of a loader's nth link, how many processes take turns to give the loop its elements."""
     spans, samples = tables.spans, tables.samples
     links = [
-        (loader.id, number, link["per_batch"], link["buffer"], link["runs_on"], dealt_among(loader, number))
+        (
+            loader.id,
+            number,
+            link["per_batch"],
+            link["buffer"],
+            link["runs_on"],
+            dealt_among(loader, number),
+            not link.get("has_any_order"),
+        )
         for loader in loaders
         for number, link in enumerate(loader.sources)
         if not link.get("whole_batches")
@@ -24,11 +32,13 @@ def place_elements(tables: Tables, loaders: list[Loader], dealt_among: Callable[
     if not links:
         return tables
     schema = {"loader": pl.Int32, "source": pl.Int32, "per_batch": pl.Float64, "buffer": pl.Int64}
-    stages = pl.DataFrame(links, {**schema, "runs_on": pl.String, "turns": pl.Int64}, orient="row")
+    stages = pl.DataFrame(
+        links, {**schema, "runs_on": pl.String, "turns": pl.Int64, "is_indexed": pl.Boolean}, orient="row"
+    )
     elements = spans.filter(_kind.is_in(["fetch", "collect"])).join(stages, on=["loader", "source"])
     others = spans.filter(~pl.col("span").is_in(elements["span"].implode()))
     unread = tables.left_out.join(stages, on=["loader", "source"], how="left")
-    elements = _with_batches(_with_workers(elements.sort("task", "start")), spans, unread)
+    elements = _with_batches(_with_workers(elements.sort(pl.when("is_indexed").then("task"), "start")), spans, unread)
     loaded = elements.filter(_kind == "fetch", _is_done).select(
         "start", "end", fetch="span", index="task", unfinished=pl.col("outcome") != "done"
     )

@@ -28,6 +28,7 @@ _LINK = {
     "per_batch": slice(1e-6, 2**31),
     "settings?": {f"{field}?": str for field in ("width", "buffer", "ordered")},
     "ordered?": bool,
+    "buffer_unit?": slice(1, 2**31),
 }
 
 
@@ -61,7 +62,8 @@ class ChainTrace(LoaderTrace):
         self.busiest = max(pools or [0], key=self.utilisation)
         self.settings = self.settings | self.model_type.without_a_pool()
         for link in (*self.links, self.links[self.busiest]):
-            self.settings |= {name: getattr(link, field) for field, name in link.settings.items()}
+            values = {"width": link.width, "buffer": link.buffer // link.buffer_unit, "ordered": link.ordered}
+            self.settings |= {name: values[field] for field, name in link.settings.items()}
 
     def utilisation(self, link: int) -> float:
         """The seconds that each of a link's workers was busy. The busiest link is the one that limits the loader."""

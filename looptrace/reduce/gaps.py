@@ -31,7 +31,7 @@ def in_records(loader: LoaderTrace) -> Gap | None:
         return None
     if (untraced := loader.untraced_batches()) < 0.25 * loader.delivered.height:
         return None
-    library = f"{loader.model.phrases['library']} {loader.facts.get('version')}"
+    library = f"{loader.model.phrases['library']} {loader.facts.get('version') or ''}".strip()
     return Gap(
         f"the loading of {untraced:,} of {words.count(loader.delivered.height, 'batch')} was not recorded",
         f"Unless a note says why, this {library}, or a subclass of its loader, works in a way that looptrace does "

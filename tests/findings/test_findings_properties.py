@@ -9,6 +9,7 @@ from msgspec import msgpack
 from pytest import approx
 
 from looptrace.profile import store
+from looptrace.profile.chain import ChainModel, Link
 from looptrace.profile.graph import Cut
 from looptrace.profile.job import LaunchProfile, merge
 from looptrace.simulate.changes import Change
@@ -64,3 +65,10 @@ def test_a_saved_profile_gives_the_same_diagnosis(numbers):
     assert (theirs["cause"], theirs["samples_per_second"]) == (ours["cause"], ours["samples_per_second"])
     gains = [{each["label"]: each["gain"] for each in entry["suggestions"]} for entry in (ours, theirs)]
     assert gains[1] == approx(gains[0], rel=1e-3)
+
+
+def test_a_depth_that_counts_batches_is_simulated_in_elements():
+    link = Link(name="load", runs_on="threads", width=2, buffer=16, buffer_unit=8, per_batch=8)
+    link.settings = {"width": "workers", "buffer": "depth"}
+    model = ChainModel(settings={"workers": 2, "depth": 2}, links=[link])
+    assert [model.stages({"workers": 2, "depth": depth})[0].buffer for depth in (2, 5)] == [2, 5]
