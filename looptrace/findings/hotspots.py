@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from looptrace import words
 from looptrace.packages import short_path
-from looptrace.profile.lines import Line, Lines, pooled
+from looptrace.profile.lines import Line, Lines, StackTime, pooled
 from looptrace.profile.loader import LoaderProfile, once_per_loader
 from looptrace.simulate.changes import Change
 from looptrace.simulate.simulator import Simulator
@@ -18,7 +18,8 @@ _MOST_A_STAGE, _MOST = 4, 10
 _MOST_POOLS = 16
 _ALIKE_COST = 1.5
 _CLEARLY = 1.5  # times its sampling error
-_AS_THEY_ARE = ("stage", "file", "line", "function", "state", "inside", "blocked_on", "source", "advice")
+_AS_THEY_ARE = ("stage", "file", "line", "function", "state", "inside", "blocked_on", "source")
+_IN_WORDS = ("detail", "advice", "edit_at")
 _STAGES = {
     "sample": "samples' time",
     "collate": "collation",
@@ -38,22 +39,27 @@ class _Costly(NamedTuple):
     line: Line
     hotspot: Json
     removal: Change
+    remedy: Change
+    """What following its advice would remove."""
 
 
 def hotspots_of(loader: LoaderProfile, simulator: Simulator | None) -> list[Json]:
     """The one whose removal gains most comes first. Ranks that spend their time alike have their stacks pooled."""
     pools, own, found = _pools(loader.ranks[0]), _shares(loader), []
     simulator = simulator if loader in pools else None
-    for line, hotspot, removal in pools[loader] if loader in pools else _costliest(loader.lines, _MOST_A_STAGE):
+    for line, hotspot, *changes in pools[loader] if loader in pools else _costliest(loader.lines, _MOST_A_STAGE):
         if line.place in own:
-            gain = simulator.gain(loader, {loader.name: removal}, line.stage == "step") if simulator else None
+            gains = (
+                max(1.0, simulator.gain(loader, {loader.name: change}, line.stage == "step")) if simulator else None
+                for change in changes
+            )
             seconds = hotspot["share"] * loader.lines.by_stage[line.stage].seconds
-            found.append(_priced({**hotspot, "seconds": seconds}, gain and max(1.0, gain)))
+            found.append(_priced({**hotspot, "seconds": seconds}, *gains))
     return sorted(found, key=lambda hotspot: (-round(hotspot["gain"] or 0, 2), -hotspot["seconds"]))[:_MOST]
 
 
 def unpriced_hotspots(tables: list[Lines]) -> list[Json]:
-    return [_priced(each.hotspot, None) for each in _costliest(pooled(tables), _MOST)]
+    return [_priced(each.hotspot, None, None) for each in _costliest(pooled(tables), _MOST)]
 
 
 def stands_out(hotspot: Json) -> bool:
@@ -101,17 +107,22 @@ def _costliest(table: Lines, most_a_stage: int) -> Iterator[_Costly]:
         for line, time in ((line, line.time) for line in lines[:most_a_stage]):
             share = min(1.0, time.seconds / (whole.seconds or 1))
             if time.stacks >= _FEWEST_STACKS and share >= _LEAST_SHARE:
-                hotspot = {name: getattr(line, name) for name in _AS_THEY_ARE} | {
+                hotspot = {name: getattr(line, name) for name in _AS_THEY_ARE + _IN_WORDS} | {
+                    "place": f"{line.short_file or short_path(line.file)}:{line.line}",
                     "share": share,
                     "error": 2 * math.sqrt((share * (1 - share) + 1 / count) / count),
                     "seconds": time.seconds,
                     "in_slow_samples": time.slow_seconds / (time.seconds or 1),
                 }
-                cuts = tuple(own.cut_from(table.by_role[role], role) for role, own in line.by_role.items())
-                yield _Costly(line, hotspot, Change(cuts=cuts))
+                removal, remedy = (_without(part, table) for part in (line.by_role, line.remedied or line.by_role))
+                yield _Costly(line, hotspot, removal, remedy)
 
 
-def _priced(hotspot: Json, gain: float | None) -> Json:
+def _without(by_role: dict[str, StackTime], table: Lines) -> Change:
+    return Change(cuts=tuple(own.cut_from(table.by_role[role], role) for role, own in by_role.items()))
+
+
+def _priced(hotspot: Json, gain: float | None, advice_gain: float | None) -> Json:
     """With a `summary` of it all in words."""
     state = (
         f"blocked on {hotspot['blocked_on']}"
@@ -124,5 +135,4 @@ def _priced(hotspot: Json, gain: float | None) -> Json:
         words.when(hotspot["in_slow_samples"] > 0.5, "mostly in unusually slow samples"),
         f"without it x{gain:.{2 if 1.005 < gain < 1.15 else 1}f}" if gain else "",
     ]
-    place = f"{short_path(hotspot['file'])}:{hotspot['line']}"
-    return {**hotspot, "place": place, "gain": gain, "summary": "; ".join(filter(None, parts))}
+    return {**hotspot, "gain": gain, "advice_gain": advice_gain, "summary": "; ".join(filter(None, parts))}

@@ -1,16 +1,19 @@
 """Whose code is calling: the user's, a library's or our own."""
 
+import functools
 import os
 import sys
 import sysconfig
 from types import FrameType
 
+from looptrace.installs import library_folder, working_directory
 from looptrace.record import session
 
 STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _NOT_THE_USERS = (STANDARD_LIBRARY, "<frozen")
 _INSTALLED = "-packages" + os.sep
 _LOADER_LIBRARIES = ("torch", "nvidia")
+_STARTED_IN = working_directory()
 
 CallSite = tuple[tuple[str, int], ...]
 
@@ -21,7 +24,15 @@ def is_own_file(path: str) -> bool:
 
 
 def is_users_file(path: str) -> bool:
-    return _INSTALLED not in path and not path.startswith(_NOT_THE_USERS) and not is_own_file(path)
+    return not (is_own_file(path) or path.startswith(_NOT_THE_USERS) or _is_a_librarys(path))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_a_librarys(path: str) -> bool:
+    if _INSTALLED in path or path.startswith(_NOT_THE_USERS):
+        return _INSTALLED in path
+    script = getattr(sys.modules.get("__main__"), "__dict__", {}).get("__file__")
+    return library_folder(path, [*_STARTED_IN, *([script] if type(script) is str else [])]) is not None
 
 
 def call_site() -> CallSite:
@@ -34,7 +45,7 @@ def call_site() -> CallSite:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if is_users_file(path):
             users.append((path, frame.f_lineno))
-        elif _INSTALLED in path and package not in _LOADER_LIBRARIES and not is_own_file(path):
+        elif package not in _LOADER_LIBRARIES and not is_own_file(path) and _is_a_librarys(path):
             libraries.append((path, frame.f_lineno))
         frame = frame.f_back
     return tuple(users or libraries[:4]) or (("unknown", 0),)

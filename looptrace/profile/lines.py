@@ -27,6 +27,16 @@ class StackTime(NamedTuple):
     def total(cls, parts: Iterable["StackTime"]) -> "StackTime":
         return cls(*map(sum, zip(*parts, strict=True)))
 
+    def times(self, factor: float) -> "StackTime":
+        """The same stacks, each standing for that much more time."""
+        return self._replace(
+            seconds=self.seconds * factor,
+            squares=self.squares * factor**2,
+            ready=self.ready * factor,
+            beside_helpers=self.beside_helpers * factor,
+            slow_seconds=self.slow_seconds * factor,
+        )
+
     def cut_from(self, whole: "StackTime", role: str) -> Cut:
         """What goes from a role's costs if these stacks' time does."""
         blocked, all_blocked = self.seconds - self.ready, whole.seconds - whole.ready
@@ -50,9 +60,15 @@ class Line(Struct, kw_only=True):
     inside: str | None = None
     blocked_on: str | None = None
     source: str | None = None
+    detail: str | None = None
     advice: str | None = None
+    edit_at: str | None = None
+    short_file: str | None = None
+    """As `short_path` gives it with the run's own list of libraries."""
     by_role: dict[str, StackTime] = {}
     """A line's time may lie in several of the simulation's costs."""
+    remedied: dict[str, StackTime] = {}
+    """By role, the time that `advice` would remove from this line and from others. Empty if that is not known."""
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -75,15 +91,18 @@ def pooled(tables: list[Lines]) -> Lines:
     alike: dict[tuple[str, str, int], list[Line]] = {}
     for line in (line for table in tables for line in table.lines):
         alike.setdefault(line.place, []).append(line)
-    lines = [
-        structs.replace(max(same, key=lambda line: line.time.seconds), by_role=_added(line.by_role for line in same))
-        for same in alike.values()
-    ]
+    lines = [_merged(same) for same in alike.values()]
     return Lines(
         lines=lines,
         by_stage=_added(table.by_stage for table in tables),
         by_role=_added(table.by_role for table in tables),
     )
+
+
+def _merged(same: list[Line]) -> Line:
+    longest = max(same, key=lambda line: line.time.seconds)
+    remedied = _added(line.remedied for line in same if line.advice == longest.advice)
+    return structs.replace(longest, by_role=_added(line.by_role for line in same), remedied=remedied)
 
 
 def _added(tables: Iterable[dict[str, StackTime]]) -> dict[str, StackTime]:

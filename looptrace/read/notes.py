@@ -120,6 +120,7 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "no-detail": {"reason": str},
     "no-stacks": {"reason": str},
     "function": {"id": range(2**32), "file": str, "name": str, "first_line": range(-(2**31), 2**31)},
+    "library": {"folder": str},
     "blocker": {"id": FEW, "name": str},
 }
 TIME_FIELDS = {

@@ -164,6 +164,7 @@ class Recording:
             budget=self.budget,
             stacks=stacks.filter(pl.col("time").is_between(*self._excerpt)) if self._excerpt else stacks,
             frames=frames,
+            libraries=tuple(sorted({note["folder"] for file in self.files for note in file.about("library")})),
             no_stacks=next((note["reason"] for file in self.files for note in file.about("no-stacks")), None),
         )
 

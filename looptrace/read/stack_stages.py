@@ -30,7 +30,7 @@ def staged(capture: Capture) -> pl.DataFrame:
     """`capture.stacks`, in the same order, with these columns added.
 
     loader, stage; span and sample, as rows of `capture.spans` and `capture.samples` or -1; slow; and from
-    `leading_frames`, file, line, function, is_own and inside. A stack with no frames has no file, line or function.
+    `leading_frames`, file, line, function, is_own, inside, depth and floor. A stack with no frames has no line.
     """
     stacks = capture.stacks.with_row_index("row")
     stacks = _with_stages(capture, stacks.join(_innermost_spans(capture, stacks), on="row", how="left"))
@@ -47,6 +47,8 @@ def staged(capture: Capture) -> pl.DataFrame:
         "function",
         pl.col("is_own").fill_null(False),
         "inside",
+        "depth",
+        "floor",
     )
 
 

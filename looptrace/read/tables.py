@@ -168,6 +168,9 @@ class Capture:
     frames: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=FRAMES_SCHEMA))
     """stack, depth (0 is outermost), file, line, function, first_line. looptrace's own frames are left out."""
 
+    libraries: tuple[str, ...] = ()
+    """The folders of the libraries in `frames` that lay outside `site-packages`."""
+
     no_stacks: str | None = None
     """Why some or all stacks could not be read, and how to allow it, as a sentence for the user."""
 

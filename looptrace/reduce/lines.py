@@ -2,19 +2,22 @@
 
 import os
 import re
-from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
 
 import polars as pl
+from msgspec import structs
 
 from looptrace import words
-from looptrace.format.kernel import LOCK
+from looptrace.packages import short_path
 from looptrace.profile.chain import IN_THE_LOOP
 from looptrace.profile.graph import Cut
 from looptrace.profile.lines import Line, Lines, StackTime
 from looptrace.read import Capture
-from looptrace.read.origins import with_packages
-from looptrace.reduce.remedies import remedy_for
+from looptrace.read.origins import Frame, with_packages
+from looptrace.reduce.advice import Advisor
+from looptrace.reduce.calls import LOADING, SUMS, Call, calls_of, commonest, grouped, seconds, time_by
+from looptrace.reduce.handed_on import charged_to_the_work
+from looptrace.reduce.inside_libraries import descended, described, is_a_transform
 from looptrace.reduce.source_lines import quotable_line, source_line
 from looptrace.reduce.trace import LoaderTrace
 
@@ -22,21 +25,7 @@ _LEAST_SHARE = 0.01  # of a stage. That is too little to show, but it may be mor
 _MOST_A_STAGE = 10
 _LOADS = r"(?i)batch|load|data|sampl|read|fetch|next|iter"
 _LEAST_SHARE_TO_WATCH = 0.05
-
-_seconds = pl.col("weight") / 1e9
-_is_ready = ~pl.col("state").is_in(["blocked", "waiting-for-gil"])
-_SUMS = {
-    "stacks": pl.len(),
-    "seconds": _seconds.sum(),
-    "squares": (_seconds**2).sum(),
-    "ready": (_seconds * _is_ready).sum(),
-    "beside_helpers": (_seconds * (_is_ready | pl.col("blocked_on").eq_missing(LOCK))).sum(),
-    "slow_count": pl.col("slow").sum(),
-    "slow_seconds": (_seconds * pl.col("slow")).sum(),
-}
-_ALIKE = ("stage", "role", "file", "line", "function", "state", "inside", "blocked_on", "stack")
-
-Row = dict[str, Any]
+_ITERATES = re.compile(r"\bfor\b.+\bin\b|\b(next|iter)\(")
 
 
 def loader_lines(loader: LoaderTrace) -> Lines:
@@ -59,55 +48,74 @@ def loader_lines(loader: LoaderTrace) -> Lines:
         .then(stage)
     )
     stacks = stacks.with_columns(role=role, stage=pl.when(is_feeding).then(pl.lit("sample")).otherwise(stage))
-    return costliest_lines(loader.capture, stacks.drop_nulls("role"))
+    calls = list(_past_the_loops_line(loader, charged_to_the_work(loader, stacks.drop_nulls("role"))))
+    return _table(loader.capture, calls, Advisor(loader, calls))
 
 
 def costliest_lines(capture: Capture, stacks: pl.DataFrame) -> Lines:
     """`stacks` are as `staged` gives them, each with a `role`."""
-    rows = stacks.group_by(_ALIKE, maintain_order=True).agg(**_SUMS).to_dicts()
-    by_stage, by_role = ({key: _time(own) for key, own in _grouped(rows, name).items()} for name in ("stage", "role"))
+    return _table(capture, calls_of(capture, stacks), None)
+
+
+def _past_the_loops_line(loader: LoaderTrace, calls: list[Call]) -> Iterator[Call]:
+    """`for batch in loader` is above all of a loader's work, so that work goes to a library's line or to none."""
+    steps = loader.stacks.filter(stage="step").select("stack", "weight")
+    seen = steps.join(loader.capture.frames, on="stack").group_by("depth", "file", "function").agg(pl.sum("weight"))
+    of_the_loop = set(seen.filter(pl.col("weight") > 0.5 * steps["weight"].sum()).drop("weight").rows())
+    for call in calls:
+        if call.stage in LOADING and call.lead is not None and not call.frame.package and not call.floor:
+            file, line, function, *_ = call.frame
+            is_above = (call.lead, file, function) in of_the_loop or any(each.is_machinery for each in call.beneath)
+            if is_above and _ITERATES.search(source_line(loader.capture, file, line) or "next("):
+                depths = (depth for depth, each in enumerate(call.beneath, call.lead + 1) if each.is_a_librarys_work)
+                call = call._replace(lead=next(depths, None))
+        yield call
+
+
+def _table(capture: Capture, calls: list[Call], advisor: Advisor | None) -> Lines:
     lines = []
-    for stage, own in _grouped([row for row in rows if row["line"] is not None], "stage").items():
-        places = sorted(_grouped(own, "file", "line").values(), key=lambda rows: -_time(rows).seconds)
-        least = _LEAST_SHARE * by_stage[stage].seconds
-        lines += [_line(capture, rows) for rows in places[:_MOST_A_STAGE] if _time(rows).seconds >= least]
+    for stage, own in grouped(calls, lambda call: call.stage).items():
+        whole, led = seconds(own), [call for call in own if call.lead is not None]
+        if stage in LOADING:
+            theirs = descended([call for call in led if call.frame.package], whole)
+            led = [*(call for call in led if not call.frame.package), *theirs]
+        for here in list(grouped(led, _place).values())[:_MOST_A_STAGE]:
+            if seconds(here) >= _LEAST_SHARE * whole:
+                line = _line(capture, here)
+                lines.append(structs.replace(line, **advisor.on(line, here)) if advisor else line)
+    by_stage, by_role = time_by(calls, lambda call: call.stage), time_by(calls, lambda call: call.role)
     return Lines(lines=lines, by_stage=by_stage, by_role=by_role)
 
 
-def _grouped(rows: list[Row], *names: str) -> dict[Any, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[tuple(row[name] for name in names) if len(names) > 1 else row[names[0]]].append(row)
-    return groups
+def _place(call: Call) -> tuple[str, int | str]:
+    return call.frame.file, call.frame.owner if is_a_transform(call.frame) else call.frame.line
 
 
-def _time(rows: list[Row]) -> StackTime:
-    return StackTime(*(sum(row[name] for row in rows) for name in _SUMS))
+def _line(capture: Capture, calls: list[Call]) -> Line:
+    def place(frame: Frame) -> str:
+        return f"{short_path(frame.file, capture.libraries)}:{frame.line}"
 
-
-def _commonest(rows: list[Row], name: str) -> Any:
-    seconds = {value: sum(row["seconds"] for row in own) for value, own in _grouped(rows, name).items()}
-    return max(seconds, key=lambda value: (seconds[value], str(value or "")))
-
-
-def _line(capture: Capture, rows: list[Row]) -> Line:
-    stage, file, line, state = rows[0]["stage"], rows[0]["file"], rows[0]["line"], _commonest(rows, "state")
-    typical = [row for row in rows if row["state"] == state]
-    blocked_on = _commonest(typical, "blocked_on") if state == "blocked" else None
-    frames = capture.frames.filter(stack=_commonest(typical, "stack")).select("file", "line", "function").rows()
-    depth = next((depth for depth, frame in enumerate(frames) if frame[:2] == (file, line)), len(frames))
-    beneath = [f"{path} {function}" for path, _, function in frames[depth + 1 :]]
+    stage, state = calls[0].stage, commonest(calls, lambda call: call.state)
+    file, line = commonest(calls, lambda call: call.frame[:2])
+    blocked = [call for call in calls if call.state == state == "blocked"]
+    if stage in LOADING:
+        inside, detail = described(calls, lambda frame: quotable_line(capture, frame.file, frame.line), place)
+    else:
+        detail = (inside := commonest(calls, lambda call: call.inside)) and f"in {inside}"
+    functions = {call.frame.function for call in calls if call.frame.line == line}
     return Line(
         stage=stage,
         file=file,
         line=line,
-        function=min((row["function"] for row in rows), key=lambda name: ("<" in name, name)),  # not its comprehension
+        short_file=short_path(file, capture.libraries),
+        function=min(functions, key=lambda name: ("<" in name, name)),  # not its comprehension
         state=state,
-        inside=_commonest(rows, "inside"),
-        blocked_on=blocked_on,
+        inside=inside,
+        detail=detail,
+        blocked_on=commonest(blocked, lambda call: call.blocked_on) if blocked else None,
         source=quotable_line(capture, file, line),
-        advice=remedy_for(stage, state, source_line(capture, file, line), beneath, blocked_on),
-        by_role={role: _time(own) for role, own in _grouped(rows, "role").items()},
+        edit_at=None if calls[0].frame.package else place(calls[0].frame),
+        by_role=time_by(calls, lambda call: call.role),
     )
 
 
@@ -123,13 +131,14 @@ def feeding_in_the_step(loader: LoaderTrace) -> Cut:
     )
     stacks = loader.stacks.filter(stage="step")
     feeding = stacks.filter(pl.col("stack").is_in(loader.capture.frames.filter(is_feeding)["stack"].implode()))
-    part, whole = (StackTime(*each.select(**_SUMS).row(0)) for each in (feeding, stacks))
+    part, whole = (StackTime(*each.select(**SUMS).row(0)) for each in (feeding, stacks))
     return part.cut_from(whole, "step")
 
 
 def what_to_watch(capture: Capture) -> str | None:
     """For a run with no loader: the outermost function of the user's that sounds like one, and took the most time."""
-    own = with_packages(capture.frames).filter(pl.col("package").is_null(), ~pl.col("function").str.contains("<"))
+    frames = with_packages(capture.frames, capture.libraries)
+    own = frames.filter(pl.col("package").is_null(), ~pl.col("function").str.contains("<"))
     first = own.filter(pl.col("function").str.contains(_LOADS)).sort("depth").unique("stack", keep="first")
     stacks = capture.stacks.join(first, on="stack").group_by("file", "function").agg(pl.col("weight").sum())
     if stacks.is_empty():

@@ -4,91 +4,197 @@ import re
 from typing import NamedTuple
 
 _LOADING = ("sample", "collate")
+REPEATED = "repeated: in a transform that comes before any random one"
 
 
 class Remedy(NamedTuple):
     name: str
     sign: str
-    """A pattern for the evidence, which has a line for each of: `state: `, `source: `, `blocked on: ` and, for each
-    frame beneath the user's, `in: FILE FUNCTION`. Python 3.10 gives FUNCTION without its class."""
+    """A pattern for the evidence, which has a line for each of: `state: `, `source: `, `blocked on: `; then
+    `under: FILE FUNCTION` for each frame down to the costly line's own, and `in: FILE FUNCTION` for each beneath it;
+    and perhaps `REPEATED`. Python 3.10 gives FUNCTION without its class."""
     advice: str
+    """It starts with the action."""
     unless: str | None = None
     """A pattern for the lookalikes that the advice would not help."""
+    removes: str | None = None
+    """A pattern for the frames of the stacks that it removes. Without one, it is priced as if it removed the line."""
+    spans_lines: bool = False
+    """It removes such stacks from every line, as a cache does."""
+    is_an_argument: bool = False
+    """It is applied where the dataset is built, unless the dataset is the user's own."""
 
 
 # A path that is looked up or built in the call, as in `File(self.paths[index])`, is taken to be the sample's own.
 _OWN_FILE = r"^source: .*(File|open|load)\([^,)]*[\[{]"
 _WHOLE = r"\[(:|\(\)|\.\.\.)\]"
 _NOT_JPEG = r"^source: .*(?i:png|tiff?\b|bmp|webp|mask)|^in: .*/PIL/(?!Jpeg|Mpo)\w+ImagePlugin\.py"
+_FRAME = "^(?:under|in): .*"
+_LOAD_IMAGE = rf"{_FRAME}/ultralytics/data/base\.py \S*load_image$"
+_DECODES_A_COLUMN = rf"{_FRAME}/datasets/features/(image|audio|video)\.py \S*decode_example$"
+_PIL_DECODES = r"^in: .*/PIL/ImageFile\.py (ImageFile\.)?load$"
+_TORCHVISION_DECODES = rf"{_FRAME}/torchvision/io/image\.py (decode_jpeg|decode_image|read_image)$"
+_GRAPH_TRANSFORM = rf"{_FRAME}/torch_geometric/transforms/\w+\.py (?!Random|Base|Compose)\w+\.(forward|__call__)$"
+_SEARCHES = r"^source: .*(==|\.isin\(|\.query\()"
+_MEDIA = "(?i:image|img|cam|frame|photo|pic|pixel|rgb|jpe?g|png|mask|depth|audio|speech|wav|video)"
 
 # The first that matches is given, so the more particular come first.
 REMEDIES = (
     Remedy(
         "gc.collect()",
         r"^source: .*\bgc\.collect\(",
-        "gc.collect() walks every object in the process. Remove it, or call it once an epoch.",
+        "Remove gc.collect(), or call it once an epoch: it walks every object in the process.",
     ),
     Remedy(
         "garbage collection",
         r"^state: gc",
-        "Python is collecting garbage here. If your code calls gc.collect(), remove that; if not, make collections "
-        "rarer with gc.set_threshold(100_000) at the top of the script.",
+        "Make garbage collections rarer with gc.set_threshold(100_000) at the top of the script, and remove any call "
+        "of gc.collect().",
+    ),
+    Remedy(
+        "MONAI's repeated transforms",
+        rf"{_FRAME}/monai/data/dataset\.py Dataset\._transform$(?s:.*)^{REPEATED}",
+        "Use monai.data.CacheDataset in place of Dataset, or PersistentDataset if the results do not fit in memory. "
+        "The transforms before the first random one then run once, and not in every epoch.",
+        unless=rf"{_FRAME} \w*(Cache|Persistent)\w*Dataset\.",
+        removes=f"^{REPEATED}",
+        spans_lines=True,
+        is_an_argument=True,
+    ),
+    Remedy(
+        "Ultralytics' images",
+        _LOAD_IMAGE,
+        'Pass cache="ram" to Ultralytics, or cache="disk" if the resized images do not fit in memory. Each image is '
+        "then decoded once, and not in every epoch.",
+        removes=_LOAD_IMAGE,
+        spans_lines=True,
+        is_an_argument=True,
+    ),
+    Remedy(
+        "a graph's repeated transform",
+        rf"{_FRAME}/torch_geometric/data/dataset\.py Dataset\.__getitem__$(?s:.*){_GRAPH_TRANSFORM}",
+        "Pass this transform as pre_transform= in place of transform=, with force_reload=True the first time, if "
+        "neither it nor one before it is random. It then runs once, and not in every epoch.",
+        removes=_GRAPH_TRANSFORM,
+        is_an_argument=True,
+    ),
+    Remedy(
+        "columns decoded and dropped",
+        rf"^source: .*\]\[[\"']\w[\w.]*[\"']\](?s:.*){_DECODES_A_COLUMN}",
+        "Read this column from a view made once with dataset.select_columns(name). Indexing the whole dataset decodes "
+        "every image or sound in those rows, even if only another column is kept.",
+        unless=rf"^source: .*\]\[[\"'][\w.]*{_MEDIA}",
+        removes=_DECODES_A_COLUMN,
+    ),
+    Remedy(
+        "JPEG decoding in datasets",
+        rf"{_DECODES_A_COLUMN}(?s:.*){_PIL_DECODES}",
+        "Decode the images yourself, if they are JPEGs much larger than you train on: cast the column to "
+        "datasets.Image(decode=False), open its bytes with Image.open, and call image.draft('RGB', (width, height)). "
+        "Drop any image column that you do not use with dataset.remove_columns(name).",
+        unless=_NOT_JPEG,
+    ),
+    Remedy(
+        "JPEG decoding in litdata",
+        rf"{_FRAME}/litdata/streaming/serializers\.py (?s:.*){_TORCHVISION_DECODES}",
+        "Resize the images in the function that you give to litdata.optimize(), if they are much larger than you "
+        "train on, and write the dataset again.",
+        removes=_TORCHVISION_DECODES,
+    ),
+    Remedy(
+        "JPEG decoding in torchvision",
+        _TORCHVISION_DECODES,
+        "Shrink the files once, if they are JPEGs much larger than you train on. Or open them with PIL and call "
+        "image.draft('RGB', (width, height)), since torchvision always decodes at full size.",
+        unless=_NOT_JPEG,
+    ),
+    Remedy(
+        "rows of a CSC matrix",
+        r"^in: .*/scipy/sparse/_?csc\.py \S*_get_(int|array)X(slice|array)$",
+        "Convert the matrix once with .tocsr(), in __init__. It is stored by column (CSC), so taking rows scans all "
+        "of it.",
+    ),
+    Remedy(
+        "a search of a pandas table",
+        rf"{_SEARCHES}(?s:.*)^in: .*/pandas/",
+        "Group the rows once, in __init__, with table.groupby(column).indices, and look each sample's rows up there. "
+        "This line searches the whole table.",
+        unless=r"^source: (if|elif|while|assert) |^source: (?!.*(\[.*(==|\.isin\()|\.query\())",
+    ),
+    Remedy(
+        "a table read for each sample",
+        r"^in: .*/pandas/io/\S+ read_(csv|parquet|json|excel)$",
+        "Read this table once, in __init__, if samples share it.",
+        unless=rf"^source: .*read_\w+\([^,)]*[\[{{]|^state: blocked|{_FRAME} \S*__(iter|next)__$",
+    ),
+    Remedy(
+        "a sound read whole",
+        r"^source: .*\b(sf|soundfile)\.read\((?s:.*)^in: .*/soundfile\.py \S*_cdata_io$",
+        "Read only the part that you use, with soundfile.read(path, start=..., frames=...), if each sample is a short "
+        "clip of its file.",
+        unless=r"^source: .*\b(start|frames|stop)=",
+    ),
+    Remedy(
+        "a resampling kernel for each sample",
+        r"^in: .*/torchaudio/functional/functional\.py _get_sinc_resample_kernel$",
+        "Make one torchaudio.transforms.Resample(old_rate, new_rate) in __init__, and call that. This line builds its "
+        "filter again for each sample.",
+        removes=r"^in: .* _get_sinc_resample_kernel$",
     ),
     Remedy(
         "a pandas row",
         r"^in: .*/pandas/core/(indexing|frame|series)\.py \S*__getitem__$",
-        "Indexing pandas for each sample is slow. Take the columns out once, in __init__, with .to_numpy(), and index "
-        "those arrays.",
-        unless=r"^source: .*(==|\.isin\(|\.query\()",  # a search of the table, which an array would repeat
+        "Take the columns out as NumPy arrays once, in __init__, with .to_numpy(), and index those arrays.",
+        unless=_SEARCHES,  # which an array would repeat
     ),
     Remedy(
         "JPEG decoding in PIL",
-        r"^in: .*/PIL/ImageFile\.py (ImageFile\.)?load$",
-        "If these are JPEGs much larger than you train on, decode them smaller: call image.draft('RGB', (width, "
-        "height)) right after Image.open (for an ImageFolder, in a loader= function). Or shrink the files once.",
+        _PIL_DECODES,
+        "Call image.draft('RGB', (width, height)) right after Image.open (for an ImageFolder, in a loader= function), "
+        "if these are JPEGs much larger than you train on. Or shrink the files once.",
         unless=_NOT_JPEG,
     ),
     Remedy(
         "JPEG decoding in OpenCV",
         r"^source: .*\bcv2?\.im(read|decode)\(",
-        "If these are JPEGs much larger than you train on, decode them smaller with the flag "
-        "cv2.IMREAD_REDUCED_COLOR_2, _4 or _8. Or shrink the files once.",
+        "Decode with the flag cv2.IMREAD_REDUCED_COLOR_2, _4 or _8, if these are JPEGs much larger than you train on. "
+        "Or shrink the files once.",
         unless=rf"{_NOT_JPEG}|^source: .*IMREAD_REDUCED|^state: blocked",
     ),
     Remedy(
         "a file opened for each sample",
         r"^in: .*/(h5py/_hl/files\.py \S*(__init__|close)|zipfile(/__init__)?\.py \S*_RealGetContents)$"
         r"|^source: with h5py\.File\(",
-        "If samples share this file, open it once in each worker, on the first sample, and keep it open.",
+        "Open this file once in each worker, on the first sample, and keep it open, if samples share it.",
         unless=rf"{_OWN_FILE}|^in: .*/numpy/",
     ),
     Remedy(
         "an npz member read whole",
         r"^in: .*/numpy/lib/_?npyio(_impl)?\.py \S*__getitem__$",
-        "Each lookup in an .npz reads the whole array. If a sample needs only part of it, save it as .npy and open "
-        "that once with np.load(path, mmap_mode='r').",
+        "Save the array as .npy and open that once with np.load(path, mmap_mode='r'), if a sample needs only part of "
+        "it. Each lookup in an .npz reads the whole array.",
         unless=_OWN_FILE,
     ),
     Remedy(
         "an HDF5 dataset read whole",
         rf"^source: .*(\w|(?<!f)[\"'][\w/]+[\"']\]){_WHOLE}(?s:.*)^in: .*/h5py/_hl/dataset\.py"
         r"|^in: .*/h5py/_hl/dataset\.py \S*__array__$",
-        "This reads a whole HDF5 dataset. If a sample needs only part of it, index the dataset itself: "
-        "file['x'][index], not file['x'][:][index].",
+        "Index the HDF5 dataset itself, as in file['x'][index] and not file['x'][:][index], if a sample needs only "
+        "part of it. This line reads all of it.",
         unless=_OWN_FILE,
     ),
     Remedy(
         "HDF5 chunks",
         r"^in: .*/h5py/_hl/dataset\.py \S*__getitem__$",
-        "Check the dataset's .chunks: HDF5 unpacks every chunk that a read touches. If a chunk holds many samples, "
-        "write the file again with one to a chunk, as in chunks=(1, height, width).",
+        "Write the file again with one sample to a chunk, as in chunks=(1, height, width), if the dataset's .chunks "
+        "now hold many. HDF5 unpacks every chunk that a read touches.",
         unless=rf"^source: .*{_WHOLE}",
     ),
     Remedy(
         "seeking in video",
         r"^source: .*(\.decode\([\w.]*video|\bframe in .*\.decode\(|CAP_PROP_POS_(FRAMES|MSEC))",
-        "Reaching a video frame means decoding from the key frame before it. If samples seek to their frames, encode "
-        "the videos again with more key frames (ffmpeg -g 8).",
+        "Encode the videos again with more key frames (ffmpeg -g 8), if samples seek to their frames. Reaching a "
+        "frame means decoding from the key frame before it.",
         unless=r"^source: .*audio",
     ),
     Remedy(
@@ -101,39 +207,40 @@ REMEDIES = (
     Remedy(
         "a query with no index",
         r"^source: .*(\.execute\((?!\))|\.fetch(one|many|all)\()",
-        "Check that this query uses an index, with EXPLAIN (in SQLite, EXPLAIN QUERY PLAN). If it scans the table, "
-        "CREATE INDEX on the columns in its WHERE.",
+        "Run CREATE INDEX on the columns in this query's WHERE, if EXPLAIN (in SQLite, EXPLAIN QUERY PLAN) shows that "
+        "it scans the table.",
         unless=r"^source: .*[\"'](?i:insert|create|pragma)\b",
     ),
     Remedy(
         "a child process",
         r"^in: .*/subprocess\.py|^source: .*\bos\.system\(",
-        "This runs another program while loading. Do that work with a Python library, or once before training and "
-        "save the results.",
+        "Do this work with a Python library, or once before training and save the results. This line runs another "
+        "program while loading.",
     ),
     Remedy(
         "a connection for each sample",
         r"^in: .*/requests/api\.py",
-        "Each call like requests.get() opens a new connection. Make one requests.Session() in each worker, on the "
-        "first sample, and call its methods.",
+        "Make one requests.Session() in each worker, on the first sample, and call its methods. Each call like "
+        "requests.get() opens a new connection.",
     ),
     Remedy(
         "a network read",
         r"^blocked on: a socket|^state: blocked(?s:.*)^in: .*/(socket|ssl)\.py",
-        "This waits for the network. Keep more requests in flight: give the dataset a __getitems__(indices) that "
-        "fetches a batch's samples in a ThreadPoolExecutor.",
-        unless=r"^in: .*/multiprocessing/",  # a Manager's list or dict is behind a socket too
+        "Give the dataset a __getitems__(indices) that fetches a batch's samples in a ThreadPoolExecutor, to keep "
+        "more requests in flight. This line waits for the network.",
+        # A Manager's list or dict is behind a socket too, and a pool's thread is what the advice would add.
+        unless=r"^in: .*/multiprocessing/|^under: .*/concurrent/futures/thread\.py",
     ),
 )
 
 
-def remedy_for(stage: str, state: str, source: str | None, beneath: list[str], blocked_on: str | None) -> str | None:
+def remedy_for(stage: str, state: str, source: str | None, frames: list[str], blocked_on: str | None) -> Remedy | None:
     if stage not in _LOADING:
         return None
     facts = [f"state: {state}", f"source: {source or ''}", f"blocked on: {blocked_on or ''}"]
-    evidence = "\n".join([*facts, *(f"in: {frame}" for frame in beneath)])
+    evidence = "\n".join([*facts, *frames])
 
     def shows(pattern: str | None) -> bool:
         return bool(pattern and re.search(pattern, evidence, re.MULTILINE))
 
-    return next((remedy.advice for remedy in REMEDIES if shows(remedy.sign) and not shows(remedy.unless)), None)
+    return next((remedy for remedy in REMEDIES if shows(remedy.sign) and not shows(remedy.unless)), None)

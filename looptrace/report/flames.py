@@ -33,4 +33,5 @@ def paths_of(capture: Capture, stacks: pl.DataFrame) -> Paths:
     places: dict[tuple[int, ...], int] = {(): 0}
     path_of = {stack: places.setdefault(tuple(path), len(places)) for stack, path in by_stack.items()}
     path = pl.col("stack").replace_strict(path_of, default=0, return_dtype=pl.Int64)
-    return Paths(stacks.with_columns(path=path), list(map(list, places)), with_packages(distinct.drop("frame")))
+    named = with_packages(distinct.drop("frame"), capture.libraries)
+    return Paths(stacks.with_columns(path=path), list(map(list, places)), named)

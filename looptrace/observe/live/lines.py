@@ -8,6 +8,7 @@ from itertools import islice
 from looptrace import format as fmt
 from looptrace import plugins
 from looptrace.format import Stream
+from looptrace.installs import library_folder, working_directory
 from looptrace.observe.live.tail import Tail
 from looptrace.observe.stacks.code import Function
 from looptrace.observe.stacks.tree import Frame
@@ -24,8 +25,10 @@ def leading_line(stack: list[Frame]) -> str:
     """The user's innermost line, or else the innermost of all. A forked worker's inherited frames do not count."""
     stack = without_looptrace(stack)
     called = [depth for depth, frame in enumerate(stack) if _calls_the_users_code(frame.function)]
+    files = [frame.function.file for frame in stack if not package_of(frame.function.file)]
+    own = {file for file in files if not library_folder(file, [*working_directory(), files[0]])}
     stack = stack[max(called, default=0) :]
-    if not (choice := [frame for frame in stack if not package_of(frame.function.file)] or stack):
+    if not (choice := [frame for frame in stack if frame.function.file in own] or stack):
         return ""
     (file, name, _), line = choice[-1]
     return f"{os.path.basename(file)}:{line} in {name}"
