@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import linecache
 import statistics
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import libraries  # noqa: F401  It adds its cases.
 from cases import CASES, SAMPLES, Batched, Case, Load
 from torch.utils.data import DataLoader, Dataset
 
@@ -48,21 +50,21 @@ def rate(load: Load | Batched, seconds: float) -> float:
 def first_hotspot(load: Load, folder: Path) -> dict[str, Any]:
     with contextlib.redirect_stderr(io.StringIO()), looptrace.trace(folder) as run:
         rate(load, TRACED_S)
-    return next(iter(run.summary["loaders"][0]["hotspots"]), {"source": None, "advice": None})
+    return next(iter(run.summary["loaders"][0]["hotspots"]), {"file": "", "line": 0, "source": None, "advice": None})
 
 
 def tried(case: Case) -> bool:
     with tempfile.TemporaryDirectory() as folder, case.prepare(Path(folder)) as (load, fixed):
         hotspot = first_hotspot(load, Path(folder, "run"))
         rates = [(rate(load, TIMED_S), rate(fixed, TIMED_S)) for _ in range(ROUNDS)] if fixed else []
-    faults, figures = [], "| | "
-    if not (hotspot["source"] or "").endswith("# costly"):
+    faults, figures = [], "| | | "
+    if not linecache.getline(hotspot["file"], hotspot["line"]).endswith("# costly\n"):
         faults.append(f"named `{hotspot['source']}`")
     if (given := NAMES.get(hotspot["advice"])) != case.remedy:
         faults.append(f"advised {given}")
     if rates:
         before, after = map(statistics.median, zip(*rates, strict=True))
-        figures = f"{before:,.0f} | {after:,.0f} | x{after / before:.1f} "
+        figures = f"{before:,.0f} | {after:,.0f} | x{after / before:.1f} | x{hotspot.get('advice_gain') or 0:.1f} "
         if after / before < LEAST_GAIN:
             faults.append("did not help")
     print(f"| {case.remedy or 'none'} | {case.about} | {figures}| {'; '.join(faults) or 'yes'} |", flush=True)
@@ -77,7 +79,8 @@ def main() -> int:
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     if untried := set(NAMES.values()) - {case.remedy for case in CASES.values()}:
         parser.error(f"no case tries: {', '.join(sorted(untried))}")
-    print("| Entry | Program | Samples/s | With the remedy | Gain | Right line and advice |\n|---|---|--:|--:|--:|---|")
+    print("| Entry | Program | Samples/s | With the remedy | Gain | Priced at | Right line and advice |")
+    print("|---|---|--:|--:|--:|--:|---|")
     return int(sum(not tried(CASES[name]) for name in names) > 0)
 
 

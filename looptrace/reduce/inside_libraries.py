@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from looptrace.format.kernel import SLEEP
 from looptrace.read.origins import Frame
@@ -22,10 +23,14 @@ _NO_TRANSFORM = re.compile(
     r"|^Random(Apply|Choice|Order)|^Randomizable"
 )
 _PANDAS_INDEXERS = {"_iLocIndexer": "iloc", "_LocIndexer": "loc"}
-_CALLED = re.compile(r"(\.?[A-Za-z_][\w.]*)\(")
-_CHEAP = {"float", "int", "isinstance", "len", "range", "str"}
+_ONE_CALL = re.compile(r"(?:return |[\w., ]+ = )?(?!self\.)([\w.]+)\([^()]*\)?")
 
 Source = Callable[[Frame], str | None]
+
+
+class _Callee(NamedTuple):
+    name: str
+    with_package: str
 
 
 def descended(calls: list[Call], whole: float) -> Iterator[Call]:
@@ -90,7 +95,7 @@ def _in_a_library(calls: list[Call], source: Source, place: Callable[[Frame], st
     caller = commonest(calls, _caller)
     by = caller.function + (f" ({place(caller)})" if caller != frame else "")
     if callee := _callee(calls, source):
-        return ": ".join(callee), f"{callee[1]}, called by {by}"
+        return callee.with_package, f"{callee.name}, called by {by}"
     return None, f"in {frame.function}" + (f", called by {by}" if caller != frame else "")
 
 
@@ -116,7 +121,7 @@ def _beneath_a_line(calls: list[Call], source: Source) -> tuple[str | None, str 
         if callee := _callee(costliest, source):
             return ": ".join(
                 callee
-            ), f"in {frame.package}: {callee[1]}, called by {commonest(costliest, _caller).function}"
+            ), f"in {frame.package}: {callee.name}, called by {commonest(costliest, _caller).function}"
     return inside, f"in {inside}"
 
 
@@ -127,19 +132,19 @@ def _caller(call: Call) -> Frame:
     return next(methods, call.frame)
 
 
-def _callee(calls: list[Call], source: Source) -> tuple[str, str] | None:
-    """The package and name of what a library's line spends most of its time in."""
+def _callee(calls: list[Call], source: Source) -> _Callee | None:
+    """What a library's line spends most of its time in."""
 
-    def first_known(call: Call) -> tuple[str, str] | None:
+    def first_known(call: Call) -> _Callee | None:
         known = (frame for frame in call.beneath if "<" not in frame.function and not re.match("_[^_]", frame.name))
-        return next(((frame.package or "", frame.function) for frame in known), None)
+        return next((_Callee(frame.function, f"{frame.package}: {frame.function}") for frame in known), None)
 
     with_frames = [call for call in calls if call.beneath]
     if seconds(with_frames) > _MOST * seconds(calls):
         return commonest(with_frames, first_known)
-    # A function written in C has no frame, so it is known only if it is the one call on its line.
-    names = set(_CALLED.findall(source(calls[0].frame) or "")) - _CHEAP
-    return (calls[0].frame.package or "", names.pop().removeprefix("self.").lstrip(".")) if len(names) == 1 else None
+    # A function written in C has no frame, so it is known only if its line does nothing else.
+    called = _ONE_CALL.fullmatch(source(calls[0].frame) or "")
+    return _Callee(called[1], called[1]) if called else None
 
 
 def _pandas_indexer(call: Call) -> str | None:

@@ -2,24 +2,26 @@
 
 import pytest
 
-from looptrace.reduce.remedies import REMEDIES, remedy_for
+from looptrace.reduce.remedies import REPEATED, remedy_for
 
-NAMES = {remedy.advice: remedy.name for remedy in REMEDIES}
 PIL_LOAD = "/env/PIL/ImageFile.py ImageFile.load"
 H5_READ = "/env/h5py/_hl/dataset.py Dataset.__getitem__"
 NPZ_READ = "/env/numpy/lib/_npyio_impl.py NpzFile.__getitem__"
+HF_DECODE = "/env/datasets/features/image.py Image.decode_example"
 PANDAS = "/env/pandas/core/indexing.py _LocationIndexer.__getitem__"
 
 
 def named(source, *beneath, stage="sample", state="running", blocked_on=None):
-    return NAMES.get(remedy_for(stage, state, source, list(beneath), blocked_on))
+    frames = [frame if frame == REPEATED else f"in: {frame}" for frame in beneath]
+    return (remedy := remedy_for(stage, state, source, frames, blocked_on)) and remedy.name
 
 
 @pytest.mark.parametrize(
     ("source", "beneath", "remedy"),
     [
         ("row = self.table.iloc[index]", PANDAS, "a pandas row"),
-        ("rows = table.loc[table.name == name]", PANDAS, None),
+        ("rows = table.loc[table.name == name]", PANDAS, "a search of a pandas table"),
+        ("if table.iloc[index].kind == kind:", PANDAS, None),
         ("image = Image.open(path).convert('RGB')", PIL_LOAD, "JPEG decoding in PIL"),
         (None, "/env/PIL/ImageFile.py load", "JPEG decoding in PIL"),
         ("image = Image.open(f'{index}.png').convert('RGB')", PIL_LOAD, None),
@@ -30,6 +32,10 @@ def named(source, *beneath, stage="sample", state="running", blocked_on=None):
         ("with File(self.path) as f:", "/env/h5py/_hl/files.py File.__init__", "a file opened for each sample"),
         ("with h5py.File(self.path) as f:", "", "a file opened for each sample"),
         ("with File(self.paths[i]) as f:", "/env/h5py/_hl/files.py File.__init__", None),
+        ("x = self.rows[future]['action']", HF_DECODE, "columns decoded and dropped"),
+        ("x = self.rows[index]['image']", HF_DECODE, None),
+        ("x = self.counts[rows]", "/env/scipy/sparse/_csc.py _csc_base._get_arrayXslice", "rows of a CSC matrix"),
+        ("x = self.counts[:, genes]", "/env/scipy/sparse/_csc.py _csc_base._get_sliceXarray", None),
         ("total = sum(values)", "/env/other.py helper", None),
     ],
 )
@@ -41,6 +47,12 @@ def test_a_socket_is_the_network_unless_a_manager_is_behind_it():
     blocked = {"state": "blocked", "blocked_on": "a socket"}
     assert named("data = self.get(key)", **blocked) == "a network read"
     assert named("data = self.shared[key]", "/lib/multiprocessing/managers.py _callmethod", **blocked) is None
+
+
+def test_monais_cache_is_only_for_transforms_that_it_would_keep():
+    plain, cached = (f"/env/monai/data/dataset.py {kind}._transform" for kind in ("Dataset", "CacheDataset"))
+    assert named(None, plain, REPEATED) == "MONAI's repeated transforms"
+    assert named(None, plain) is None and named(None, cached, plain, REPEATED) is None
 
 
 def test_advice_on_samples_is_not_given_for_work_that_is_done_once():

@@ -37,6 +37,14 @@ def test_a_line_is_priced_by_the_rate_without_it():
     assert lines[1]["summary"] == "60% (+-5) of samples' time; blocked; without it x2.5"
 
 
+def test_a_remedy_is_priced_by_all_that_it_removes():
+    table = blocked_at({1: 200, 2: 100, 3: 100})
+    table.lines[0].remedied = blocked_at({1: 300}).by_role
+    lines = hotspots(rank(blocked=40, step=2, lines=table))
+    assert (lines[1]["gain"], lines[1]["advice_gain"]) == approx((2, 4), rel=0.02)
+    assert lines[2]["advice_gain"] == lines[2]["gain"]
+
+
 def test_a_line_gains_no_more_than_the_step_allows():
     # Without 90% of loading, a batch could come every 2 ms. The step takes 10.
     lines = hotspots(rank(blocked=40, step=10, lines=blocked_at({1: 360, 2: 40})))

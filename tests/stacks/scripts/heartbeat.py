@@ -1,0 +1,6 @@
+import time
+
+
+def beat():
+    while True:
+        time.sleep(1)
