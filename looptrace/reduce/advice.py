@@ -9,7 +9,7 @@ import polars as pl
 
 from looptrace.profile.lines import Line
 from looptrace.read.origins import Frame
-from looptrace.reduce.calls import Call, grouped, seconds, time_by
+from looptrace.reduce.calls import NOT_READY, Call, grouped, seconds, time_by
 from looptrace.reduce.edit_places import where_the_dataset_is_built
 from looptrace.reduce.remedies import REPEATED, Remedy, remedy_for
 from looptrace.reduce.source_lines import source_line
@@ -30,8 +30,8 @@ class Advisor:
     def on(self, line: Line, calls: list[Call]) -> dict[str, Any]:
         """The fields to set in a line, given its own calls."""
         remedy = self._remedy(line, calls)
-        outermost = (frame for frame in calls[0].frames[calls[0].floor :] if not frame.is_machinery)
-        is_an_argument = remedy and remedy.is_an_argument and next(outermost, calls[0].frame).package
+        datasets = (each for each in calls[0].frames[calls[0].floor :] if each.is_a_librarys_work or not each.package)
+        is_an_argument = remedy and remedy.is_an_argument and next(datasets, calls[0].frame).package
         is_elsewhere = line.stage in ("sample", "collate") and (is_an_argument or not line.edit_at)
         fields: dict[str, Any] = {"edit_at": self._dataset_place} if is_elsewhere else {}
         if remedy and remedy.removes:
@@ -44,7 +44,7 @@ class Advisor:
     def _remedy(self, line: Line, calls: list[Call]) -> Remedy | None:
         """A line's stacks differ, so some that are spread evenly over its time each have a vote."""
         source = source_line(self._loader.capture, line.file, line.line)
-        alike = [call for call in calls if call.state == line.state or (call.is_ready and "run" in line.state)]
+        alike = [call for call in calls if call.is_ready == (line.state not in NOT_READY)]
         step, passed, votes = seconds(alike) / _VOTERS or 1, 0.0, list[Remedy | None]()
         for same in grouped(alike, lambda call: call.frames).values():
             passed += seconds(same)

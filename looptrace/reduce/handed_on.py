@@ -61,7 +61,7 @@ def charged_to_the_work(loader: LoaderTrace, stacks: pl.DataFrame) -> list[Call]
         calls_of(capture, some.with_columns(stage=pl.lit("sample"), role=pl.lit("")))
         for some in (meanwhile(stacks.filter(is_helping)), near.filter(is_idle), far)
     )
-    stepping = near.filter(stage="step", state="running")["weight"].sum() / 1e9
+    stepping = float(near.filter(stage="step", state="running")["weight"].sum()) / 1e9
     peers = loading.select("process", "tid").n_unique() / len(processes) - 1
     return shared_out(calls, tied, threads, children, peers, stepping) + rest
 

@@ -119,9 +119,8 @@ def _beneath_a_line(calls: list[Call], source: Source) -> tuple[str | None, str 
     elif not is_a_transform(frame):
         costliest = next(iter(grouped(costliest, lambda call: call.frame).values()))
         if callee := _callee(costliest, source):
-            return ": ".join(
-                callee
-            ), f"in {frame.package}: {callee.name}, called by {commonest(costliest, _caller).function}"
+            caller = commonest(costliest, _caller)
+            return callee.with_package, f"in {frame.package}: {callee.name}, called by {caller.function}"
     return inside, f"in {inside}"
 
 
@@ -136,6 +135,8 @@ def _callee(calls: list[Call], source: Source) -> _Callee | None:
     """What a library's line spends most of its time in."""
 
     def first_known(call: Call) -> _Callee | None:
+        if call.beneath[0].package == "importlib":
+            return _Callee("an import", "importlib: import")
         known = (frame for frame in call.beneath if "<" not in frame.function and not re.match("_[^_]", frame.name))
         return next((_Callee(frame.function, f"{frame.package}: {frame.function}") for frame in known), None)
 

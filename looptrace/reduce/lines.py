@@ -61,11 +61,12 @@ def _past_the_loops_line(loader: LoaderTrace, calls: list[Call]) -> Iterator[Cal
     """`for batch in loader` is above all of a loader's work, so that work goes to a library's line or to none."""
     steps = loader.stacks.filter(stage="step").select("stack", "weight")
     seen = steps.join(loader.capture.frames, on="stack").group_by("depth", "file", "function").agg(pl.sum("weight"))
-    of_the_loop = set(seen.filter(pl.col("weight") > 0.5 * steps["weight"].sum()).drop("weight").rows())
+    of_the_loop = set(seen.filter(pl.col("weight") * 2 > steps["weight"].sum()).drop("weight").rows())
     for call in calls:
-        if call.stage in LOADING and call.lead is not None and not call.frame.package and not call.floor:
+        if call.stage in LOADING and call.lead is not None and not call.frame.package:
             file, line, function, *_ = call.frame
-            is_above = (call.lead, file, function) in of_the_loop or any(each.is_machinery for each in call.beneath)
+            machinery = [depth for depth, each in enumerate(call.frames) if each.is_machinery]
+            is_above = machinery[0] > call.lead if machinery else (call.lead, file, function) in of_the_loop
             if is_above and _ITERATES.search(source_line(loader.capture, file, line) or "next("):
                 depths = (depth for depth, each in enumerate(call.beneath, call.lead + 1) if each.is_a_librarys_work)
                 call = call._replace(lead=next(depths, None))
