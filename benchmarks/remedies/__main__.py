@@ -64,7 +64,8 @@ def tried(case: Case) -> bool:
         faults.append(f"advised {given}")
     if rates:
         before, after = map(statistics.median, zip(*rates, strict=True))
-        figures = f"{before:,.0f} | {after:,.0f} | x{after / before:.1f} | x{hotspot.get('advice_gain') or 0:.1f} "
+        price = f"x{gain:.1f}" if (gain := hotspot.get("advice_gain")) else ""
+        figures = f"{before:,.0f} | {after:,.0f} | x{after / before:.1f} | {price} "
         if after / before < LEAST_GAIN:
             faults.append("did not help")
     print(f"| {case.remedy or 'none'} | {case.about} | {figures}| {'; '.join(faults) or 'yes'} |", flush=True)
