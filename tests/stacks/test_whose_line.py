@@ -25,6 +25,10 @@ class Photos:
         _decode(index)
         return index
 
+def stream(photos):
+    for index in range(60):
+        yield [photos[index]]
+
 def make_loader(photos):
     return DataLoader(photos, 2)
 """
@@ -57,7 +61,8 @@ def test_a_library_outside_site_packages_is_known_even_after_it_has_gone(tmp_pat
     monkeypatch.setenv("PYTHONPATH", str(target), prepend=":")
     run = sampled(SCRIPTS / script, cwd=tmp_path, flags=["--no-report"])
     shutil.rmtree(target)
-    (loader,) = looptrace.load(run.folder).summary["loaders"]
+    loader, watched = looptrace.load(run.folder).summary["loaders"]
     first = costliest(loader)
     assert loader["name"] == f"Photos ({line_of(script, 'loader')})"
     assert (first["place"], first["edit_at"]) == ("photolib/__init__.py:6", line_of(script, "dataset"))
+    assert costliest(watched)["place"] == first["place"]  # and not the loop's own `for`
