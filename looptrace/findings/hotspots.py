@@ -21,14 +21,16 @@ _CLEARLY = 1.5  # times its sampling error
 _AS_THEY_ARE = ("stage", "file", "line", "function", "state", "inside", "blocked_on", "source")
 _IN_WORDS = ("detail", "advice", "edit_at")
 _STAGES = {
-    "sample": "samples' time",
-    "collate": "collation",
+    "sample": "a sample's time",
+    "collate": "the time to put a batch together",
     "sampler": "the sampler's time",
     "startup": "start-up",
-    "step": "the step",
-    "setup": "that time",
+    "step": "the training step",
+    "setup": "the time outside epochs",
 }
 _STATES = {
+    "running": "on the CPU",
+    "blocked": "waiting",
     "gc": "collecting garbage",
     "waiting-for-gil": "waiting for the GIL",
     "waiting-for-core": "waiting for a core",
@@ -124,15 +126,12 @@ def _without(by_role: dict[str, StackTime], table: Lines) -> Change:
 
 def _priced(hotspot: Json, gain: float | None, advice_gain: float | None) -> Json:
     """With a `summary` of it all in words."""
-    state = (
-        f"blocked on {hotspot['blocked_on']}"
-        if hotspot["blocked_on"]
-        else _STATES.get(hotspot["state"], str(hotspot["state"]))
+    state = f"waiting for {hotspot['blocked_on']}" if hotspot["blocked_on"] else _STATES[hotspot["state"]]
+    share = f"{'About' if stands_out(hotspot) else 'Roughly'} {words.percent(hotspot['share'])}"
+    sentence = f"{share} of {_STAGES[hotspot['stage']]}, {state}" + words.when(
+        hotspot["inside"], f", in {hotspot['inside']}"
     )
-    parts = [
-        f"{words.percent(hotspot['share'])} (+-{100 * hotspot['error']:.0f}) of {_STAGES[hotspot['stage']]}",
-        state + words.when(hotspot["inside"], f", in {hotspot['inside']}"),
-        words.when(hotspot["in_slow_samples"] > 0.5, "mostly in unusually slow samples"),
-        f"without it x{gain:.{2 if 1.005 < gain < 1.15 else 1}f}" if gain else "",
-    ]
-    return {**hotspot, "gain": gain, "advice_gain": advice_gain, "summary": "; ".join(filter(None, parts))}
+    sentence += words.when(hotspot["in_slow_samples"] > 0.5, ", mostly in unusually slow samples") + "."
+    if gain:
+        sentence += f" Without it, the loop would run {words.times(gain) if gain >= 1.01 else 'no faster'}."
+    return {**hotspot, "gain": gain, "advice_gain": advice_gain, "summary": sentence}

@@ -209,7 +209,7 @@ def _adding_up(shares: list[float]) -> list[str]:
 
 def _line(hotspot: Json) -> Part:
     what = hotspot["source"] or f"in {hotspot['function']}"
-    return Part(words.percent(hotspot["share"]), hotspot["place"], what, hotspot.get("detail") or "")
+    return Part(words.percent(hotspot["share"]), hotspot["place"], what, hotspot["detail"] or "")
 
 
 def changes_in_words(changes: list[Json]) -> list[Change]:

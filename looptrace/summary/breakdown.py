@@ -49,7 +49,7 @@ def _lines(loader: LoaderProfile, entry: Json, *stages: str) -> list[Json]:
     parts: dict[str, Json] = {}
     for line in (x for x in entry["hotspots"] if x["stage"] in stages and stands_out(x) and seconds):
         what = line["source"] or f"in {line['function']}"
-        parts.setdefault(line["place"], _part(0.0, what, line["place"], line.get("detail")))["share"] += (
+        parts.setdefault(line["place"], _part(0.0, what, line["place"], line["detail"]))["share"] += (
             line["seconds"] / seconds
         )
     return list(parts.values())

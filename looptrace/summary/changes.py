@@ -134,7 +134,7 @@ def _from_the_cause(
 
 def _costliest_in_the_sampler(cause: Finding, entry: Json) -> str | None:
     lines = (x for x in entry["hotspots"] if x["stage"] == "sampler" == cause.slow_part and _is_costly(x))
-    return next((line.get("edit_at", line["place"]) for line in lines), None)
+    return next((line["edit_at"] for line in lines), None)
 
 
 def _is_costly(hotspot: Json) -> bool:
@@ -145,16 +145,19 @@ def _from_lines(loader: LoaderProfile, verdict: Verdict, entry: Json) -> Iterato
     for stage in (x for x in entry.get("stream_stages", ()) if x["advice"] and (x["gain"] or 2) >= _WORTH_LISTING):
         yield Advice(stage["advice"], stage["place"], gain=stage["gain"], is_upper_bound=True)
     for line in (x for x in entry["hotspots"] if x["stage"] in ("sample", "collate") and _is_costly(x)):
-        place, is_theirs = line.get("edit_at") or line["place"], line.get("edit_at", line["place"]) == line["place"]
+        place, is_theirs = line["edit_at"], line["edit_at"] == line["place"]
         if line["advice"]:
-            gain = line.get("advice_gain", line["gain"])
+            gain = line["advice_gain"]
             if (gain or _WORTH_LISTING) >= _WORTH_LISTING:
                 yield Advice(line["advice"], place, "code" if is_theirs else "option", gain, is_upper_bound=True)
             continue
+        where = f"at {line['place']}" if is_theirs or not line["detail"] else f"({line['detail']})"
         if line["state"] == "blocked":
-            text = f"Cut the time that each sample spends waiting at {line['place']}."
-        else:
+            text = f"Cut the time that each sample spends waiting {where}."
+        elif is_theirs:
             text = f"Make {line['place']} cheaper, or do its work once, before training."
+        else:
+            text = f"Have the library do less for each sample {where}, or do that work once, before training."
         # Python of the user's own can often be made many times faster. A wait, or a library's work, seldom can.
         if (is_theirs and line["state"] != "blocked") or not (line["gain"] and verdict.advisor):
             yield Advice(text, place, gain=line["gain"], is_upper_bound=True)

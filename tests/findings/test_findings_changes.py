@@ -24,6 +24,8 @@ def lines(stacks_by_line, state="running", advice=None):
         Line(stage="sample", file="data.py", line=line, function="load", state=state, by_role={"loading": time(stacks)})
         for line, stacks in stacks_by_line.items()
     ]
+    for line in found:
+        line.edit_at = f"data.py:{line.line}"
     found[0].advice, whole = advice, time(sum(stacks_by_line.values()))
     return Lines(lines=found, by_stage={"sample": whole}, by_role={"loading": whole})
 

@@ -34,7 +34,7 @@ def test_a_line_is_priced_by_the_rate_without_it():
     assert lines[1]["error"] == approx(2 * (0.6 * 0.4 / 400) ** 0.5, rel=0.01)
     assert lines[1]["gain"] == approx((48 * 40 + 2 * 5) / (48 * 16 + 2 * 5))
     assert lines[2]["gain"] == approx((48 * 40 + 2 * 5) / (48 * 25 + 2 * 5))
-    assert lines[1]["summary"] == "60% (+-5) of samples' time; blocked; without it x2.5"
+    assert lines[1]["summary"] == "About 60% of a sample's time, waiting. Without it, the loop would run 2.5x faster."
 
 
 def test_a_remedy_is_priced_by_all_that_it_removes():
