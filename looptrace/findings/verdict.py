@@ -15,6 +15,7 @@ from looptrace.simulate.search import WORTHWHILE
 from looptrace.simulate.simulator import Simulator, with_partners
 from looptrace.simulate.suggestions import Suggestion, best_settings, fewer_workers, if_faster, if_rewritten, suggest
 
+_MUCH = 1.25
 _NO_MODEL = "looptrace cannot reproduce this run's speed, so no gain is predicted. `looptrace sweep` can measure one."
 
 
@@ -98,12 +99,12 @@ def _headline(case: Case, cause: Finding, needs_more_too: bool) -> str:
     alone = simulator.gain(loader, {loader.name: plan[loader.name]}, steady=True)
     if alone < WORTHWHILE or alone < 0.75 * gain:
         more += f", here and in {words.listing([name for name in plan if name != loader.name], 3)} together,"
+    effect = "speed up loading" if loader.unseen_device else "help" if gain >= _MUCH else "help a little"
     if cause.id == "too-few-workers":
         proviso = words.when(loader.is_stream, ", if the stream divides its reading among them")
         proviso = ", but only once the stream shards itself" if loader.model.may_repeat_data else proviso
         proviso += words.when(cause.evidence.get("lacks"), ", as far as they fit in memory")
-        return f"{more} will {'speed up loading' if loader.unseen_device else 'help'}{proviso}: {reason}."
-    effect = "speed up loading" if loader.unseen_device else "help"
+        return f"{more} will {effect}{proviso}: {reason}."
     return f"{more} would {effect}, but there is a deeper cause: {reason}."
 
 

@@ -87,15 +87,22 @@ def brief_of(summary: Json) -> Brief:
         ],
         [loader_brief(loader, has_ranks, shows_wait=len(groups) > 1) for loader in in_full],
         _others([loader for loader in groups if all(loader is not other for other in in_full)], job, has_ranks),
-        changes_in_words(
-            [x for at, x in enumerate(summary["changes"]) if not at or _is_worth_reading(x)][:_MOST_CHANGES]
-        ),
+        changes_in_words(_worth_reading(summary["changes"])),
         _notes(summary["notes"], {loader["name"] for loader in loaders}),
     )
 
 
-def _is_worth_reading(change: Json) -> bool:
-    return bool(change["gain"] is None or change["gain"] >= _WORTH_READING or change["saved_seconds"] == 0)
+def _worth_reading(changes: list[Json]) -> list[Json]:
+    """The first few, without those that gain next to nothing, and with at most two ways to set each loader."""
+    found: list[Json] = []
+    for change in changes:
+        is_slight = change["gain"] and change["gain"] < _WORTH_READING and change["saved_seconds"] != 0
+        settings = [
+            each for each in (*found, change) if each["kind"] == "setting" and each["loader"] == change["loader"]
+        ]
+        if not found or not (is_slight or len(settings) > 2):
+            found.append(change)
+    return found[:_MOST_CHANGES]
 
 
 def _group(loader: Json) -> tuple[object, ...]:

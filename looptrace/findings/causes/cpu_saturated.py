@@ -54,5 +54,5 @@ class CpuSaturated(ShortOfCores):
                 "other_cores": cores.others,
                 "other_programs": cores.programs,
             },
-            reason="other programs hold the cores that they would need",
+            reason="other programs hold much of this machine's CPU time",
         )
