@@ -233,7 +233,7 @@ class SlowFetches(Struct, kw_only=True):
     least: float
     most: float
     window: Window
-    """Of the slowest."""
+    """Of the one that held the loop up longest, and that wait."""
     indices: list[int] = []
     """Of the three slowest samples."""
     slowest_sample: float = 0.0

@@ -139,13 +139,22 @@ def _name_uniquely(loaders: list[Loader]) -> None:
     for loader in loaders:
         namesakes[loader.rank, loader.facts["file"], loader.facts["line"]].append(loader)
     for group in namesakes.values():
-        callers = zip(*(loader.facts.get("callers", ()) for loader in group), strict=False)
-        differing = next((lines for lines in callers if len(set(map(tuple, lines))) > 1), ())
-        for loader, (file, line) in zip(group, differing, strict=False):
-            loader.facts.update(file=file, line=line)
-            loader.name = loader_name(loader.facts)
+        _name_by_callers(group, 0)
     seen: Counter[tuple[int, str]] = Counter()
     for loader in loaders:
         seen[loader.rank, loader.name] += 1
         if (count := seen[loader.rank, loader.name]) > 1:
             loader.name += f" #{count}"
+
+
+def _name_by_callers(group: list[Loader], depth: int) -> None:
+    """Those that still share a caller at this depth are told apart by the callers further out."""
+    by_caller: dict[tuple[str, int], list[Loader]] = defaultdict(list)
+    for loader in group:
+        if depth < len(callers := loader.facts.get("callers", ())):
+            by_caller[tuple(callers[depth])].append(loader)
+    for (file, line), alike in by_caller.items():
+        for loader in alike if len(alike) < len(group) else ():
+            loader.facts.update(file=file, line=line)
+            loader.name = loader_name(loader.facts)
+        _name_by_callers(alike, depth + 1)

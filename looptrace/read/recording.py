@@ -213,7 +213,8 @@ class Recording:
             firsts.setdefault(roster.processes[loader.process].launch, loader.rank)
         for process in roster.processes:
             rank = roster.rank_of(process)
-            ranks.setdefault(firsts.get(process.launch, 0) if rank is None else rank, []).append(process.id)
+            process.rank = firsts.get(process.launch, 0) if rank is None else rank
+            ranks.setdefault(process.rank, []).append(process.id)
         return dict(sorted(ranks.items())) or {0: []}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from looptrace.profile.evidence import Cost, DiskUse, EmptySteps, Order, SerialLoading, SlowFetches, Window
-from looptrace.read.intervals import Intervals, total
+from looptrace.read.intervals import Intervals, Times, total
 from looptrace.reduce.accounting import lazy_starts
 from looptrace.reduce.lines import feeding_in_the_step
 from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace, seconds_in
@@ -42,23 +42,39 @@ def slow_fetches(loader: LoaderTrace) -> SlowFetches | None:
     fetches = loader.fetches.filter(~pl.col("span").is_in(lazy_starts(loader)["span"].implode()))
     if fetches.is_empty():
         return None
+    if not (is_paid_once := (loader.warm_up - loader.recurring).holds(fetches["end"])).all():
+        fetches = fetches.filter(~is_paid_once)
     start, end, weight = (fetches[name].to_numpy() for name in ("start", "end", "weight"))
     order = np.argsort(end - start, kind="stable")
     length, weight = (end - start)[order] / 1e9, weight[order]
     usual = length[(len(length) - 1) // 2]
     lost = np.cumsum((length - usual).clip(0) * weight)
     is_slow = length >= (usual + length[np.searchsorted(lost, lost[-1] / 2)]) / 2
-    samples = loader.timed_samples.top_k(3, by=LENGTH).sort(-LENGTH)
+    samples = loader.timed_samples.filter(pl.col("fetch").is_in(fetches["span"].implode()))
+    samples = samples.top_k(3, by=LENGTH).sort(-LENGTH)
     return SlowFetches(
         count=round(weight @ is_slow),
         share=weight @ is_slow / max(weight.sum(), 1),
         usual=usual,
         least=length[is_slow][0],
         most=length[-1],
-        window=(start[order[-1]], end[order[-1]]),
+        window=_costliest_wait(loader, start[order[is_slow]], end[order[is_slow]]),
         indices=samples["index"].drop_nulls().to_list(),
         slowest_sample=seconds_in(samples.head(1)),
     )
+
+
+def _costliest_wait(loader: LoaderTrace, start: Times, end: Times) -> Window:
+    """Of these fetches, which come shortest first, the one that held the loop up longest, together with that wait.
+
+    A fetch that holds the loop up ends during the wait. An epoch's first waits count only if no later one was held up.
+    """
+    for waits in (loader.waiting & loader.steady, loader.waiting):
+        if len(awaited := np.flatnonzero(waits.holds(end))):
+            wait = np.searchsorted(waits.end, end[awaited])
+            worst = np.argmax(end[awaited] - np.maximum(start[awaited], waits.start[wait]))
+            return min(start[awaited[worst]], waits.start[wait[worst]]), waits.end[wait[worst]]
+    return start[-1], end[-1]
 
 
 def first_fetch(loader: LoaderTrace) -> Cost:

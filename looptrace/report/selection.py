@@ -19,13 +19,14 @@ _LANDMARKS = ("build", "prepare", "reset", "spawn", "worker", "worker_init", "sh
 # What is kept from end to end of a thinned run: the first of these that leaves room for detail.
 _OUTLINES = {
     "every batch": (*_LANDMARKS, "wait", "fetch", "step", "operator", "device_wait", "device_step"),
-    "every batch's fetch and wait": (*_LANDMARKS, "wait", "fetch"),
+    "every batch's loading and wait": (*_LANDMARKS, "wait", "fetch"),
     "every batch's wait": (*_LANDMARKS, "wait"),
     "the starts and ends of workers": _LANDMARKS,
     "": (),
 }
 _OUTLINE_SHARE, _OUTLIER_SHARE = 0.75, 0.005
 _STRETCHES, _MOST_ANCHORS = 10, 5
+_EXPORT = "`looptrace export --from 10s --to 20s` gives any part of the run in full."
 _PROBES = 100_000  # enough start times to tell how densely bars lie
 
 _kind, _duration = pl.col("kind"), pl.col("end") - pl.col("start")
@@ -90,9 +91,8 @@ def _of_a_long_run(capture: Capture, selection: Selection, stretches: list[Stret
     """Only what was both read and selected is whole."""
     whole = Intervals.between(stretches) & capture.stretches.intervals
     note = (
-        f"This run is long, so only {words.count(len(whole.start), 'stretch')} of it can be shown in full "
-        f"({words.duration(whole.seconds)} in all). Statistics are estimated from a fair sample of it, and "
-        "`looptrace export --from T --to T` gives any window in full."
+        f"This run is long, so the timeline shows only {words.count(len(whole.start), 'part')} of it in full "
+        f"({words.duration(whole.seconds)} in all). Statistics are estimated from a fair sample of the run. {_EXPORT}"
     )
     thinning = Thinning(note, list(zip(whole.start.tolist(), whole.end.tolist(), strict=True)), _LANDMARKS)
     return replace(selection, thinning=thinning)
@@ -166,9 +166,9 @@ def _outlying_samples(samples: pl.DataFrame, count: int) -> NDArray[np.bool_]:
 
 def _describe(kept: int, total: int, outline: str, stretches: list[Stretch]) -> str:
     seconds = sum(end - start for start, end in stretches) / 1e9
-    contents = f"{outline}, the slowest spans," if outline else "the slowest spans"
-    where = f"{len(stretches)} stretches" if len(stretches) > 1 else "one stretch"
+    contents = f"{outline}, the slowest events," if outline else "the slowest events"
+    where = f"{words.count(len(stretches), 'part')} of the run ({words.duration(seconds)} in all)"
     return (
-        f"Thinned to {kept:,} of {total:,} spans: {contents} and everything in {where} ({seconds:.3g} s in all). "
-        "Statistics use every span, and `looptrace export --from T --to T` gives any window in full."
+        f"The timeline has room for only {kept:,} of {total:,} events: {contents} and everything in {where}. "
+        f"Statistics count every event. {_EXPORT}"
     )

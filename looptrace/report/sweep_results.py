@@ -19,7 +19,7 @@ def publish_sweep(results: Json, folder: Path, terminal: IO[str]) -> None:
     with replacing(folder / "sweep.json") as file:
         file.write(json.dumps(results, indent=1).encode() + b"\n")
     with replacing(folder / "sweep.html") as file:
-        file.write(document("looptrace sweep", "sweep.js", results))
+        file.write(document("looptrace sweep", "sweep.js", results, ["sweep.css"]))
     tables = [part for table in results["loaders"] for part in _table(table)]
     show([*tables, unbroken(text("  Plot: ") + text(folder / "sweep.html", "cyan"))], terminal)
 

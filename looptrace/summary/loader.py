@@ -57,7 +57,7 @@ def verdict_json(case: Case, verdict: Verdict) -> Json:
         ],
         "stages": msgspec.to_builtins(loader.stages),
         "suggestions": [_suggestion(each) for each in verdict.suggestions],
-        "curves": curves_json(advisor, loader) if advisor else [],
+        "curves": curves_json(advisor, loader, verdict.suggestions) if advisor else [],
         "self_check": case.simulator and self_check_json(case.simulator, loader),
         "wait_seconds": loader.waits,
         "threads": msgspec.to_builtins(loader.threads),

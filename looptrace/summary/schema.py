@@ -1,15 +1,19 @@
 """The shapes that summary.json, predictions and sweeps share."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from looptrace import words
+from looptrace.plugins import Setting, Settings
 from looptrace.profile.loader import LoaderProfile
 from looptrace.simulate.changes import Change
 from looptrace.simulate.estimates import Prediction, predict
 from looptrace.simulate.search import Search
 from looptrace.simulate.simulator import Simulator, with_partners
+from looptrace.simulate.suggestions import Suggestion
 
 SCHEMA_VERSION = 1
 
@@ -25,23 +29,29 @@ def prediction_json(prediction: Prediction) -> Json:
     return found
 
 
-def curves_json(simulator: Simulator, loader: LoaderProfile) -> list[Json]:
-    """Loaders that feed the same steps are raised with it."""
-    search = Search.of(simulator, loader)
+def curves_json(simulator: Simulator, loader: LoaderProfile, suggestions: Sequence[Suggestion] = ()) -> list[Json]:
+    """Each passes through every value that is suggested. Loaders that feed the same steps are raised with it.
 
-    def point(name: str, value: int) -> Json:
-        plan = with_partners(loader, Change.of(search.changed({name: value})))
+    Where the best suggestion changes other settings too, `advised` is the same curve with those changes made.
+    """
+    search = Search.of(simulator, loader)
+    best = next((each.changes for each in suggestions if each.is_setting), {})
+
+    def point(name: str, value: int, others: Settings) -> Json:
+        plan = with_partners(loader, Change.of(search.changed({**others, name: value})))
         return {"value": value, **prediction_json(predict(simulator, loader, plan))}
 
-    return [
-        {
-            "setting": setting.name,
-            "current": loader.settings[setting.name],
-            "points": [point(setting.name, value) for value in search.curve(setting, {})],
-        }
-        for setting in loader.model.tunable(loader.settings)
-        if setting.role in ("workers", "threads") and not loader.unseen_device
-    ]
+    def curve(setting: Setting) -> Json:
+        name = setting.name
+        values = sorted({*search.curve(setting, {}), *(x.changes[name] for x in suggestions if name in x.changes)})
+        found = {"setting": name, "current": loader.settings[name], "points": [point(name, n, {}) for n in values]}
+        if others := {other: value for other, value in best.items() if other != name}:
+            label = words.settings(loader.model.spelled(others))
+            found["advised"] = {"label": label, "points": [point(name, n, others) for n in values]}
+        return found
+
+    widths = (each for each in loader.model.tunable(loader.settings) if each.role in ("workers", "threads"))
+    return [] if loader.unseen_device else [*map(curve, widths)]
 
 
 def self_check_json(simulator: Simulator, loader: LoaderProfile) -> Json:

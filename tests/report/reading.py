@@ -4,6 +4,11 @@ import json
 
 import polars as pl
 
+from looptrace.reduce.run import profile_run
+from looptrace.report.html.page import render_page
+
+PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True}
+
 
 def summary_of(run):
     return json.loads((run / "summary.json").read_bytes())
@@ -36,3 +41,18 @@ def search(page, text):
 
 def training(frame):
     return frame.filter(pl.col("loader").str.starts_with("Slow"))
+
+
+def page_of(run, folder, summary=None, ranks=None, most_records=None, **options):
+    """The run's page, built again in `folder`: from an edited summary, of some ranks, or as if the run were long."""
+    profiled = profile_run(run)
+    capture = profiled.recording_of(profiled.job.parts).read(ranks, most_records)
+    (folder / "report.html").write_bytes(render_page(capture, summary or summary_of(run), **options))
+    return folder
+
+
+def link_of(page):
+    """The state in the page's address, which is written a moment after the last change."""
+    view(page)
+    page.evaluate("new Promise(written => setTimeout(written, 300))")
+    return "#" + page.evaluate("location.href").partition("#")[2]

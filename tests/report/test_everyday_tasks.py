@@ -5,15 +5,13 @@ import shlex
 
 import pytest
 from playwright.sync_api import expect
-from reading import length, point, search, summary_of, training, view
+from reading import PHONE, length, link_of, page_of, point, search, summary_of, training, view
 
 import looptrace
 from looptrace.read import read_run
 from looptrace.report.html.page import render_page
 
 pytestmark = pytest.mark.needs("torch", "chromium")
-
-PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True}
 
 
 @pytest.fixture
@@ -39,14 +37,46 @@ def test_a_range_can_be_chosen_by_keys_alone(visit, run):
     assert [1e9 * float(flag) for flag in flags] == pytest.approx([start, end], abs=0.01 * length(page))
 
 
-def test_escape_leaves_the_search_box(visit, run):
+def test_escape_leaves_the_search_box_and_only_a_second_one_clears_the_match(visit, run):
     page = visit(run)
-    page.locator(".scroller").focus()
+    page.keyboard.press("/")
+    page.keyboard.type("21")
+    page.keyboard.press("Enter")
     before = length(page)
-    for key in ("/", "w", "Escape", "w"):
+    for key in ("Escape", "w"):
         page.keyboard.press(key)
-    expect(page.get_by_role("searchbox")).to_have_value("")
     assert length(page) == pytest.approx(before / 1.5)
+    expect(page.locator(".inspector .about h4")).to_contain_text("sample 21")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("searchbox")).to_have_value("")
+    expect(page.locator(".inspector .about")).to_have_count(0)
+
+
+def test_keys_work_after_any_button_but_not_while_the_timeline_is_out_of_sight(visit, run):
+    page = visit(run)
+    whole = view(page)
+    page.keyboard.press("w")
+    assert view(page) == whole
+    page.mouse.click(*point(page, "loop", the_long_wait(run)))
+    for button in (".culprit", ".journey tr.link >> nth=0", "nav >> text=Timeline", "header .theme"):
+        page.locator(button).click()
+        before = length(page)
+        page.keyboard.press("w")
+        assert length(page) == pytest.approx(before / 1.5), button
+
+
+def test_a_bar_that_is_picked_in_the_details_comes_into_view(visit, run):
+    page = visit(run, viewport={"width": 1280, "height": 500})
+    sample = training(looptrace.load(run).samples).filter(index=37, epoch=0).row(0, named=True)
+    page.mouse.click(*point(page, "loop", the_long_wait(run)))
+    for key in "wwww" + 30 * "d":
+        page.keyboard.press(key)
+    assert view(page)[0] > sample["end"]
+    page.locator(".culprit").evaluate("button => button.scrollIntoView()")
+    page.locator(".culprit").click()
+    start, end = view(page)
+    assert start < sample["start"] and sample["end"] < end
+    expect(page.locator(".row", has_text="worker 1").first).to_be_in_viewport()
 
 
 def test_a_range_over_an_epochs_end_has_one_block_a_loader_and_exports_this_run(visit, run, looptrace, tmp_path):
@@ -87,7 +117,37 @@ def test_a_link_holds_the_loader_the_zoom_and_the_range(visit, run):
     assert view(colleagues) == pytest.approx((start, end))
 
 
-@pytest.mark.parametrize("state", ["#loader=99&bar=99999999", "#view=5&range=9_1", "#view=x_y&%%%"])
+def test_a_link_holds_the_searched_sample_and_the_rows_as_they_were_left(visit, run):
+    short = {"viewport": {"width": 1280, "height": 600}}
+    page = visit(run, **short)
+    search(page, "21")
+    page.get_by_role("searchbox").press("Enter")
+    page.locator(".fold", has_text="Training process").first.click()
+    page.locator(".scroller").evaluate("rows => rows.scrollTop = 55")
+    colleagues = visit(run, link_of(page), **short)
+    expect(colleagues.locator(".search output")).to_contain_text("2 of 2")
+    expect(colleagues.locator(".journey h4")).to_contain_text("Sample 21, in batch 5 of epoch 1")
+    assert colleagues.locator(".outline").inner_text() == page.locator(".outline").inner_text()
+    assert colleagues.locator(".scroller").evaluate("rows => rows.scrollTop") == 55
+    assert view(colleagues) == pytest.approx(view(page))
+
+
+def test_a_link_holds_a_findings_caption(visit, run):
+    page = visit(run)
+    page.get_by_role("button", name="Show on the timeline").first.click()
+    caption = page.locator(".inspector .message").inner_text()
+    expect(visit(run, link_of(page)).locator(".inspector .message")).to_have_text(caption)
+
+
+def test_a_link_picks_the_same_bar_in_a_report_that_was_built_again_or_else_none(visit, recorded, tmp_path):
+    run = recorded("many_samples")
+    page, rebuilt = visit(run), page_of(run, tmp_path, budget=8000)
+    page.locator(".card", has_text="Slowest samples").get_by_role("cell", name="13579", exact=True).click()
+    expect(visit(rebuilt, link_of(page)).locator(".inspector .about h4")).to_contain_text("sample 13579")
+    expect(visit(rebuilt, "#bar=5_5_5").locator(".inspector")).to_contain_text("is not in this report")
+
+
+@pytest.mark.parametrize("state", ["#loader=99&bar=99999999", "#view=5&range=9_1&top=1&folds=7", "#view=x_y&%%%"])
 def test_a_damaged_link_opens_the_whole_run(visit, run, state):
     assert view(visit(run, state)) == view(visit(run))
 
@@ -116,6 +176,21 @@ def test_search_finds_batches_workers_and_thread_ids(visit, run):
     for typed, fact in ("batch 5", "5 of epoch 0"), ("Worker 1", "worker 1"), (ids, ids), (f"tid {tid:,}", ids):
         search(page, typed)
         expect(page.locator(".inspector .about")).to_contain_text(fact)
+
+
+def test_search_takes_several_terms_at_once(visit, run):
+    page = visit(run)
+    for typed, facts in (
+        ("epoch 1", ["of epoch 1"]),
+        ("collate batch 5 of epoch 1", ["collate", "5 of epoch 1"]),
+        ("sample 21 in epoch 1", ["sample 21", "5 of epoch 1"]),
+        ("wait, batch 1, Hashed", ["wait", "Hashed"]),
+    ):
+        search(page, typed)
+        for fact in facts:
+            expect(page.locator(".inspector .about")).to_contain_text(fact)
+    search(page, "batch 5 epoch 7")
+    expect(page.locator(".search output")).to_have_text("0 matches")
 
 
 def test_a_replay_that_missed_is_said_beside_the_advice(visit, run, tmp_path):

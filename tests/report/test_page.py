@@ -83,7 +83,7 @@ def test_search_steps_through_indices_keys_and_names(visit, recorded):
     page = visit(run)
     for number, start in enumerate(looptrace.load(run).samples.filter(index=21)["start"].sort(), 1):
         search(page, "21")
-        expect(page.locator(".search output")).to_have_text(f"{number} of 2")
+        expect(page.locator(".search output")).to_contain_text(f"{number} of 2 in Slow")
         assert view(page)[0] < start < view(page)[1]
     for text, title in (
         ("CAT3.jpg", "cat3.jpg"),
@@ -104,9 +104,9 @@ def test_clicking_a_wait_follows_its_batch(visit, recorded):
     page.mouse.click(*point(page, "loop", (batch["wait_start"] + batch["wait_end"]) / 2))
     expect(page.locator(".journey h4")).to_contain_text("Batch 9 of epoch 0")
     stages = page.locator(".journey td:first-child").all_inner_texts()
-    in_order = ["sampler", "fetch", "sample ×4", "collate", "serialise", "receive", "wait", "step"]  # noqa: RUF001
+    in_order = ["sampler", "load", "sample ×4", "collate", "serialise", "receive", "wait", "step"]  # noqa: RUF001
     assert [stage for stage in stages if stage in in_order] == in_order
-    expect(page.locator(".journey tr", has_text="fetch")).to_contain_text("worker 1")
+    expect(page.locator(".journey tr", has_text="load")).to_contain_text("worker 1")
     start, end = view(page)
     assert start <= batch["sampler_start"] and batch["step_end"] <= end
 
@@ -132,7 +132,7 @@ def test_a_range_gives_its_totals(visit, recorded):
         page.mouse.move(*point(page, "loop", (waited["wait_start"] + waited["wait_end"]) / 2), steps=2)
         press()
     # From the wait for batch 9 of one epoch to the same wait in the next.
-    expect(page.locator(".inspector .facts dd")).to_contain_text(["12 batches", "48"])
+    expect(page.locator(".inspector .facts dd")).to_contain_text(["Slow", "12 batches", "48"])
     expect(page.locator(".inspector .copy")).to_have_text(
         re.compile(r"looptrace export \S+/run --from [\d.]+s --to [\d.]+s")
     )
@@ -148,7 +148,7 @@ def test_epochs_share_a_row_and_groups_fold(visit, recorded):
     run = recorded("two_loaders")
     page = visit(run)
     rows = page.locator(".row", has_text="worker 0")
-    expect(rows).to_have_text(["worker 02 tids"] * 2)  # the worker, and its hand-off thread
+    expect(rows).to_have_text(["worker 02 threads"] * 2)  # the worker, and its hand-off thread
     page.locator(".fold", has_text="Workers").click()
     expect(rows).to_have_count(1)
     cells = set(page.locator("#threads td").all_inner_texts())
@@ -201,6 +201,21 @@ def test_dali_threads_have_rows_and_a_batch_passes_through_them(visit, recorded)
         expect(page.locator(".journey")).to_contain_text(stage)
 
 
+@pytest.mark.needs("nvidia.dali")
+def test_which_threads_resized_a_batch(visit, recorded):
+    run = looptrace.load(folder := recorded("resizing"))
+    tasks = run.spans.filter(kind="operator_task", name="resize")
+    page = visit(folder)
+    search(page, "resize batch 5")
+    expect(page.locator(".inspector .about h4")).to_contain_text("resize")
+    expect(page.locator(".journey h4")).to_have_text("Batch 5 of epoch 0")
+    threads = page.locator(".journey tr", has_text="resize tasks").inner_text()
+    assert set(map(int, re.findall(r"tid (\d+)", threads))) == set(tasks.filter(batch=5)["tid"])
+    index, tid = run.lanes.filter(tid=tasks["tid"][0]).select("thread_index", "tid").row(0)
+    search(page, f"thread {index}")
+    expect(page.locator(".inspector .about")).to_contain_text(f"tid {tid}")
+
+
 def test_a_killed_run_says_so_and_marks_its_last_sample(visit, recorded):
     page = visit(recorded("killed"))
     expect(page.locator(".notice.alarm")).to_contain_text("killed by SIGKILL")
@@ -221,7 +236,7 @@ def test_a_thinned_page_says_so_and_still_counts_everything(visit, recorded, tmp
     expect(page.locator(".thinned")).to_contain_text("every batch")
     expect(page.locator("#detail tr", has_text="Sample").first).to_contain_text("40,000")
     search(page, "13579")
-    expect(page.locator(".search output")).to_have_text("1 of 1 in the spans kept")
+    expect(page.locator(".search output")).to_have_text("1 of 1 (searched only the bars that are shown)")
 
 
 @pytest.mark.needs("torchvision")
@@ -232,5 +247,5 @@ def test_transforms_are_ranked_and_deep_calls_unfold(visit, recorded):
     expect(page.locator(".card", has_text="Costliest functions")).to_contain_text("sleep")
     row = page.locator(".row", has_text="loop")
     shallow = row.bounding_box()["height"]
-    row.get_by_role("button", name="deeper").click()
+    row.get_by_role("button", name="more levels").click()
     assert row.bounding_box()["height"] > shallow

@@ -60,4 +60,4 @@ def test_a_page_is_thinned_until_it_is_small_enough(capture, monkeypatch):
     summary = summarized(capture.folder)
     monkeypatch.setattr(page, "LARGEST_PAGE", limit := len(page.render_page(capture, summary)) - 20_000)
     smaller = page.render_page(capture, summary)
-    assert len(smaller) <= limit and b"Thinned to" in smaller
+    assert len(smaller) <= limit and b"has room for only" in smaller

@@ -20,6 +20,8 @@ def pack_bars(capture: Capture, selection: Selection) -> dict[str, Any]:
     # A delivery is drawn only for Perfetto's arrows, and a worker's life is the backdrop of its row.
     spans = span_bars(capture, selection).filter(~pl.col("kind").is_in(["deliver", "worker"]))
     spans = _without_phantom_batches(capture, spans)
+    is_unnamed_fetch = (pl.col("kind") == "fetch") & (pl.col("name") == "fetch")
+    spans = spans.with_columns(name=pl.when(is_unnamed_fetch).then(pl.lit("load")).otherwise("name"))
     labels = spans.select(*_SAMPLE_LABEL).unique(maintain_order=True).with_row_index("label", offset=1)
     spans = spans.join(labels, on=list(_SAMPLE_LABEL), nulls_equal=True, maintain_order="left")
     bars = pl.concat([_of_spans(capture, spans), _of_samples(sample_bars(capture, selection))], how="diagonal_relaxed")

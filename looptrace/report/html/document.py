@@ -23,6 +23,7 @@ def document(title: str, module: str, data: object, styles: Sequence[str] = ()) 
     """A page that runs `module`, a file in assets/. The module gets `data` from data.js, and plots with plot.js."""
     css = "\n".join((_ASSETS / name).read_text("utf-8") for name in (*_STYLES, *styles))
     icon = _data_url("image/svg+xml", (_ASSETS / "icon.svg").read_text("utf-8"))
+    modules = _modules(module)
     head = f"""<!doctype html>
 <html lang="en">
 <head>
@@ -32,14 +33,15 @@ def document(title: str, module: str, data: object, styles: Sequence[str] = ()) 
 <title>{html.escape(title)}</title>
 <link rel="icon" href="{icon}">
 <style>{css}</style>
-<script type="importmap">{script_json({"imports": _modules(module)})}</script>
+<script type="importmap">{script_json({"imports": modules})}</script>
 <script type="module">import {script_json(module)};</script>
 </head>
 <body>
 <noscript>This report is drawn by JavaScript. The same diagnosis is in summary.json.</noscript>
 <script type="application/json" id="data">{script_json(data)}</script>
 <script type="text/plain" id="plotly">"""  # plain text until plot.js runs it, after the first paint
-    return head.encode(errors="replace") + plotly_source() + b"</script>\n</body>\n</html>\n"
+    plotly = plotly_source() if "plot.js" in modules else b""
+    return head.encode(errors="replace") + plotly + b"</script>\n</body>\n</html>\n"
 
 
 def script_json(value: object) -> str:

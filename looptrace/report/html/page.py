@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 import looptrace
+from looptrace.findings.hotspots import stands_out
 from looptrace.read import Capture
 from looptrace.report.brief import brief_of, loader_brief
 from looptrace.report.html.bars import pack_bars
@@ -33,7 +34,13 @@ def _of_the_ranks_shown(summary: dict[str, Any], capture: Capture) -> dict[str, 
     return {**summary, "loaders": [{**x, "id": ids[x["key"]]} for x in summary["loaders"] if x["key"] in ids]}
 
 
+def _without_chance_lines(entry: dict[str, Any]) -> dict[str, Any]:
+    """A line whose share is not clearly more than its sampling error may have been caught by chance."""
+    return {**entry, "hotspots": [*filter(stands_out, entry["hotspots"])]}
+
+
 def render_page(capture: Capture, summary: dict[str, Any], budget: int = PAGE_BUDGET) -> bytes:
+    summary = _without_chance_lines(summary) | {"loaders": [*map(_without_chance_lines, summary["loaders"])]}
     name, brief = capture.folder.resolve().name, brief_of(summary)
     summary = _of_the_ranks_shown(summary, capture)
     data = {
@@ -41,6 +48,7 @@ def render_page(capture: Capture, summary: dict[str, Any], budget: int = PAGE_BU
         "version": looptrace.__version__,
         "began": capture.unix_origin // 10**6,
         "end": capture.end,
+        "is_sampled": capture.is_sampled,
         "summary": summary,
         "brief": asdict(brief) | {"loaders": {x["id"]: _advice(x) for x in summary["loaders"]}},
         "folder": shlex.quote(str(capture.folder.resolve())),

@@ -19,7 +19,7 @@ _SECTIONS = {
     "worker": "Workers",
     "loading": "Loading threads",
     "thread": "Other threads",
-    "feeder": "Hand-off threads",
+    "feeder": "Threads that send batches",
 }
 _ALWAYS_SHOWN = ("dali-pool", "worker")  # that one of these did nothing is worth seeing
 NO_LOADER = -1

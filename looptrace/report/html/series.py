@@ -11,13 +11,13 @@ from looptrace.report.counters import averaged, levels, queues, rates
 _STEPS = 300
 # chart, gauge, whose, and the name of the line. Resident memory would count shared pages once for every worker.
 _LINES = (
-    ("cpu", "cpu", "main", "trainer"),
+    ("cpu", "cpu", "main", "training process"),
     ("cpu", "cpu", "worker", "workers"),
     ("cpu", "machine_busy", "machine", "whole machine"),
     ("gpu", "gpu_busy", "machine", "mean of the job's GPUs"),
-    ("memory", "resident", "main", "trainer resident"),
-    ("memory", "private", "worker", "workers private"),
-    ("memory", "shm_used", "machine", "/dev/shm"),
+    ("memory", "resident", "main", "training process"),
+    ("memory", "private", "worker", "workers, unshared"),
+    ("memory", "shm_used", "machine", "shared (/dev/shm)"),
 )
 
 

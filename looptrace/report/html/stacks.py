@@ -26,6 +26,7 @@ def pack_stacks(capture: Capture) -> dict[str, Any] | None:
         "loader",
         "slow",
         "path",
+        rank=pl.lit(pl.Series([process.rank for process in capture.processes], dtype=pl.Int32)).gather("process"),
         gap=pl.col("time").floordiv(1000).diff().fill_null(pl.col("time") // 1000),
         weight=pl.col("weight") // 1000,
         stage=pl.col("stage").cast(pl.Enum(STAGES)).to_physical(),

@@ -37,6 +37,16 @@ export const seconds = optional((value) => duration(value * 1e9));
 export const count = (amount, one, many = `${one}s`) => `${number(amount)} ${amount === 1 ? one : many}`;
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+/** Leaves out the sentences that do not apply. */
+export const sentences = (...all) => all.filter(Boolean).join(" ");
+
+/** The start of a text, with an ellipsis if there is more. Half a number would read as another, so none is cut. */
+export function shortened(text, length) {
+  if (text.length <= length) return text;
+  const kept = text.slice(0, length);
+  return `${/\d/.test(text[length]) ? kept.replace(/-?\d+$/, "") : kept}…`;
+}
+
 /** Never rounds to 0% or 100% what is not. */
 export const percent = optional((share) => {
   if (share > 0 && share < 0.005) return "<1%";

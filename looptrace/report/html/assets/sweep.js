@@ -1,70 +1,77 @@
 // The page of `looptrace sweep`: measured beside predicted, for each loader.
 
 import { data } from "./data.js";
-import { card, h, section, table } from "./dom.js";
-import { bytes, estimate } from "./format.js";
-import { plain, plot } from "./plot.js";
-import { token } from "./theme.js";
-
-const known = (value, format) => (value == null ? null : format(value));
+import { card, h, legend, section, table } from "./dom.js";
+import { bytes, estimate, seconds, sentences } from "./format.js";
+import { findingName } from "./names.js";
+import { themeButton } from "./theme.js";
 
 function miss({ predicted, samples_per_second: measured }) {
   if (!predicted || !measured) return null;
   const percent = Math.round(100 * (predicted.samples_per_second / measured - 1));
-  return `${percent > 0 ? "+" : ""}${percent}%`;
+  return percent ? `${Math.abs(percent)}% too ${percent > 0 ? "high" : "low"}` : "within 1%";
 }
 
 /** Each run is in a folder beside this page. */
 const link = (run, at) => [h("a", { href: `./${encodeURIComponent(run.split("/").at(-1))}/report.html` }, at + 1), " "];
 
+const whyUnmeasured = (row) => (row.runs.length ? "not measured" : "not run");
+
 const COLUMNS = [
-  ["Setting", (row) => row.label, "text"],
-  ["Samples/s", (row) => known(row.samples_per_second, estimate)],
-  ["Predicted", (row) => known(row.predicted?.samples_per_second, estimate)],
-  ["Miss", miss],
-  ["Steady", (row) => known(row.steady_samples_per_second, estimate)],
-  ["Start-up", (row) => known(row.start_up_seconds, (seconds) => `${seconds.toFixed(2)} s`)],
-  ["Read from disk", (row) => known(row.disk_bytes, bytes)],
-  ["Cause", (row) => row.cause ?? (row.runs.length ? "not measured" : "not run"), "text"],
-  ["Runs", (row) => row.runs.map(link), "text"],
+  ["Settings", (row) => row.label, "text"],
+  ["Samples/s", (row) => estimate(row.samples_per_second)],
+  ["Once running", (row) => estimate(row.steady_samples_per_second)],
+  ["Predicted", (row) => estimate(row.predicted?.samples_per_second)],
+  ["The prediction was", miss],
+  ["Time to the first batch", (row) => seconds(row.start_up_seconds)],
+  ["Read from disk", (row) => bytes(row.disk_bytes)],
+  ["What held it back", (row) => (row.cause ? findingName(row.cause) : whyUnmeasured(row)), "text"],
+  ["Reports", (row) => row.runs.map(link), "text"],
 ];
 
-function series(name, colour, rows, pick) {
-  const column = (figure) => rows.map((row) => known(pick(row)?.samples_per_second, () => figure(pick(row))));
-  return {
-    name,
-    type: "bar",
-    x: rows.map((row) => plain(row.label)),
-    y: column((rate) => rate.samples_per_second),
-    marker: { color: token(colour) },
-    error_y: {
-      array: column((rate) => rate.high - rate.samples_per_second),
-      arrayminus: column((rate) => rate.samples_per_second - rate.low),
-      color: token("muted"),
-      thickness: 1,
-    },
-    hovertemplate: "%{y:,.3~r} samples/s",
-  };
+/** Each label is directly above its own bars, so no width of screen can part them. */
+function chart(rows) {
+  const top = Math.max(...rows.flatMap((row) => [row.high ?? 0, row.predicted?.high ?? 0]));
+  const along = (rate) => `${(100 * rate) / top}%`;
+  const bar = ({ samples_per_second: rate, low, high }, colour) => [
+    h(
+      ".track",
+      h("", { style: `width:${along(rate)};background:var(--${colour})` }),
+      high > low && h("i", { style: `left:${along(low)};width:${along(high - low)}` }),
+    ),
+    h("span", estimate(rate)),
+  ];
+  const trial = (row) =>
+    h(
+      ".trial",
+      h("code", row.label),
+      row.samples_per_second ? bar(row, "now") : h("small", whyUnmeasured(row)),
+      row.predicted && bar(row.predicted, "sample"),
+    );
+  const names = [["measured samples/s", "now"], rows.some((row) => row.predicted) && ["predicted", "sample"]];
+  return h(".trials", legend(names.filter(Boolean)), rows.map(trial));
 }
 
 function loaderSection({ name, rows, best, doubt, predicted_from: basis }, at) {
-  const figure = () => ({
-    traces: [series("measured", "now", rows, (row) => row), series("predicted", "sample", rows, (row) => row.predicted)],
-    layout: { showlegend: true, xaxis: { type: "category" }, yaxis: { title: "samples/s", tickformat: ",~r" } },
-  });
-  const caption = basis && `Whiskers show the spread of the repeats, and the range predicted from one run with ${basis}.`;
+  const caption = sentences(
+    best && "Of the settings that came within 5% of the fastest, it uses the least.",
+    rows.some((row) => row.high > row.low) && "The line on a measured bar runs from its slowest run to its fastest.",
+    rows.some((row) => row.predicted) &&
+      `Predictions come from one run with ${basis}, and their lines show how far off they may be.`,
+  );
   return section(
     `loader-${at}`,
     name ?? "No loader took these settings",
     card(
-      best ? `Best: ${best}, the cheapest within 5% of the fastest` : "No setting can be called the best",
+      best ? `Best: ${best}` : "No setting can be called the best",
       caption,
       doubt && h("p.notice", doubt),
-      plot("Measured and predicted rates", 340, figure),
+      chart(rows),
       table(COLUMNS, rows),
       rows.filter((row) => row.error && row.runs.length).map((row) => h("p.notice.alarm", `${row.label}: ${row.error}`)),
     ),
   );
 }
 
-document.body.append(h("main", data.loaders.map(loaderSection)));
+const title = h(".heading", h("h1", "How fast each setting loaded data"), themeButton());
+document.body.append(h("main", title, data.loaders.map(loaderSection)));

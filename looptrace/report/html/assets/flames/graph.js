@@ -7,8 +7,9 @@ import { count, duration, percent } from "../format.js";
 const PITCH = 19; // pixels from one depth to the next
 const NARROWEST = 0.002;
 const NARROWEST_LABELLED = 0.02;
-const HINT = "Point at a frame for its figures. Click it to zoom in, and the top row to zoom out.";
+const HINT = "Each box is a line of code, beneath the line that called it. Point at one for its figures. Click it to zoom in, and the top row to zoom out.";
 const STATES = {
+  running: "on a core",
   "waiting-for-gil": "waiting for the GIL",
   "waiting-for-core": "waiting for a core",
   gc: "collecting garbage",
@@ -16,13 +17,15 @@ const STATES = {
 
 const place = ({ file, line }) => (file == null ? "" : `${file.split("/").at(-1)}:${line}`);
 
-export function flameGraph(root, title) {
+/** With `isTimed` false, weights give only shares, and no times are stated. */
+export function flameGraph(root, title, isTimed) {
+  const size = (node) => (isTimed ? `about ${duration(node.weight)}, from ` : "") + count(node.count, "snapshot");
   const [plane, readout] = [h(".boxes"), h("p.readout", HINT)];
 
   function box(node, depth, left, width, isAbove) {
     const { frame } = node;
     const whose = !frame ? "all" : frame.library == null ? "own" : "library";
-    const describe = () => fill(readout, description(node, root, title));
+    const describe = () => fill(readout, description(node, root, title, size(node)));
     const attributes = {
       style: `top:${depth * PITCH}px;left:${100 * left}%;width:${100 * width}%`,
       onclick: () => draw(node),
@@ -58,9 +61,7 @@ export function flameGraph(root, title) {
   return h(".flames", h(".window", plane), readout);
 }
 
-const size = (node) => `about ${duration(node.weight)}, from ${count(node.count, "stack")}`;
-
-function description(node, root, title) {
+function description(node, root, title, size) {
   const { frame } = node;
   const states = data.stacks.states
     .map((name, state) => [STATES[name] ?? name, node.states[state] / node.weight])
@@ -71,6 +72,6 @@ function description(node, root, title) {
     h("b", frame?.name ?? title),
     frame?.file != null && [" ", h("code", `${frame.file}:${frame.line}`)],
     h("br"),
-    `${percent(node.weight / root.weight)} of this graph: ${size(node)}. Of that, ${states.join(", ")}.`,
+    `${percent(node.weight / root.weight)} of this graph: ${size}. Of that, ${states.join(", ")}.`,
   ];
 }

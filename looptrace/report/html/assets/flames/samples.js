@@ -6,7 +6,7 @@ import { unpackNumbers, unpackTexts } from "../unpack.js";
 export async function loadSamples() {
   const { count, columns, tables, stages, unread } = data.stacks;
   const unpacked = Object.entries(columns).map(async ([name, packed]) => [name, await unpackNumbers(packed)]);
-  const { gap, weight, loader, stage, state, slow, path } = Object.fromEntries(await Promise.all(unpacked));
+  const { gap, weight, loader, rank, stage, state, slow, path } = Object.fromEntries(await Promise.all(unpacked));
   const [paths, rows] = (await unpackTexts(tables)).map((text) => JSON.parse(text));
   const frames = rows.map(([file, line, name, library]) => ({ file, line, name, library }));
   const stacks = paths.map((ids) => (ids.length ? ids.map((id) => frames[id]) : [{ name: unread, library: "" }]));
@@ -15,6 +15,7 @@ export async function loadSamples() {
     time: (time += 1000 * gap(at)),
     weight: 1000 * weight(at),
     loader: loader(at),
+    rank: rank(at),
     stage: stages[stage(at)],
     state: state(at),
     isSlow: slow(at) === 1,

@@ -1,6 +1,6 @@
-// Predicted throughput against one setting, with the present value marked.
+// Predicted throughput against one setting: with the others as they are, and as the advice beside it would have them.
 
-import { fill, h, tabs } from "../dom.js";
+import { fill, h, legend, tabs } from "../dom.js";
 import { bytes, estimate } from "../format.js";
 import { plain, plot, translucent } from "../plot.js";
 import { token } from "../theme.js";
@@ -10,40 +10,55 @@ export function scalingCurves(loader) {
   if (!curves.length) return null;
   const isAdvised = ({ setting }) => setting in (loader.suggestions?.[0]?.settings ?? {});
   curves.sort((a, b) => isAdvised(b) - isAdvised(a));
-  const holder = h(".grows");
-  const show = (curve) =>
+  const [holder, key] = [h(".grows"), h("")];
+  const show = (curve) => {
     fill(
       holder,
       plot(`Samples a second against ${curve.setting}`, 250, () => figure(curve, loader)),
     );
+    const lines = linesOf(curve).map(({ name, colour }) => [name, colour]);
+    fill(key, legend([["measured", "now"], ...lines]), h("p.caption", "Shading shows how far off a prediction may be."));
+  };
   show(curves[0]);
   const heading = h(
     ".heading",
-    h("h3", "Predicted samples/s"),
+    h("h3", "Predicted samples a second"),
     curves.length > 1 && tabs(curves, (curve) => curve.setting, show),
   );
-  return h(".card.curve", heading, holder);
+  return h(".card.curve", heading, holder, key);
 }
 
-function figure({ setting, current, points }, { samples_per_second: measured }) {
-  const [blue, orange] = [token("sample"), token("now")];
-  const column = (name) => points.map((point) => point[name]);
-  const x = column("value");
-  const edge = { x, mode: "lines", line: { width: 0 }, hoverinfo: "skip" };
-  const isMarked = measured != null && typeof current === "number";
-  const traces = [
+const linesOf = ({ points, advised }) =>
+  [
+    { name: advised ? "with no other change" : "predicted", colour: "sample", points },
+    advised && { name: `with ${advised.label}`, colour: "step", points: advised.points },
+  ].filter(Boolean);
+
+function tracesOf(setting, { name, colour, points }) {
+  const column = (figure) => points.map((point) => point[figure]);
+  const edge = { x: column("value"), mode: "lines", line: { width: 0 }, hoverinfo: "skip" };
+  return [
     { ...edge, y: column("low") },
-    { ...edge, y: column("high"), fill: "tonexty", fillcolor: translucent(blue, 0.14) },
+    { ...edge, y: column("high"), fill: "tonexty", fillcolor: translucent(token(colour), 0.14) },
     {
-      x,
+      x: column("value"),
       y: column("samples_per_second"),
       mode: "lines+markers",
-      line: { color: blue, width: 2 },
+      line: { color: token(colour), width: 2 },
       marker: { size: 7, symbol: points.map((point) => (point.fits === false ? "x-thin-open" : "circle")) },
-      hovertext: points.map((point) => describe(setting, point)),
+      hovertext: points.map((point) => describe(setting, name, point)),
       hoverinfo: "text",
       cliponaxis: false,
     },
+  ];
+}
+
+function figure(curve, { samples_per_second: measured }) {
+  const [{ setting, current }, lines, orange] = [curve, linesOf(curve), token("now")];
+  const x = curve.points.map((point) => point.value);
+  const isMarked = measured != null && typeof current === "number";
+  const traces = [
+    ...lines.flatMap((line) => tracesOf(setting, line)),
     isMarked && {
       x: [current],
       y: [measured],
@@ -54,7 +69,7 @@ function figure({ setting, current, points }, { samples_per_second: measured }) 
       cliponaxis: false,
     },
   ];
-  const top = Math.max(measured ?? 0, ...column("high"), ...column("samples_per_second"));
+  const top = Math.max(measured ?? 0, ...lines.flatMap(({ points }) => points.map((point) => point.high)));
   const now = {
     x: current,
     y: measured,
@@ -72,9 +87,9 @@ function figure({ setting, current, points }, { samples_per_second: measured }) 
   return { traces: traces.filter(Boolean), layout };
 }
 
-function describe(setting, { value, samples_per_second: rate, low, high, memory_bytes: memory, fits }) {
+function describe(setting, name, { value, samples_per_second: rate, low, high, memory_bytes: memory, fits }) {
   const lines = [
-    `<b>${plain(setting)}=${value}</b>`,
+    `<b>${plain(setting)}=${value}</b>, ${plain(name)}`,
     `about ${estimate(rate)} samples/s (${estimate(low)} to ${estimate(high)})`,
     memory != null && `${bytes(memory)} of memory`,
     fits === false && "more than this machine has room for",

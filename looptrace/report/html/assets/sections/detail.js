@@ -1,30 +1,34 @@
-// Distributions, outliers, named work, epochs and counters. All of it counts every span that was captured.
+// Distributions, outliers, named work, epochs and counters.
 
+import { estimated, isSampled, someSamplesUntimed, untilRecordingStopped } from "../coverage.js";
 import { data } from "../data.js";
 import { abridged, card, cardWith, fill, h, legend, meter, prose, section, table, tabs } from "../dom.js";
-import { duration, moment, number, percent, seconds } from "../format.js";
+import { duration, estimate, moment, number, percent, seconds, sentences } from "../format.js";
 import { plain, plot, translucent } from "../plot.js";
 import { token } from "../theme.js";
 
 const DISTRIBUTIONS = [
   { kind: "sample", name: "Sample", colour: "sample" },
-  { kind: "fetch", name: "Fetch", colour: "fetch" },
+  { kind: "fetch", name: "Load", colour: "fetch" },
   { kind: "wait", name: "Wait", colour: "wait" },
   { kind: "step", name: "Step", colour: "step" },
 ];
+const GLOSSARY =
+  "A load is one request for data, usually for a whole batch. A wait lasts from the loop asking for a batch until it " +
+  "has it. A step is the loop's own work between two waits.";
 const WORK = {
   transform: [
     "Time per transform",
     "custom",
-    "Own time, without the transforms inside each. “loading” is the rest of the sample.",
+    "A transform's time leaves out any transforms inside it. “loading” is the rest of each sample's time.",
   ],
-  call: ["Costliest functions", "custom", "Own time, in the few samples that --detail traced and slowed."],
-  operator: ["Time per operator", "operator", "Wall time on the host, from an operator's start to its end."],
+  call: ["Costliest functions", "custom", "A function's time leaves out those that it calls. Only the few samples that --detail traced, and so slowed, are counted."],
+  operator: ["Time per operator", "operator", "From each operator's start to its end on the CPU. Work that it leaves running on a GPU is not counted."],
   python_function: ["Time per python_function", "custom"],
-  span: ["Your spans", "custom", "A span's time includes the spans inside it."],
+  span: ["Code that you marked with looptrace.span", "custom", "Each time includes any marked code inside it."],
 };
 const COUNTERS = {
-  queues: ["Batches in flight", "batches"],
+  queues: ["Batches loaded ahead", "batches"],
   cpu: ["CPU", "cores"],
   gpu: ["GPU", "% busy"],
   memory: ["Memory", "MB"],
@@ -36,6 +40,11 @@ const LINE_COLOURS = {
   "batches in flight": "sample",
   "batches ready": "step",
 };
+
+const LINE_NAMES = { "batches in flight": "asked of the workers", "batches ready": "ready for the loop" };
+
+/** Of a long run, counts are scaled up from the parts that were read. */
+const counted = (amount) => (isSampled ? `about ${estimate(amount)}` : number(amount));
 
 export function detail(loader, timeline) {
   const { distributions, slowest, work } = data.statistics[loader.id];
@@ -52,7 +61,14 @@ export function detail(loader, timeline) {
     h(".grid", howItWorks(loader)),
     h(".grid", tables),
     h(".grid.thirds", counters),
-    h("p.caption.aside", "CPU and memory are sampled, so a short-lived process may be missed."),
+    h(
+      "p.caption.aside",
+      sentences(
+        "CPU and memory are read at intervals, so a short-lived process may be missed.",
+        isSampled && data.series[loader.id].queues && "Batches loaded ahead are estimated from parts of the run.",
+        untilRecordingStopped,
+      ),
+    ),
   );
 }
 
@@ -66,21 +82,23 @@ function timings(distributions) {
   const show = (each) =>
     fill(
       holder,
-      plot(`Distribution of ${each.kind} times`, 175, () => histogram(each)),
+      plot(`${each.name}: how often it took each time`, 175, () => histogram(each)),
     );
   show(known[0]);
   const time = (heading, name) => [heading, (row) => duration(row[name])];
   const columns = [
     ["", (row) => row.name, "text"],
-    ["Count", (row) => number(row.count)],
+    ["Count", (row) => counted(row.count)],
     ["Mean", (row) => duration(row.total / row.count)],
-    ...[time("Median", "p50"), time("p90", "p90"), time("p99", "p99"), time("Max", "longest")],
+    ...[time("Median", "p50"), time("90% within", "p90"), time("99% within", "p99")],
+    time(isSampled ? "Longest seen" : "Longest", "longest"),
   ];
   return cardWith(
     "How long things took",
     tabs(known, ({ name }) => name, show),
     holder,
     table(columns, known),
+    h("p.caption", sentences(GLOSSARY, estimated, someSamplesUntimed)),
   );
 }
 
@@ -92,7 +110,7 @@ function histogram({ edges, counts, colour }) {
     y: counts.map((count) => count || null),
     marker: { color: token(colour), line: { width: 0 } },
     width: 0.88 * (logs[1] - logs[0]),
-    hovertext: counts.map((count, at) => `${number(count)} from ${duration(edges[at])} to ${duration(edges[at + 1])}`),
+    hovertext: counts.map((count, at) => `${counted(count)} took ${duration(edges[at])} to ${duration(edges[at + 1])}`),
     hoverinfo: "text",
   };
   const ticks = logTicks(edges[0], edges.at(-1));
@@ -105,7 +123,7 @@ function histogram({ edges, counts, colour }) {
       tickcolor: token("line"),
       range: [logs[0], logs.at(-1)],
     },
-    yaxis: { type: "log", dtick: 1, range: [-0.3, top + 0.1], title: "count (log)" },
+    yaxis: { type: "log", dtick: 1, range: [-0.3, top + 0.1], title: "how many (log scale)" },
   };
   return { traces: [trace], layout };
 }
@@ -125,18 +143,22 @@ function logTicks(low, high) {
 function slowestSamples(samples, distribution, timeline) {
   if (!samples.length) return null;
   const columns = [
-    ["Index", (sample) => sample.index, "name"],
-    ["In dataset", (sample) => sample.dataset_index],
+    ["Index", (sample) => sample.index, "words"],
+    ["Index in the dataset", (sample) => sample.dataset_index],
     ["Time", (sample) => duration(sample.duration)],
-    ["× median", (sample) => (sample.duration / Math.max(distribution.p50, 1)).toFixed(1)],
+    ["Times the median", (sample) => estimate(sample.duration / Math.max(distribution.p50, 1))],
     ["Epoch", (sample) => sample.epoch],
     ["Batch", (sample) => sample.batch],
     ["Worker", (sample) => sample.worker_id],
-    ["At", (sample) => moment(sample.start, 1e7)],
+    ["Started at", (sample) => moment(sample.start, 1e7)],
   ];
   return card(
-    "Slowest samples",
-    "Click one to see it on the timeline.",
+    isSampled || someSamplesUntimed ? "Slowest samples seen" : "Slowest samples",
+    sentences(
+      isSampled && "Only parts of this long run were read, so there may have been slower ones.",
+      someSamplesUntimed,
+      "Click one to see it on the timeline.",
+    ),
     table(columns, samples, (sample) => timeline.showSample(sample)),
   );
 }
@@ -148,7 +170,7 @@ function namedWork(work) {
     const columns = [
       ["Name", ({ name, stage }) => (stage && stage !== "cpu" ? `${name} (${stage})` : (name ?? "unnamed")), "name"],
       ["Where", ({ site }) => site && h("small", { title: site }, site.split("/").at(-1)), "name"],
-      ["Calls", (row) => number(row.calls)],
+      ["Calls", (row) => counted(row.calls)],
       ["Mean", (row) => (row.calls ? duration(row.total / row.calls) : null)],
       ["Total", (row) => duration(row.total)],
       ["Share", (row) => (kind === "span" ? null : percent(row.total / (total || 1)))],
@@ -156,7 +178,7 @@ function namedWork(work) {
     ];
     return card(
       title,
-      caption,
+      sentences(caption, estimated),
       abridged(names, 10, (rows) => table(columns, rows)),
     );
   });
@@ -191,7 +213,7 @@ function epochs({ epochs = [] }) {
     ["Samples", (row) => number(row.samples)],
     ["Time", (row) => seconds(row.seconds)],
     ["Samples/s", (row) => number(row.samples_per_second)],
-    ["Waiting", (row) => percent(row.wait_fraction)],
+    ["Time spent waiting", (row) => percent(row.wait_fraction)],
   ];
   const body = h(
     ".beside",
@@ -199,10 +221,10 @@ function epochs({ epochs = [] }) {
     abridged(epochs, 5, (rows) => table(columns, rows)),
   );
   return cardWith(
-    "Epoch against epoch",
+    "Time per epoch",
     legend([
-      ["waiting", "wait"],
-      ["stepping", "step"],
+      ["waiting for batches", "wait"],
+      ["the rest of the loop", "step"],
     ]),
     body,
   );
@@ -216,7 +238,7 @@ function counter(chart, lines) {
     const fill = whose === "machine" ? "none" : "tozeroy";
     const hovertemplate = `%{y:,.3~r} ${plain(unit)}`;
     return {
-      name,
+      name: LINE_NAMES[name] ?? name,
       x0: dx / 2,
       dx,
       y: values,
@@ -237,7 +259,7 @@ function counter(chart, lines) {
   });
   return cardWith(
     title,
-    legend(lines.map(({ name, whose }) => [name, LINE_COLOURS[whose]])),
+    legend(lines.map(({ name, whose }) => [LINE_NAMES[name] ?? name, LINE_COLOURS[whose]])),
     plot(`${title} over time`, 160, figure),
   );
 }

@@ -1,5 +1,6 @@
 // What ran, how it ended, and what the report could not see.
 
+import { rankCount } from "../coverage.js";
 import { data } from "../data.js";
 import { h, prose } from "../dom.js";
 import { bytes, count, seconds } from "../format.js";
@@ -9,7 +10,7 @@ const LINKS = {
   verdict: "Verdict",
   time: "Time",
   timeline: "Timeline",
-  stacks: "Stacks",
+  stacks: "Flame graphs",
   detail: "Detail",
   threads: "Threads",
 };
@@ -42,6 +43,7 @@ export function masthead(main) {
     h(".brand", h("img", { src: document.querySelector("link[rel=icon]").href, alt: "" }), "looptrace"),
     h("code.command", { title: words.join(" ") }, shortened.join(" ")),
     h("span.chip", seconds(summary.seconds)),
+    rankCount > 1 && h("span.chip", count(rankCount, "rank")),
     summary.stopped && h("span.chip", "stopped by --stop-after"),
     hasFailed && h("span.chip.alarm", ending(summary.exit_status)),
     h(
@@ -62,6 +64,8 @@ export function notices() {
 export function footer() {
   const { system, cores, memory } = summary.machine ?? {};
   const began = new Date(data.began).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-  const parts = [data.name, began, system, cores && count(cores, "core"), bytes(memory), `looptrace ${data.version}`];
+  const machine = [system, cores && count(cores, "core"), memory && `${bytes(memory)} of memory`].filter(Boolean).join(", ");
+  const isOneOfSeveral = machine && new Set(data.processes.map((process) => process.host)).size > 1;
+  const parts = [data.name, began, isOneOfSeveral ? `first host: ${machine}` : machine, `looptrace ${data.version}`];
   return h("footer", parts.filter(Boolean).join("  ·  "));
 }

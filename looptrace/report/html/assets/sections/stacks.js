@@ -1,18 +1,20 @@
 // Flame graphs of the sampled stacks: one stage at a time, for the chosen loader and the range selected in the timeline.
 
+import { isSampled, recordedPart } from "../coverage.js";
 import { fill, h, legend, section, tabs } from "../dom.js";
 import { flameGraph } from "../flames/graph.js";
 import { loadSamples, treeOf } from "../flames/samples.js";
-import { moment } from "../format.js";
+import { moment, sentences } from "../format.js";
+import { hasRanks } from "./loaders.js";
 
 const STAGES = {
-  sample: "Samples",
-  collate: "Collate",
-  sampler: "Sampler",
-  startup: "Start-up",
+  sample: "Loading samples",
+  collate: "Collating batches",
+  sampler: "The sampler",
+  startup: "Starting the loader",
   step: "The loop's step",
   wait: "The loop's wait",
-  handoff: "Hand-off",
+  handoff: "Passing batches on",
   setup: "Outside the loop",
   idle: "Idle and other threads",
 };
@@ -30,9 +32,10 @@ export class Stacks {
   #samples = [];
   #hasTimeline;
   #stage;
+  #rank = null;
   #range = null;
   #isComparing = false;
-  element = section("stacks", "Stacks", this.#card);
+  element = section("stacks", "Flame graphs", this.#card);
 
   constructor(timeline) {
     this.#hasTimeline = Boolean(timeline);
@@ -43,10 +46,12 @@ export class Stacks {
     });
   }
 
-  /** Shows a loader's stacks, with those that belong to no loader. Without one, shows them all. */
+  /** Shows a loader's stacks, with those of its rank that belong to no loader. Without one, shows them all. */
   async feature(loader) {
     const all = await this.#ready;
-    this.#samples = all.filter((sample) => !loader || sample.loader == null || sample.loader === loader.id);
+    const isOwn = (sample) => (sample.loader == null ? sample.rank === loader.rank : sample.loader === loader.id);
+    this.#samples = loader ? all.filter(isOwn) : all;
+    this.#rank = hasRanks ? loader?.rank : null;
     const present = new Set(this.#samples.map((sample) => sample.stage));
     const stages = Object.keys(STAGES).filter((stage) => present.has(stage));
     const name = (stage) => (stage === "setup" && !loader ? "Main thread" : STAGES[stage]);
@@ -55,13 +60,14 @@ export class Stacks {
       this.#offerComparison();
       this.#draw();
     };
+    const kept = Math.max(stages.indexOf(this.#stage?.id), 0); // so that one stage can be compared across ranks
     fill(
       this.#card,
-      h(".heading", tabs(stages, name, pick), this.#comparison),
+      h(".heading", tabs(stages, name, pick, kept), this.#comparison),
       h(".scope", this.#scope, legend(COLOURS)),
       this.#graphs,
     );
-    pick(stages[0]);
+    pick(stages[kept]);
     this.#card.setAttribute("aria-busy", false);
   }
 
@@ -88,11 +94,22 @@ export class Stacks {
           ["Ordinary samples", shown.filter((sample) => !sample.isSlow)],
         ]
       : [[this.#stage.name, shown]];
+    // In a long run a stack also stands for time that was not read, which may lie outside the range.
+    const isTimed = !(range && isSampled);
     const graph = ([title, samples]) =>
-      samples.length ? flameGraph(treeOf(samples), title) : h("p.caption", `${title ?? "This loader"}: no stacks here.`);
-    const whole = `The whole run.${this.#hasTimeline ? " Shift + drag in the timeline for a part of it." : ""}`;
+      samples.length
+        ? flameGraph(treeOf(samples), title, isTimed)
+        : h("p.caption", `${title ?? "This loader"}: no snapshots were ${isSampled ? "read" : "taken"} here.`);
     const edge = (time) => moment(time, (range.end - range.start) / 10);
-    fill(this.#scope, range ? `From ${edge(range.start)} to ${edge(range.end)}, as selected in the timeline.` : whole);
+    const when = range
+      ? `from ${edge(range.start)} to ${edge(range.end)}, as selected in the timeline`
+      : `over ${recordedPart}`;
+    const scope = sentences(
+      `Where ${this.#rank == null ? "the" : `rank ${this.#rank}'s`} time went ${when}, estimated from snapshots of the Python stack.`,
+      isSampled && "Only those from some parts of this long run were read.",
+      !range && this.#hasTimeline && "Shift + drag in the timeline to choose a range.",
+    );
+    fill(this.#scope, scope);
     fill(this.#graphs, parts.map(graph));
   }
 }

@@ -1,4 +1,4 @@
-// Every process and thread, with the ids that the operating system knows them by.
+// One rank's processes and threads, with the ids that the operating system knows them by.
 
 import { data } from "../data.js";
 import { abridged, cardWith, fill, h, section, table, tabs } from "../dom.js";
@@ -6,10 +6,11 @@ import { count, duration, moment } from "../format.js";
 import { hasRanks } from "./loaders.js";
 import { ending } from "./masthead.js";
 
-export function threads() {
-  const all = data.lanes.map((lane) => ({ ...lane, owner: data.processes[lane.process] }));
+export function threads(loader) {
+  const lanes = data.lanes.map((lane) => ({ ...lane, owner: data.processes[lane.process] }));
+  const all = lanes.filter(({ owner }) => !loader || owner.rank === loader.rank);
   if (!all.length) return null;
-  all.sort(({ owner: a }, { owner: b }) => a.rank - b.rank || order(a) - order(b));
+  all.sort(({ owner: a }, { owner: b }) => order(a) - order(b));
   const working = all.filter((lane) => lane.role !== "thread");
   const choices = [
     ["Loop and loaders", working],
@@ -19,9 +20,10 @@ export function threads() {
   const show = ([, lanes]) => fill(holder, abridged(lanes, 24, threadTable));
   show(choices[0]);
   const title = `${count(all.length, "thread")} in ${count(new Set(all.map((lane) => lane.process)).size, "process", "processes")}`;
+  const whose = hasRanks && loader ? `Rank ${loader.rank} had ` : "";
   const choice = choices.length > 1 && tabs(choices, ([name, lanes]) => `${name} (${lanes.length})`, show);
-  const caption = h("p.caption", "CPU and waiting are as of the last sample taken before each thread ended.");
-  return section("threads", "Processes and threads", cardWith(title, choice, holder, caption));
+  const caption = h("p.caption", "Times on a core and waiting for one are as last read before each thread ended.");
+  return section("threads", "Processes and threads", cardWith(whose + title, choice, holder, caption));
 }
 
 const order = (process) => (process.role === "main" ? 0 : process.role === "worker" ? 1 + process.start : 2 + data.end);
@@ -37,12 +39,11 @@ function threadTable(lanes) {
       "text",
     ],
     ["Host", once((process) => (hasHosts ? process.host : null)), "text"],
-    ["Rank", once((process) => (hasRanks ? process.rank : null))],
-    ["pid", (lane) => lane.owner.pid],
+    ["Process id", (lane) => lane.owner.pid],
     ["Thread id", (lane) => (lane.role === "device" ? null : lane.tid)],
     ["Thread", (lane) => lane.name, "name"],
-    ["Loader", (lane) => (data.loaders.length > 1 ? data.loaders[lane.loader] : null), "name"],
-    ["CPU", (lane) => duration(lane.cpu)],
+    ["Loader", (lane) => (data.loaders.length > 1 ? data.loaders[lane.loader] : null), "text"],
+    ["On a core", (lane) => duration(lane.cpu)],
     ["Waiting for a core", (lane) => duration(lane.queued)],
     ["Alive", once((process) => `${moment(process.start, 1e7)} to ${moment(process.end, 1e7)}`)],
     ["Ended", once((process) => (process.exit_status ? h("span.chip.alarm", ending(process.exit_status)) : null))],

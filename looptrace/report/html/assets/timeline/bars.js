@@ -1,5 +1,6 @@
 // The bars, unpacked. A bar is known by its id: its position in every column.
 
+import { fingerprint } from "../address.js";
 import { data } from "../data.js";
 import { unpackNumbers, unpackTexts } from "../unpack.js";
 import { categoryOf } from "./kinds.js";
@@ -90,6 +91,19 @@ class Bars {
       return `decode #${this.columns.index_in_batch(id)}`;
     const batch = ["fetch", "wait", "step"].includes(kind) ? this.columns.batch(id) : null;
     return batch == null ? (name ?? operator) : `${name} · batch ${batch}`;
+  }
+
+  /** Numbers that mean the same bar in any report of this run, however it was thinned. */
+  address(id) {
+    const { kind, name } = this.label(id);
+    return [this.start[id], fingerprint(this.row(id).rank, this.lane(id).tid, kind, name), this.end[id] - this.start[id]];
+  }
+
+  /** The bar with this address, if it is here. One that was unfinished may have grown since, so the nearest length counts. */
+  at([start, identity, length]) {
+    const miss = (id) => Math.abs(this.end[id] - start - length);
+    const alike = this.where((id) => this.start[id] === start && this.address(id)[1] === identity);
+    return alike.sort((a, b) => miss(a) - miss(b))[0] ?? null;
   }
 
   where(test) {

@@ -103,8 +103,10 @@ export function listen(timeline, { canvas, ruler, scroller }) {
     [["escape"], () => timeline.clear()],
   ];
   document.addEventListener("keydown", (event) => {
-    const isOurs = pointer || timeline.element.contains(event.target);
-    if (!isOurs || event.target.matches("input") || event.ctrlKey || event.metaKey || event.altKey) return;
+    // Focus cannot decide: a button that was clicked keeps it, or loses it to the page as the details are redrawn.
+    const { top, bottom } = timeline.element.getBoundingClientRect();
+    const isOurs = (top < innerHeight && bottom > 0) || event.key === "/";
+    if (!isOurs || event.target.matches("input, select, .scrolls") || event.ctrlKey || event.metaKey || event.altKey) return;
     const [, act] = actions.find(([keys]) => keys.includes(event.key.toLowerCase())) ?? [];
     if (!act) return;
     event.preventDefault();

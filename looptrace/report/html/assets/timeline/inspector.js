@@ -1,14 +1,18 @@
 // Words and figures for what is pointed at or selected: a bar, a batch's journey, a range.
 
+import { someRanks } from "../coverage.js";
 import { data } from "../data.js";
 import { abridged, facts, h, meter, prose, swatch, table } from "../dom.js";
-import { bytes, count, duration, moment, number, percent } from "../format.js";
-import { loaderTitle } from "../sections/loaders.js";
+import { bytes, count, duration, moment, number, percent, sentences, shortened } from "../format.js";
+import { ownerTitle } from "../sections/loaders.js";
 import { culpritOf, longestOf } from "./journey.js";
-import { CATEGORIES, categoryOf } from "./kinds.js";
+import { CATEGORIES, MEANINGS, categoryOf } from "./kinds.js";
 import { thinnedStretches } from "./ruler.js";
 
 const MOST_PIECES = 256;
+const MOST_THREADS = 16;
+const MOST_RATES = 3;
+const LONGEST_KEY = 200;
 
 const colourOf = (kind) => CATEGORIES[categoryOf(kind)].colour;
 const lengthOf = (bars, id) => bars.end[id] - bars.start[id];
@@ -22,38 +26,41 @@ export function describeBar(bars, id) {
   return h(
     ".about",
     h("h4", swatch(colourOf(kind)), h("span", bars.title(id)), h("b", duration(lengthOf(bars, id)))),
-    columns.unfinished(id) === 1 && h("p.unfinished", "Unfinished: it raised, or its process ended first."),
+    columns.unfinished(id) === 1 && h("p.unfinished", "This never finished: it raised an error, or its process ended first."),
+    kind in MEANINGS && h("p.meaning", MEANINGS[kind]),
     facts([
-      ["start", moment(bars.start[id], 1e3)],
-      [{ sample: "index", fetch: "indices" }[kind] ?? "sample", key == null ? null : String(key).slice(0, 200)],
+      ["loader", ownerTitle(bars.row(id))],
+      ["started at", moment(bars.start[id], 1e3)],
+      [{ sample: "index", fetch: "indices" }[kind] ?? "sample", key == null ? null : shortened(String(key).replace(/(?<=^\[[-\d,]*),/g, ", "), LONGEST_KEY)],
       ["place in its batch", columns.index_in_batch(id)],
       ["dataset index", columns.dataset_index(id)],
       ["operator", operator === name ? null : operator],
-      ["from", site],
-      ["backend", stage && stage !== "cpu" ? `${stage}, timed on the host` : null],
+      ["defined at", site],
+      ["backend", stage && stage !== "cpu" ? `${stage}; only its time on the CPU is shown` : null],
       ["batch", columns.batch(id) == null ? null : `${columns.batch(id)} of epoch ${columns.epoch(id)}`],
       ["samples", columns.samples(id) || null],
       ["size", bytes(columns.bytes(id))],
       ["on a core", microseconds(columns.cpu_us(id))],
       ["waiting for a core", microseconds(columns.queued_us(id))],
       ["thread", lane.name],
-      ["ids", lane.role === "device" ? null : `pid ${data.processes[lane.process].pid}, tid ${lane.tid}`],
+      ["known to the OS as", lane.role === "device" ? null : `pid ${data.processes[lane.process].pid}, tid ${lane.tid}`],
     ]),
   );
 }
 
 export function describeJourney(bars, journey, onPick) {
   const { start, end, stages, epoch, batch, sample } = journey;
-  const culprit = culpritOf(bars, journey);
+  const [culprit, owner] = [culpritOf(bars, journey), ownerTitle(bars.row(journey.ids[0]))];
   const along = (time) => `${(100 * time) / (end - start)}%`;
   const piece = (id, colour) =>
     h("i", {
       style: `left:${along(bars.start[id] - start)};width:${along(lengthOf(bars, id))};background:var(--${colour})`,
     });
   const where = ({ ids }) => {
-    const names = [...new Set(ids.map((id) => bars.lane(id).name))];
-    if (names.length > 1) return `${names.length} threads`;
-    return sample == null ? names[0] : `${names[0]}, tid ${bars.lane(ids[0]).tid}`;
+    const lanes = [...new Set(ids.map((id) => bars.lane(id)))];
+    lanes.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+    const thread = ({ name, role, tid }) => h("", name, role !== "device" && h("small", ` tid ${tid}`));
+    return [lanes.slice(0, MOST_THREADS).map(thread), lanes.length > MOST_THREADS && `and ${lanes.length - MOST_THREADS} more`];
   };
   const name = ({ kind, name, ids }) => [
     name,
@@ -64,13 +71,14 @@ export function describeJourney(bars, journey, onPick) {
     ids.filter((_, at) => at % Math.ceil(ids.length / MOST_PIECES) === 0).map((id) => piece(id, colourOf(kind)));
   const columns = [
     ["Stage", name, "name"],
-    ["On", where, "name"],
+    ["Thread", where, "text"],
     [`${moment(start, 1e5)} to ${moment(end, 1e5)}`, (stage) => h(".waterfall", pieces(stage)), "wide"],
     ["Time", ({ ids }) => duration(ids.reduce((total, id) => total + lengthOf(bars, id), 0))],
   ];
   return h(
     ".journey",
-    h("h4", `${sample == null ? "Batch" : `Sample ${sample}, in batch`} ${batch} of epoch ${epoch}`, h("small", outcomeOf(bars, journey))),
+    h("h4", `${sample == null ? "Batch" : `Sample ${sample}, in batch`} ${batch} of epoch ${epoch}`, owner && `, from ${owner}`),
+    h("p.caption", outcomeOf(bars, journey)),
     culprit != null &&
       h(
         "button.more.culprit",
@@ -78,7 +86,7 @@ export function describeJourney(bars, journey, onPick) {
         `The slow one is ${bars.title(culprit)}: ${duration(lengthOf(bars, culprit))} in ${bars.lane(culprit).name}`,
       ),
     table(columns, stages, (stage) => onPick(longestOf(bars, stage.ids))),
-    isThinned(journey) && h("p.caption", "The timeline is thinned here, so some stages may be missing."),
+    isThinned(journey) && h("p.caption", "Some bars are left out of this part of the timeline, so stages may be missing."),
   );
 }
 
@@ -92,17 +100,16 @@ function outcomeOf(bars, { ids }) {
   return lead > 0 ? `${waited}; it was made ${duration(lead)} before the loop asked.` : `${waited}.`;
 }
 
-export function describeRange(bars, range) {
+export function describeRange(bars, range, chosen) {
   const { start, end, caption } = range;
   const length = end - start;
   // A total of what is left after thinning would be too small, so only whole kinds are counted there.
   const whole = isThinned(range) ? data.bars.thinning.whole_kinds : null;
   const totals = totalsIn(bars, range).filter(({ kind }) => !whole || whole.includes(kind));
   const waits = byLoader(totals.filter(({ kind }) => kind === "wait"));
-  const hasLoaders = new Set(totals.map(({ row }) => row.loader)).size > 1;
-  const owner = ({ row }) => loaderTitle(data.loaders[row.loader] ?? "none", row.rank);
+  waits.sort((a, b) => (b.row.loader === chosen?.id) - (a.row.loader === chosen?.id));
   const rates = (wait) => [
-    ["loader", hasLoaders ? owner(wait) : null],
+    ["loader", ownerTitle(wait.row)],
     ["delivered", count(wait.deliveries, "batch", "batches")],
     ["samples", wait.samples > 0 ? number(wait.samples) : null],
     ["rate", wait.samples > 0 ? `${number(wait.samples / (length / 1e9))} samples/s` : null],
@@ -110,8 +117,8 @@ export function describeRange(bars, range) {
   ];
   const columns = [
     ["Name", ({ kind, name }) => [swatch(colourOf(kind)), name, kind === "operator_task" && " tasks"], "name"],
-    ["On", ({ row }) => row.section.toLowerCase().replace("dali", "DALI"), "name"],
-    ["Loader", (total) => (hasLoaders ? owner(total) : null), "name"],
+    ["Where", ({ row }) => row.section.toLowerCase().replace("dali", "DALI"), "name"],
+    ["Loader", ({ row }) => ownerTitle(row), "words"],
     ["Count", (total) => number(total.count)],
     ["Time in range", (total) => duration(total.time)],
     ["", ({ kind, time }) => meter(time / totals[0].time, colourOf(kind)), "bar"],
@@ -122,11 +129,15 @@ export function describeRange(bars, range) {
       ".about",
       h("h4", h("span", `${moment(start, length / 100)} to ${moment(end, length / 100)}`), h("b", duration(length))),
       caption && h("p.message", prose(caption)),
-      facts(waits.slice(0, 3).flatMap(rates)),
+      facts(waits.slice(0, MOST_RATES).flatMap(rates)),
       h(
         "p.caption",
-        whole && "The timeline is thinned here: only what it kept whole is counted. ",
-        "To export this range:",
+        sentences(
+          waits.length > MOST_RATES && `The table also has ${count(waits.length - MOST_RATES, "other loader")}.`,
+          someRanks && `These totals are for only ${someRanks}.`,
+          whole && "Some kinds of bar are left out of parts of this range, so they are not counted.",
+          "To export this range:",
+        ),
       ),
       h("code.copy", `looptrace export ${data.folder} --from ${flag(start)} --to ${flag(end)}`),
     ),
@@ -134,7 +145,7 @@ export function describeRange(bars, range) {
       ".totals",
       totals.length
         ? abridged(totals, 8, (rows) => table(columns, rows))
-        : h("p.caption", "No spans to count in this range."),
+        : h("p.caption", whole ? "Choose a range where the ruler has no dots to get totals." : "Nothing was recorded in this range."),
     ),
   ];
 }

@@ -2,6 +2,7 @@
 
 import { h } from "../dom.js";
 import { onDrag, wheelZoom } from "./input.js";
+import { SENDERS } from "./outline.js";
 import { Raster, surface } from "./raster.js";
 
 const HEIGHT = 36;
@@ -11,7 +12,7 @@ const MOST_ROWS = 11;
 export class Overview {
   #canvas = h("canvas");
   #handle = h(".handle");
-  element = h(".overview", { title: "The whole run. Drag to choose a stretch." }, this.#canvas, this.#handle);
+  element = h(".overview", { title: "The whole timeline. Drag over a part to zoom in on it." }, this.#canvas, this.#handle);
 
   constructor(view) {
     this.view = view;
@@ -36,7 +37,7 @@ export class Overview {
   /** The loop on top, and beneath it the threads that make its batches. */
   paint(rows, style) {
     const { first, last, width } = this.view;
-    const [loop, ...rest] = rows.filter((row) => row.tracks.length && row.section !== "Hand-off threads");
+    const [loop, ...rest] = rows.filter((row) => row.tracks.length && row.section !== SENDERS);
     const stride = Math.ceil(rest.length / MOST_ROWS);
     const makers = rest.filter((_, at) => at % stride === 0);
     const [whole, raster] = [{ start: first, perPixel: (last - first) / width }, new Raster()];

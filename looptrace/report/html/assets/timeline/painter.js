@@ -1,6 +1,7 @@
 // Draws the rows that are in sight, and over them whatever is selected.
 
 import { data } from "../data.js";
+import { shortened } from "../format.js";
 import { token } from "../theme.js";
 import { TRACK_HEIGHT } from "./outline.js";
 import { Raster, palette, surface } from "./raster.js";
@@ -67,7 +68,7 @@ export class Painter {
     const [name] = title.split(" · batch ");
     const forms = [title, title.replace(" · batch ", " ").replace(/^sample (?=\d)/, "#"), name];
     const whole = forms.find((text) => this.#lettersIn(context, text, room) === text.length);
-    return whole ?? `${name.slice(0, this.#lettersIn(context, name, room - 9))}…`;
+    return whole ?? shortened(name, this.#lettersIn(context, name, room - 9));
   }
 
   #lettersIn(context, text, room) {

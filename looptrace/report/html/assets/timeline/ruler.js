@@ -31,7 +31,7 @@ export function drawRuler(canvas, { view, range, epochs, style }) {
     const [left, right] = [clamp(start), clamp(end)];
     context.fillStyle = style.muted;
     for (let x = Math.ceil(left / 4) * 4; x < right; x += 4) context.fillRect(x, HEIGHT - 3, 2, 3);
-    if (right - left > 0.5 * view.width) context.fillText("thinned here", (left + right) / 2 - 30, 9);
+    if (right - left > 0.5 * view.width) context.fillText("bars are left out here", (left + right) / 2 - 55, 9);
   }
   const { times, step } = ticks(view);
   for (const time of times) {

@@ -1,21 +1,24 @@
-// Finds samples by index or key, and any bar by name.
+// The search box, and stepping through what it finds.
 
+import { someRanks } from "../coverage.js";
 import { data } from "../data.js";
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
+import { ownerTitle } from "../sections/loaders.js";
+import { matches } from "./query.js";
 
 const TYPING_PAUSE_MS = 150;
 
 export class Search {
   #input = h("input", {
     type: "search",
-    placeholder: "Sample, batch, worker or name",
+    placeholder: "Search: 37, batch 5, epoch 1, a name",
     "aria-label": "Search the timeline",
     spellcheck: false,
   });
   #status = h("output");
   #found = [];
-  #query = "";
+  query = "";
   #current = null;
 
   constructor(timeline) {
@@ -34,63 +37,67 @@ export class Search {
     });
     this.#input.addEventListener("keydown", (event) => {
       if (event.key === "Enter") this.#step(event.shiftKey ? -1 : 1);
-      else if (event.key === "Escape") timeline.leaveSearch();
+      if (event.key !== "Escape") return;
+      event.preventDefault(); // or the browser would empty the box
+      timeline.focus();
     });
   }
 
   focus() {
+    this.#input.focus();
     this.#input.select();
   }
 
   reset() {
-    this.#input.value = this.#query = this.#status.textContent = "";
+    this.#input.value = this.query = this.#status.textContent = "";
     this.#found = [];
   }
 
+  /** To what a link held. `current` is a bar, or null. */
+  restore(query, current) {
+    this.#input.value = query;
+    this.#run();
+    if (this.#found.includes(current)) this.#show(current);
+  }
+
   #run() {
+    const { bars } = this.timeline;
     const query = this.#input.value.trim();
-    if (query === this.#query) return;
-    [this.#query, this.#current] = [query, null];
-    this.#found = query ? matches(this.timeline.bars, query) : [];
-    this.#report(query && count(this.#found.length, "match", "matches"));
+    if (query === this.query) return;
+    [this.query, this.#current] = [query, null];
+    this.#found = query ? matches(bars, query) : [];
+    const rows = new Set();
+    for (const id of this.#found) rows.add(bars.row(id));
+    const owners = [...new Set([...rows].map(ownerTitle))];
+    const where = owners.length > 1 ? `${owners.length} loaders` : owners[0];
+    this.#report(query && count(this.#found.length, "match", "matches"), where);
     this.timeline.showMatches(query ? this.#found : null);
   }
 
-  /** Matches may be a million, so the next is found by a scan and they are never sorted. */
+  /** The chosen loader's matches come first, and then time decides. They may be a million, so they are never sorted. */
+  #compare(a, b) {
+    const { bars, loader } = this.timeline;
+    const isOthers = (id) => bars.row(id).loader !== loader?.id;
+    return isOthers(a) - isOthers(b) || bars.start[a] - bars.start[b] || a - b;
+  }
+
   #step(by) {
     this.#run();
     if (!this.#found.length) return;
-    const { start } = this.timeline.bars;
-    const precedes = (a, b) => by * (start[a] - start[b] || a - b) < 0;
+    const precedes = (a, b) => by * this.#compare(a, b) < 0;
     const ahead = this.#current == null ? [] : this.#found.filter((id) => precedes(this.#current, id));
-    const candidates = ahead.length ? ahead : this.#found;
-    this.#current = candidates.reduce((best, id) => (precedes(id, best) ? id : best));
-    const position = by > 0 ? this.#found.length - candidates.length + 1 : candidates.length;
-    this.#report(`${number(position)} of ${number(this.#found.length)}`);
-    this.timeline.showMatches(this.#found, this.#current);
+    this.#show((ahead.length ? ahead : this.#found).reduce((best, id) => (precedes(id, best) ? id : best)));
   }
 
-  #report(text) {
-    this.#status.textContent = text && data.bars.thinning ? `${text} in the spans kept` : text;
+  #show(current) {
+    this.#current = current;
+    const position = this.#found.reduce((before, id) => before + (this.#compare(id, current) < 0), 1);
+    this.#report(`${number(position)} of ${number(this.#found.length)}`, ownerTitle(this.timeline.bars.row(current)));
+    this.timeline.showMatches(this.#found, current);
   }
-}
 
-function matches(bars, typed) {
-  const { index, dataset_index: datasetIndex, key, label, batch, lane } = bars.columns;
-  const query = typed.replace(/(?<=^(?:[a-z ]*#?)-?\d{1,3}(?:,\d{3})*),(?=\d{3}\b)/gi, "");
-  const [, what, id] = query.toLowerCase().match(/^(batch|worker|tid|thread id|pid)[\s#=:]*(\d+)$/) ?? [];
-  if (what === "batch") return bars.where((bar) => batch(bar) === Number(id));
-  const idOf = (each) => ({ worker: each.worker_id, pid: data.processes[each.process].pid })[what] ?? (what === "worker" ? null : each.tid);
-  const lanes = data.lanes.map((each) => idOf(each) === Number(id ?? query));
-  if (what) return bars.where((bar) => lanes[lane(bar)]);
-  const digits = query.match(/^(?:sample |index |#)?(-?\d+)$/i)?.[1];
-  const [wanted, text] = [digits ? Number(digits) : NaN, query.toLowerCase()];
-  const alone = new RegExp(`(?<!\\d)0*${digits}(?!\\d)`);
-  const fits = (name) => name != null && (digits ? alone.test(name) : name.toLowerCase().includes(text));
-  const keys = bars.keys.map(fits);
-  const labels = bars.labels.map(({ name, operator }) => fits(name) || fits(operator));
-  const found = bars.where(
-    (bar) => labels[label(bar)] || keys[key(bar)] || index(bar) === wanted || datasetIndex(bar) === wanted,
-  );
-  return found.length ? found : bars.where((bar) => lanes[lane(bar)]); // a bare number may be a thread id
+  #report(text, where) {
+    const limits = [someRanks, data.bars.thinning && "the bars that are shown"].filter(Boolean).join(", and ");
+    this.#status.textContent = text && `${text}${where ? ` in ${where}` : ""}${limits && ` (searched only ${limits})`}`;
+  }
 }

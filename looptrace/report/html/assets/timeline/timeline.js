@@ -1,6 +1,6 @@
 // The timeline: its parts, and what is selected in it.
 
-import { remember } from "../address.js";
+import { fingerprint, remember } from "../address.js";
 import { data } from "../data.js";
 import { fill, h, legend, prose } from "../dom.js";
 import { onThemeChange } from "../theme.js";
@@ -21,15 +21,16 @@ const HINTS = [
   ["Click", "a wait to follow its batch"],
   ["Drag", "to pan"],
   ["Ctrl + scroll", "or pinch to zoom"],
-  ["Shift + drag", "for totals"],
-  ["R or [ ]", "a range by keys"],
+  ["Shift + drag", "for a range's totals"],
+  ["R", "totals for all in view"],
   ["W A S D", "zoom and pan"],
-  ["F", "frame the selection"],
+  ["F", "zoom to the selection"],
+  ["Esc", "clear it"],
 ];
 
 export class Timeline {
   element = h(".card.timeline", { "aria-busy": true });
-  #canvas = h("canvas.bars", { role: "img", "aria-label": "Spans over time, a row for each thread" });
+  #canvas = h("canvas.bars", { role: "img", "aria-label": "What each thread did over time" });
   #ruler = h("canvas.ruler");
   #scroller = h(".scroller", { tabindex: 0 });
   #tooltip = h(".tooltip", { role: "tooltip", hidden: "" });
@@ -37,6 +38,7 @@ export class Timeline {
   #painter = new Painter(this.#canvas);
   #ready = loadBars().then((bars) => this.#build(bars));
   #isRedrawDue = false;
+  #firstScroll = 0;
 
   #build(bars) {
     this.bars = bars;
@@ -77,19 +79,43 @@ export class Timeline {
     }
     this.loader = loader;
     this.#scroller.scrollTop = this.outline.feature(loader.id);
+    this.#firstScroll = this.#scroller.scrollTop;
     this.#restyle();
   }
 
-  /** To what the page's address held. */
-  async restore({ view, range, bar }) {
+  /** To what the page's address held. `captions` are all those that a range may have been shown with. */
+  async restore({ view, range, caption, bar, search, folds, top }, captions) {
     await this.#ready;
-    if (view?.length === 2) this.view.show(...view);
-    if (range?.length === 2 && range[0] < range[1]) this.selectRange({ start: range[0], end: range[1] });
-    else if (this.bars.start[bar?.[0]] != null) {
-      this.select(bar[0]);
-      this.#scrollTo(bar[0]);
-    }
-    if (view || range || bar) this.#comeIntoSight();
+    const id = bar ? this.bars.at(bar) : null;
+    if (range?.length === 2 && range[0] < range[1]) {
+      const text = captions.find((each) => fingerprint(each) === caption?.[0]);
+      this.selectRange({ start: range[0], end: range[1], caption: text });
+    } else if (search) this.search.restore(search, id);
+    else if (id != null) this.select(id);
+    if (bar && id == null) this.#inspector.prepend(h("p.notice", "The bar that this link points to is not in this report."));
+    this.outline.toggled = folds ?? [];
+    this.view.show(...(view?.length === 2 ? view : [this.view.first, this.view.last]));
+    const [lineId, offset, height] = top ?? [];
+    const line = this.outline.lines.find((each) => each.id === lineId);
+    if (line) this.#scroller.scrollTop = line.top + offset;
+    if (id != null && (!line || this.#scroller.clientHeight < height)) this.#scrollTo(id);
+    if (view || range || bar || search) this.#comeIntoSight();
+  }
+
+  #remember() {
+    const { bars, outline, view, range, selected, search } = this;
+    const { scrollTop, clientHeight } = this.#scroller;
+    const isWhole = view.length > 0.999 * (view.last - view.first);
+    const line = scrollTop !== this.#firstScroll && outline.at(scrollTop);
+    remember({
+      view: !isWhole && [view.start, view.end],
+      range: range && [range.start, range.end],
+      caption: range?.caption && [fingerprint(range.caption)],
+      bar: selected != null && bars.address(selected),
+      search: search.query,
+      folds: outline.toggled,
+      top: line && [line.id, scrollTop - line.top, clientHeight],
+    });
   }
 
   async showStretch(start, end, caption) {
@@ -142,14 +168,13 @@ export class Timeline {
     this.selectRange({ start: from, end: to });
   }
 
-  leaveSearch() {
-    this.clear();
+  focus() {
     this.#scroller.focus({ preventScroll: true });
   }
 
   selectRange(range) {
     this.search.reset();
-    this.#choose({ range }, describeRange(this.bars, range));
+    this.#choose({ range }, describeRange(this.bars, range, this.loader));
   }
 
   clear() {
@@ -190,6 +215,7 @@ export class Timeline {
 
   #choose({ selected = null, journey = null, range = null, marks = null }, description) {
     Object.assign(this, { selected, journey, range, marks });
+    if (this.#inspector.contains(document.activeElement)) this.focus(); // what has the focus is about to go
     this.element.dispatchEvent(new CustomEvent("range", { detail: range }));
     fill(
       this.#inspector,
@@ -205,7 +231,7 @@ export class Timeline {
   #describe(id, journey) {
     const pick = (stage) => {
       this.select(stage);
-      this.#scrollTo(stage);
+      this.#reveal(stage);
     };
     return [describeBar(this.bars, id), journey && describeJourney(this.bars, journey, pick)];
   }
@@ -220,6 +246,14 @@ export class Timeline {
       if (near.length) return near.reduce((best, id) => (length(id) > length(best) ? id : best));
     }
     return null;
+  }
+
+  /** Moves the view, the rows and the page no more than it takes to see a bar. */
+  #reveal(id) {
+    const [left, right] = [this.bars.start[id], this.bars.end[id]].map((time) => this.view.x(time));
+    if (left < 0 || right > this.view.width || right - left < 2 * REACH) this.#frameBar(id);
+    else this.#scrollTo(id);
+    this.#scroller.scrollIntoView({ block: "nearest" });
   }
 
   #frameBar(id) {
@@ -237,7 +271,7 @@ export class Timeline {
 
   #comeIntoSight() {
     this.element.parentElement.scrollIntoView();
-    this.#scroller.focus({ preventScroll: true });
+    this.focus();
   }
 
   #restyle() {
@@ -279,12 +313,7 @@ export class Timeline {
     });
     drawRuler(this.#ruler, { view, range, style, epochs: this.loader?.epochs ?? [] });
     this.overview.moveHandle();
-    const isWhole = view.length > 0.999 * (view.last - view.first);
-    remember({
-      view: !isWhole && [view.start, view.end],
-      range: range && [range.start, range.end],
-      bar: selected != null && [selected],
-    });
+    this.#remember();
     Object.assign(this.element.dataset, { start: view.start, end: view.end });
     this.element.setAttribute("aria-busy", false);
   }
