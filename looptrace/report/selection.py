@@ -26,7 +26,7 @@ _OUTLINES = {
 }
 _OUTLINE_SHARE, _OUTLIER_SHARE = 0.75, 0.005
 _STRETCHES, _MOST_ANCHORS = 10, 5
-_EXPORT = "`looptrace export --from 10s --to 20s` gives any part of the run in full."
+_EXPORT = "`looptrace export --from 10s --to 20s` gives all that was recorded in any part of the run."
 _PROBES = 100_000  # enough start times to tell how densely bars lie
 
 _kind, _duration = pl.col("kind"), pl.col("end") - pl.col("start")

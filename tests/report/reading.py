@@ -51,6 +51,15 @@ def page_of(run, folder, summary=None, ranks=None, most_records=None, **options)
     return folder
 
 
+def page_with_a_finding(run, folder):
+    """It points from 40% to 50% of the first epoch. A real finding depends on the machine's load."""
+    summary = summary_of(run)
+    epoch = summary["loaders"][0]["epochs"][0]
+    window = {"start": epoch["start"] + 0.4 * epoch["seconds"], "end": epoch["start"] + 0.5 * epoch["seconds"]}
+    summary["loaders"][0]["findings"][0] |= {"message": "Look `here`.", "window": window}
+    return page_of(run, folder, summary), window
+
+
 def link_of(page):
     """The state in the page's address, which is written a moment after the last change."""
     view(page)

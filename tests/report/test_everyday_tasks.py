@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from playwright.sync_api import expect
-from reading import PHONE, length, link_of, page_of, point, search, summary_of, training, view
+from reading import PHONE, length, link_of, page_of, page_with_a_finding, point, search, summary_of, training, view
 
 import looptrace
 from looptrace.read import read_run
@@ -90,8 +90,8 @@ def test_a_range_over_an_epochs_end_has_one_block_a_loader_and_exports_this_run(
     assert done.returncode == 0 and "sample" in (tmp_path / "range.json").read_text(), done.stderr
 
 
-def test_switching_loader_leaves_the_old_ones_finding_behind(visit, run):
-    page = visit(run)
+def test_switching_loader_leaves_the_old_ones_finding_behind(visit, run, tmp_path):
+    page = visit(page_with_a_finding(run, tmp_path)[0])
     whole = view(page)
     page.get_by_role("button", name="Show on the timeline").first.click()
     expect(page.locator(".inspector .message")).to_be_visible()
@@ -132,11 +132,10 @@ def test_a_link_holds_the_searched_sample_and_the_rows_as_they_were_left(visit, 
     assert view(colleagues) == pytest.approx(view(page))
 
 
-def test_a_link_holds_a_findings_caption(visit, run):
-    page = visit(run)
+def test_a_link_holds_a_findings_caption(visit, run, tmp_path):
+    page = visit(page_with_a_finding(run, tmp_path)[0])
     page.get_by_role("button", name="Show on the timeline").first.click()
-    caption = page.locator(".inspector .message").inner_text()
-    expect(visit(run, link_of(page)).locator(".inspector .message")).to_have_text(caption)
+    expect(visit(tmp_path, link_of(page)).locator(".inspector .message")).to_have_text("Look here.")
 
 
 def test_a_link_picks_the_same_bar_in_a_report_that_was_built_again_or_else_none(visit, recorded, tmp_path):

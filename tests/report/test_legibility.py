@@ -44,7 +44,7 @@ def sweep(tmp_path):
 def test_nothing_sticks_out_of_a_narrow_screen(visit, run, tmp_path, width):
     summary = summary_of(run) | {"stopped": True, "command": ["python", "train.py", *["--a-long-flag"] * 20]}
     summary["job"]["ranks"]["traced"] = 1024
-    summary["loaders"][0]["findings"][0]["evidence"] = {"stack": ["/a/very/long/path" * 9]}
+    summary["loaders"][0]["findings"][0] |= {"message": "It hung.", "evidence": {"stack": ["/a/very/long/path" * 9]}}
     page = visit(page_of(run, tmp_path, summary), viewport={"width": width, "height": 700})
     search(page, "cat3.jpg")
     assert page.evaluate(STICKING_OUT) == []
@@ -72,7 +72,9 @@ def test_each_label_of_a_sweep_is_with_its_own_bars_on_a_phone(visit, sweep):
 
 def test_evidence_has_units_and_no_raw_numbers(visit, run, tmp_path):
     summary, raw = summary_of(run), 0.0028981308383838385
-    summary["loaders"][0]["findings"][0]["evidence"] = {
+    finding = summary["loaders"][0]["findings"][0]
+    finding["message"] = "It is slow."
+    finding["evidence"] = {
         "seconds_per_batch": raw,
         "bytes_per_batch": 1234567.891,
         "tensors_per_batch": 3.3333333333,
@@ -109,11 +111,12 @@ def test_no_number_is_cut_in_two(visit, run):
 
 def test_the_curve_has_a_line_with_the_other_settings_that_are_advised(visit, run, tmp_path):
     summary = summary_of(run)
-    curve = summary["loaders"][0]["curves"][0]
-    curve["advised"] = {"label": "persistent_workers=True", "points": curve["points"]}
+    points = [{"value": n, "samples_per_second": 50 * n, "low": 40 * n, "high": 60 * n} for n in (1, 2, 4)]
+    advised = {"label": "persistent_workers=True", "points": points}
+    summary["loaders"][0]["curves"] = [{"setting": "num_workers", "current": 2, "points": points, "advised": advised}]
     page = visit(page_of(run, tmp_path, summary))
     expect(page.locator(".curve .legend")).to_contain_text("with persistent_workers=True")
-    expect(page.locator(".curve .point")).to_have_count(2 * len(curve["points"]) + 1)
+    expect(page.locator(".curve .point")).to_have_count(2 * len(points) + 1)
 
 
 def test_the_pages_own_words_are_plain(visit, run, sweep):

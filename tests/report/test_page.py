@@ -4,7 +4,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from reading import length, point, search, summary_of, training, view
+from reading import length, page_with_a_finding, point, search, summary_of, training, view
 
 import looptrace
 from looptrace.read import read_run
@@ -111,15 +111,14 @@ def test_clicking_a_wait_follows_its_batch(visit, recorded):
     assert start <= batch["sampler_start"] and batch["step_end"] <= end
 
 
-def test_a_finding_leads_to_its_stretch(visit, recorded):
-    run = recorded("two_loaders")
-    finding = next(finding for finding in summary_of(run)["loaders"][0]["findings"] if finding["window"])
-    page = visit(run)
+def test_a_finding_leads_to_its_stretch(visit, recorded, tmp_path):
+    folder, window = page_with_a_finding(recorded("two_loaders"), tmp_path)
+    page = visit(folder)
     page.get_by_role("button", name="Show on the timeline").first.click()
     expect(page.locator("canvas.bars")).to_be_in_viewport()
-    expect(page.locator(".inspector .message")).to_have_text(finding["message"].replace("`", ""))
+    expect(page.locator(".inspector .message")).to_have_text("Look here.")
     start, end = view(page)
-    first, last = finding["window"]["start"] * 1e9, finding["window"]["end"] * 1e9
+    first, last = window["start"] * 1e9, window["end"] * 1e9
     assert start <= first and last <= end and end - start <= 1.26 * (last - first)
 
 

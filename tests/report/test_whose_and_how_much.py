@@ -72,7 +72,8 @@ def test_a_long_runs_page_gives_estimates_as_estimates(visit, recorded, tmp_path
     expect(timings).to_contain_text(re.compile(r"Longest seen.*about [\d,]+00.*these are estimates"))
     expect(page.locator(".card", has_text="Slowest samples seen")).to_contain_text("may have been slower ones")
     expect(page.locator("#stacks .scope")).to_contain_text("some parts of this long run")
-    expect(page.locator(".thinned")).to_contain_text("estimated")
+    for part in (".thinned", "#time"):
+        expect(page.locator(part)).to_contain_text("estimated")
 
 
 def test_a_run_that_outlasted_its_recording_is_not_called_whole(visit, recorded, tmp_path):

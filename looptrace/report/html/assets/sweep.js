@@ -18,7 +18,7 @@ const link = (run, at) => [h("a", { href: `./${encodeURIComponent(run.split("/")
 const whyUnmeasured = (row) => (row.runs.length ? "not measured" : "not run");
 
 const COLUMNS = [
-  ["Settings", (row) => row.label, "text"],
+  ["Settings", (row) => row.label, "words"],
   ["Samples/s", (row) => estimate(row.samples_per_second)],
   ["Once running", (row) => estimate(row.steady_samples_per_second)],
   ["Predicted", (row) => estimate(row.predicted?.samples_per_second)],
@@ -54,7 +54,7 @@ function chart(rows) {
 
 function loaderSection({ name, rows, best, doubt, predicted_from: basis }, at) {
   const caption = sentences(
-    best && "Of the settings that came within 5% of the fastest, it uses the least.",
+    best && "It is the cheapest of the settings that came within 5% of the fastest.",
     rows.some((row) => row.high > row.low) && "The line on a measured bar runs from its slowest run to its fastest.",
     rows.some((row) => row.predicted) &&
       `Predictions come from one run with ${basis}, and their lines show how far off they may be.`,

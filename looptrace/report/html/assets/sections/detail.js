@@ -143,7 +143,7 @@ function logTicks(low, high) {
 function slowestSamples(samples, distribution, timeline) {
   if (!samples.length) return null;
   const columns = [
-    ["Index", (sample) => sample.index, "words"],
+    ["Index", (sample) => sample.index, samples.every(({ index }) => /^-?\d+$/.test(index)) ? "text" : "words"],
     ["Index in the dataset", (sample) => sample.dataset_index],
     ["Time", (sample) => duration(sample.duration)],
     ["Times the median", (sample) => estimate(sample.duration / Math.max(distribution.p50, 1))],

@@ -1,8 +1,8 @@
 // Where the time went: per stage, in the loop's wait, per phase and per worker.
 
-import { untilRecordingStopped } from "../coverage.js";
+import { isSampled, untilRecordingStopped } from "../coverage.js";
 import { card, cardWith, h, legend, meter, section, table } from "../dom.js";
-import { capitalised, count, duration, percent, seconds } from "../format.js";
+import { capitalised, count, duration, percent, seconds, sentences } from "../format.js";
 import { findingName } from "../names.js";
 import { plain, plot } from "../plot.js";
 import { token } from "../theme.js";
@@ -13,7 +13,7 @@ const CHARGES = {
   sampler: "The sampler choosing indices",
   "loading: running": "Loading, on a core",
   "loading: waiting for a core": "Loading, waiting for a free core",
-  "loading: blocked": "Loading, blocked (as on a read, a lock or a sleep)",
+  "loading: blocked": "Loading, blocked (reads, locks or sleeps)",
   "loading: off the CPU": "Loading, blocked or waiting for a core",
   "loading: never finished": "Loading that never finished",
   "hand-off from the worker": "A worker sending the batch",
@@ -37,8 +37,11 @@ const STATES = {
 export function whereTheTimeWent(loader, timeline) {
   const [totals, perThread] = [[stages(loader), wait(loader), phases(loader, timeline)].filter(Boolean), threads(loader)];
   if (!totals.length && !perThread) return null;
-  const caption = untilRecordingStopped && h("p.caption", untilRecordingStopped);
-  return section("time", "Where the time went", h(".grid", totals), perThread, caption);
+  const caption = sentences(
+    isSampled && "This run is long, so how its time divides is estimated from parts of it.",
+    untilRecordingStopped,
+  );
+  return section("time", "Where the time went", h(".grid", totals), perThread, caption && h("p.caption", caption));
 }
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);

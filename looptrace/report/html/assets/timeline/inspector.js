@@ -135,7 +135,8 @@ export function describeRange(bars, range, chosen) {
         sentences(
           waits.length > MOST_RATES && `The table also has ${count(waits.length - MOST_RATES, "other loader")}.`,
           someRanks && `These totals are for only ${someRanks}.`,
-          whole && "Some kinds of bar are left out of parts of this range, so they are not counted.",
+          whole &&
+            "Where the ruler is dotted, some kinds of bar are left out, so they are not counted. Choose a range with no dots to count them all.",
           "To export this range:",
         ),
       ),
@@ -145,7 +146,7 @@ export function describeRange(bars, range, chosen) {
       ".totals",
       totals.length
         ? abridged(totals, 8, (rows) => table(columns, rows))
-        : h("p.caption", whole ? "Choose a range where the ruler has no dots to get totals." : "Nothing was recorded in this range."),
+        : h("p.caption", "There is nothing to count in this range."),
     ),
   ];
 }

@@ -119,6 +119,7 @@ export class Outline {
   #heading({ heading, height }) {
     const attributes = {
       style: `height:${height}px`,
+      title: heading.name,
       "aria-expanded": heading.isOpen,
       onclick: () => this.#toggle(heading),
     };

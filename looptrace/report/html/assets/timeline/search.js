@@ -12,7 +12,7 @@ const TYPING_PAUSE_MS = 150;
 export class Search {
   #input = h("input", {
     type: "search",
-    placeholder: "Search: 37, batch 5, epoch 1, a name",
+    placeholder: "Find sample 37, batch 5, a name…",
     "aria-label": "Search the timeline",
     spellcheck: false,
   });

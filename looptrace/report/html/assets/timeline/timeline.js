@@ -56,7 +56,7 @@ export class Timeline {
     );
     fill(
       this.element,
-      h(".toolbar", this.search.element, legendOf(bars), zoom),
+      h(".toolbar", this.search.element, zoom, legendOf(bars)),
       h(".axis", this.overview.element, this.#ruler),
       fill(this.#scroller, h(".plane", this.#canvas), this.outline.element),
       this.#inspector,
