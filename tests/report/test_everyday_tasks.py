@@ -180,7 +180,7 @@ def test_search_finds_batches_workers_and_thread_ids(visit, run):
 def test_search_takes_several_terms_at_once(visit, run):
     page = visit(run)
     for typed, facts in (
-        ("epoch 1", ["of epoch 1"]),
+        ("epoch 1", [re.compile("epoch ?1")]),
         ("collate batch 5 of epoch 1", ["collate", "5 of epoch 1"]),
         ("sample 21 in epoch 1", ["sample 21", "5 of epoch 1"]),
         ("wait, batch 1, Hashed", ["wait", "Hashed"]),

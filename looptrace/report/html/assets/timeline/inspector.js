@@ -38,6 +38,7 @@ export function describeBar(bars, id) {
       ["defined at", site],
       ["backend", stage && stage !== "cpu" ? `${stage}; only its time on the CPU is shown` : null],
       ["batch", columns.batch(id) == null ? null : `${columns.batch(id)} of epoch ${columns.epoch(id)}`],
+      ["epoch", columns.batch(id) == null ? columns.epoch(id) : null],
       ["samples", columns.samples(id) || null],
       ["size", bytes(columns.bytes(id))],
       ["on a core", microseconds(columns.cpu_us(id))],
