@@ -57,7 +57,7 @@ def _sampling(job: JobProfile) -> str | None:
     if (share := min((rank.examined for rank in job.ranks), default=1.0)) > 0.99:
         return None
     return (
-        f"This run is long, so stretches that hold {words.percent(share)} of its batches were read in detail, and "
+        f"This run is long, so {words.percent(share)} of its batches, from all through it, were read in detail and "
         "stand for the rest. Samples, batches, the rate and the wait count every batch."
     )
 
@@ -145,7 +145,7 @@ def _budget(job: JobProfile) -> list[str]:
     thinned = "samples were timed one by one in only some batches"
     if any(loader.model.setting("threads") for loader in job.loaders):
         thinned += ", and back-to-back work items on operators' threads were merged"
-    note = f"The capture neared its budget of {words.size(budget.size)} after {words.duration(first / 1e9)}."
+    note = f"The records neared their budget of {words.size(budget.size)} after {words.duration(first / 1e9)}."
     note += f" From then on, {thinned}."
     is_short_of_space = budget.size < (job.job.budget or 0)
     remedy = (
@@ -156,7 +156,7 @@ def _budget(job: JobProfile) -> list[str]:
     if budget.spent_at is None:
         return [f"{note} Every batch was recorded, so totals are exact. {remedy}"]
     note += (
-        f" After {words.duration(budget.spent_at / 1e9)} it was spent, and only totals were kept. Samples, batches, "
+        f" After {words.duration(budget.spent_at / 1e9)} that was spent, and only totals were kept. Samples, batches, "
         "the rate and the wait are for the whole job; the timeline stops there, and the diagnosis only looks for "
         f"a change. {remedy}"
     )

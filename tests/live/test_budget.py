@@ -32,7 +32,7 @@ def test_near_the_budget_samples_are_thinned_and_every_batch_is_kept(tmp_path):
     assert timed["batch"].to_list()[:20] == list(range(20))
     assert timed.height < 60 < timed["batch"].max()
     assert run.summary["thinned_after"] > 0 and run.summary["totals_only_after"] is None
-    assert "neared its budget of 1 MB" in run.notes
+    assert "neared their budget of 1 MB" in run.notes
 
 
 def test_past_the_budget_totals_stay_exact_and_a_stall_is_still_noticed(tmp_path):

@@ -192,11 +192,13 @@ def test_search_takes_several_terms_at_once(visit, run):
     expect(page.locator(".search output")).to_have_text("0 matches")
 
 
-def test_a_replay_that_missed_is_said_beside_the_advice(visit, run, tmp_path):
+def test_the_lines_of_a_slow_start_are_on_the_first_screen(visit, run, tmp_path):
     summary = summary_of(run)
-    summary["loaders"][0]["self_check"] = {"warning": "The replay is 40% off."}
+    [loader, *_], line = summary["loaders"], {"place": "train.py:3", "source": "scan()", "share": 0.9, "error": 0.1}
+    loader["findings"].append({**loader["findings"][0], "id": "slow-start", "kind": "cost", "place": None})
+    summary["hotspots"] = [{**loader["hotspots"][0], **line}]
     (tmp_path / "report.html").write_bytes(render_page(read_run(run), summary))
-    expect(visit(tmp_path).locator(".card.try")).to_contain_text("The replay is 40% off.")
+    expect(visit(tmp_path).locator("#verdict .place", has_text="train.py:3")).to_be_in_viewport()
 
 
 def test_a_phone_is_not_overflowed_and_a_pinch_zooms(visit, run, tmp_path):

@@ -8,6 +8,7 @@ from reading import length, page_with_a_finding, point, search, summary_of, trai
 
 import looptrace
 from looptrace.read import read_run
+from looptrace.report.brief import brief_of
 from looptrace.report.html.page import render_page
 
 pytestmark = pytest.mark.needs("torch", "chromium")
@@ -20,7 +21,9 @@ def test_the_verdict_leads_and_other_loaders_are_a_click_away(visit, recorded):
     first, second, *_ = summary_of(run)["loaders"]
     page = visit(run)
     expect(page.locator("h1")).to_have_text(first["verdict"].replace("`", ""))
-    expect(page.locator(".suggestion > .label")).to_have_text([each["label"] for each in first["suggestions"]])
+    brief = brief_of(summary_of(run))  # which is also what the terminal shows
+    expect(page.locator(".changes .action")).to_have_text([each.text.replace("`", "") for each in brief.changes])
+    expect(page.locator(".breakdown .part > b")).to_have_text([part.share for part in brief.loaders[0].breakdown])
     expect(page.locator(".curve .annotation")).to_have_text("now: 2")
     page.locator(".loaders button").nth(1).click()
     expect(page.locator("#verdict .eyebrow b")).to_have_text(second["name"])

@@ -15,7 +15,7 @@ def find(case: Case) -> Finding | None:
     return Finding(
         "sample-raised",
         f"{fetch.label.capitalize()} (pid {fetch.pid}) raised {fetch.error} while {fetch.doing}."
-        + words.when(count > 1, f" In all, {count:,} fetches raised."),
+        + words.when(count > 1, f" In all, {count:,} batches raised."),
         "The job's own output has the traceback. Load that sample by itself to look into it.",
         {"error": fetch.error, "worker_id": fetch.worker_id, "pid": fetch.pid, "fetches": count, **fetch.address},
         window=(fetch.start, fetch.end),
