@@ -10,6 +10,8 @@ from typing import NamedTuple
 import running
 from catalogue import Change, Program, programs
 
+REPEATS = 3
+
 
 class Result(NamedTuple):
     measured: running.Measured
@@ -55,6 +57,16 @@ def conclude(results: list[Result], count: int) -> None:
         print(f"{len(bounds)} of the prices are upper bounds, and {sum(error >= 0 for error in bounds)} of them held.")
 
 
+def gain_of(program: Program, options: argparse.Namespace, file: Path) -> running.Measured:
+    if not options.repeats and (earlier := running.recall(program, file)):
+        return earlier
+    if options.rejudge:
+        raise running.Failed(f"{file} has no gain for this version of it")
+    measured = running.measure(program, options.data, options.repeats or REPEATS)
+    running.remember(program, measured, file)
+    return measured
+
+
 def benchmark(chosen: list[Program], options: argparse.Namespace, keep: Path) -> bool:
     """Whether every program could be run. Wrong advice is a figure, and no failure."""
     heads = ["Program", "Loop", "Fixed", "Measured gain"]
@@ -62,9 +74,9 @@ def benchmark(chosen: list[Program], options: argparse.Namespace, keep: Path) ->
     print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|", flush=True)
     results, failures = [], 0
     for program in chosen:
-        run, repeats = keep / program.name, 0 if options.rejudge else options.repeats
+        run = keep / program.name
         try:
-            measured = running.measure_or_recall(program, options.data, repeats, keep / "gains.json")
+            measured = gain_of(program, options, keep / "gains.json")
             row = f"| {program.name} | {describe_gain(measured)} |"
             if not options.no_trace:
                 said = running.report_again(run) if options.rejudge else running.trace(program, options.data, run)
@@ -89,7 +101,7 @@ def main() -> int:
     parser.add_argument("--held-out", action="store_true", help="run the programs that are kept for first sight")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs here, and reuse its gains.json")
     parser.add_argument("--show", action="store_true", help="also print each verdict")
-    parser.add_argument("--repeats", type=int, default=3, help="pairs of untraced runs (default 3)")
+    parser.add_argument("--repeats", type=int, help=f"measure anew, by this many pairs of runs (default {REPEATS})")
     cache = Path.home() / ".cache" / "looptrace-benchmarks"
     parser.add_argument("--data", type=Path, default=cache, metavar="DIR", help=f"for generated data (default {cache})")
     only = parser.add_mutually_exclusive_group()
@@ -99,9 +111,9 @@ def main() -> int:
     offered = [name for name, program in known.items() if program.is_held_out == options.held_out]
     if unknown := set(options.names) - set(offered):
         parser.error(f"no such program: {', '.join(sorted(unknown))}. There are: {', '.join(offered)}")
-    if options.rejudge and not options.keep:
-        parser.error("--rejudge needs the --keep folder of an earlier run")
-    if options.repeats < 1:
+    if options.rejudge and (options.repeats or not options.keep):
+        parser.error("--rejudge needs the --keep folder of an earlier run, and takes no --repeats")
+    if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats must be at least 1")
     with tempfile.TemporaryDirectory() as scratch:
         keep = options.keep or Path(scratch)

@@ -62,16 +62,17 @@ def measure(program: Program, cache: Path, repeats: int) -> Measured:
     return Measured(program.version, repeats, *map(statistics.median, zip(*rows, strict=True)), min(gains), max(gains))
 
 
-def measure_or_recall(program: Program, cache: Path, repeats: int, file: Path) -> Measured:
-    kept = json.loads(file.read_text()) if file.exists() else {}
-    earlier = kept.get(program.name)
-    if earlier and earlier["version"] == program.version and earlier["repeats"] >= repeats:
-        return Measured(**earlier)
-    if not repeats:
-        raise Failed(f"{file} has no gain for this version of it")
-    measured = measure(program, cache, repeats)
-    file.write_text(json.dumps(kept | {program.name: measured._asdict()}, indent=1))
-    return measured
+def _gains_in(file: Path) -> dict[str, dict]:
+    return json.loads(file.read_text()) if file.exists() else {}
+
+
+def recall(program: Program, file: Path) -> Measured | None:
+    earlier = _gains_in(file).get(program.name)
+    return Measured(**earlier) if earlier and earlier["version"] == program.version else None
+
+
+def remember(program: Program, measured: Measured, file: Path) -> None:
+    file.write_text(json.dumps(_gains_in(file) | {program.name: measured._asdict()}, indent=1))
 
 
 def trace(program: Program, cache: Path, run: Path) -> str:

@@ -14,15 +14,15 @@ KEYS = ("image", "label")
 
 
 def generate(data: Path) -> None:
-    inside = np.linalg.norm(np.mgrid[-1:1:112j, -1:1:112j, -1:1:64j], axis=0)
-    for patient in range(12):
+    inside = np.linalg.norm(np.mgrid[-1:1:144j, -1:1:144j, -1:1:80j], axis=0)
+    for patient in range(6):
         scan = np.where(inside < 0.9, synthetic.signal(*inside.shape) * 400 + 100, -1000).astype(np.int16)
         for key, volume in (("image", scan), ("label", (inside < 0.3).astype(np.uint8))):
             nibabel.save(nibabel.Nifti1Image(volume, np.diag([-1, -1, 2, 1])), data / f"{key}-{patient}.nii.gz")
 
 
 def train(data: Path, fixed: bool) -> None:
-    patients = [{key: data / f"{key}-{patient}.nii.gz" for key in KEYS} for patient in range(12)]
+    patients = [{key: data / f"{key}-{patient}.nii.gz" for key in KEYS} for patient in range(6)]
     prepare = transforms.Compose(
         [
             transforms.LoadImaged(KEYS, ensure_channel_first=True),
@@ -33,12 +33,13 @@ def train(data: Path, fixed: bool) -> None:
             transforms.RandSpatialCropd(KEYS, roi_size=40),
             transforms.RandFlipd(KEYS, prob=0.5, spatial_axis=0),
             transforms.RandShiftIntensityd("image", offsets=0.1, prob=0.5),
+            transforms.ToTensord(KEYS, track_meta=False),
         ]
     )
     kind = CacheDataset if fixed else Dataset
     scans = kind(patients, prepare)
     loader = DataLoader(scans, batch_size=1, shuffle=True, num_workers=2, persistent_workers=True)
-    for _ in epochs(6):
+    for _ in epochs(10):
         for batch in loader:
             stand_in_step(batch, milliseconds=10)
 

@@ -8,7 +8,7 @@ from harness import epochs, main, stand_in_step
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
-FIX = {"advice": r"\bonly ?=|select_files|decode only|(unused|unneeded) (field|key|file)|(never|not|n't) use"}
+FIX = {"advice": r"\bonly ?=|select_files|decode only|(unused|unneeded) (field|key|file)|never use[sd]"}
 
 
 def generate(data: Path) -> None:

@@ -1,4 +1,4 @@
-"""Detects boats with Ultralytics' own dataset, mosaics and loader, which decode every PNG again in each epoch."""
+"""Fits a boat detector to a few aerial tiles with Ultralytics, which decodes every PNG again in each epoch."""
 
 import os
 import tempfile
@@ -19,7 +19,7 @@ def generate(data: Path) -> None:
     (data / "images").mkdir()
     (data / "labels").mkdir()
     tiles = [synthetic.encoded(synthetic.photo(768, 768), "PNG") for _ in range(4)]
-    for number in range(64):
+    for number in range(16):
         (data / "images" / f"{number}.png").write_bytes(tiles[number % 4])
         boxes = synthetic.random.uniform((0.2, 0.2, 0.1, 0.1), (0.8, 0.8, 0.3, 0.3), (5, 4))
         (data / "labels" / f"{number}.txt").write_text("".join(f"0 {x} {y} {w} {h}\n" for x, y, w, h in boxes))
@@ -28,11 +28,12 @@ def generate(data: Path) -> None:
 def train(data: Path, fixed: bool) -> None:
     cache = "ram" if fixed else False
     config = get_cfg(overrides={"imgsz": 160, "cache": cache})
-    harbours = build_yolo_dataset(config, str(data / "images"), 2, {"names": {0: "boat"}, "channels": 3})
-    loader = build_dataloader(harbours, batch=2, workers=2)
-    for _ in epochs(4):
+    classes = {"names": {0: "boat"}, "channels": 3}
+    harbours = build_yolo_dataset(config, str(data / "images"), 4, classes, mode="val")  # no mosaics
+    loader = build_dataloader(harbours, batch=4, workers=2)
+    for _ in epochs(17):
         for batch in loader:
-            stand_in_step(batch, milliseconds=5)
+            stand_in_step(batch, milliseconds=10)
 
 
 if __name__ == "__main__":
