@@ -39,7 +39,7 @@ def train(data: Path, fixed: bool) -> None:
     kind = CacheDataset if fixed else Dataset
     scans = kind(patients, prepare)
     loader = DataLoader(scans, batch_size=1, shuffle=True, num_workers=2, persistent_workers=True)
-    for _ in epochs(10):
+    for _ in epochs(5):
         for batch in loader:
             stand_in_step(batch, milliseconds=10)
 

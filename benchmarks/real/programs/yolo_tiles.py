@@ -31,7 +31,7 @@ def train(data: Path, fixed: bool) -> None:
     classes = {"names": {0: "boat"}, "channels": 3}
     harbours = build_yolo_dataset(config, str(data / "images"), 4, classes, mode="val")  # no mosaics
     loader = build_dataloader(harbours, batch=4, workers=2)
-    for _ in epochs(17):
+    for _ in epochs(14):
         for batch in loader:
             stand_in_step(batch, milliseconds=10)
 
