@@ -66,6 +66,12 @@ def ranks(numbers: list[int]) -> str:
     return f"{'ranks' if len(numbers) > 1 else 'rank'} {listed}"
 
 
+def looping_on(places: list[tuple[str, int, str]]) -> str:
+    """Of a thread that hangs on a core. The stall warning and the report both say it."""
+    lines = [f"{file.rpartition('/')[2]}:{line} in {function}" for file, line, function in places]
+    return f"It kept running and was not blocked, so it is probably looping{when(lines, ', through ')}{listing(lines)}."
+
+
 def settings(values: Mapping[str, object]) -> str:
     return ", ".join(f"{name}={value}" for name, value in values.items())
 

@@ -16,11 +16,12 @@ from looptrace.probes.failures import note_failure
 from looptrace.probes.metrics import Meter
 from looptrace.probes.prefetching import channels, observer
 from looptrace.probes.prefetching.tracker import PrefetchTracker
+from looptrace.probes.rank_watch import RankWatch
 from looptrace.probes.stop_after import wait_for_interrupt
 from looptrace.probes.totals import Totals
 from looptrace.record.clock import Moment
 from looptrace.record.event_writer import Event
-from looptrace.record.identity import rank, world_size
+from looptrace.record.identity import is_one_of_several_ranks, rank, world_size
 from looptrace.record.recorder import Recorder
 
 _WAIT, _STEP, _HOLD = Kind.WAIT, Kind.STEP, int(Stop.HOLD)
@@ -61,6 +62,9 @@ class Loader:
         file, line = site[0]
         self.facts = {"file": file, "line": line, "callers": site[1:], **description}
         self._totals: Totals | None = None
+        self.watchers: list[Callable[[Loader, object], None]] = []  # each is shown batches number 1, 2, 4 and so on
+        if self.can_hold and is_one_of_several_ranks():
+            self.watchers.append(RankWatch(recorder))
         recorder.shared.setdefault("metered_since", time.monotonic_ns())
         self.meter = recorder.shared.setdefault("meters", {})[self.subject] = Meter(
             self, description["title"], file, line
@@ -138,6 +142,8 @@ class Loop:
         if not loader.delivered & loader.delivered - 1:  # at each power of two
             self.recorder.control.mark_first_batch(returned[0])
             note_accelerator(self.recorder)
+            for watcher in loader.watchers:
+                watcher(loader, data)
 
     def forget_step(self) -> None:
         """The loop left this epoch early, so the time since its last batch is not a step."""

@@ -151,6 +151,68 @@ class Cache(Struct, kw_only=True):
         return self.entries < self.samples / 2
 
 
+class Mutation(Struct, kw_only=True):
+    """Loading changed a stored sample that had already changed in an earlier epoch."""
+
+    name: str
+    length: int
+    how: str
+    """"edited" or "overwritten"; see the `mutated` note."""
+    place: tuple[str, int] | None = None
+
+
+class Growth(Struct, kw_only=True):
+    """A container that was still growing steadily when it was last seen in the first epoch, in one process."""
+
+    name: str
+    entries: int
+    """How many it had gained by then."""
+    fetches: int
+    """How many batches the process had loaded by then."""
+    bytes_per_entry: float = 0.0
+    """The process's growth, over the container's. So is `descriptors_per_entry`."""
+    descriptors_per_entry: float = 0.0
+    descriptors: int = 0
+    """How many the process had open."""
+    place: tuple[str, int] | None = None
+
+
+class Tensors(NamedTuple):
+    """Those of a batch that a worker sends."""
+
+    elements: int = 0
+    shown: int = 0
+    """Their own bytes."""
+    hidden: int = 0
+    """The other bytes of the storages that they are views of, which are copied along with them."""
+
+
+class RankData(Struct, kw_only=True):
+    """What tells whether ranks train on the same samples. Each checksum is None where it could not be taken."""
+
+    batches: int | None = None
+    """Of what a few of the first batches held."""
+    indices: int | None = None
+    """Of the first batches' indices."""
+    dataset: tuple[str, int] | None = None
+    """A hash of what the dataset holds, which only one launcher's ranks can share, and a byte that all can."""
+    whole_epoch: int | None = None
+    """The samples in its first epoch, if that took each of the dataset's once."""
+    is_data_parallel: bool = False
+    """DistributedDataParallel spans all ranks, so each holds the whole model."""
+
+
+class LastStep(Struct, kw_only=True):
+    """The loop of one of several ranks took a batch, and neither asked for another nor was seen to move on."""
+
+    window: Window
+    usual: float
+    """The seconds from one batch to the next."""
+    has_hung: bool
+    place: tuple[str, int] | None = None
+    """The user's line on which it stood."""
+
+
 class ProcessRecord(Struct, kw_only=True):
     """The loader's main process, or one of its workers."""
 
@@ -199,6 +261,8 @@ class UnfinishedFetch(Struct, kw_only=True):
     blocked_in: str | None = None
     """A kernel function."""
     stack: list[str] = []
+    running_on: list[tuple[str, int, str]] | None = None
+    """If it hung on a core, and not blocked: the file, line and function of each place seen, outermost first."""
 
     @property
     def doing(self) -> str:

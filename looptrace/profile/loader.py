@@ -138,6 +138,7 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     operator_shares: dict[str, float] = {}
     are_operators_on_cpu: bool = True
     tensors_per_batch: float = 0.0
+    tensors: e.Tensors = e.Tensors()
     lines: Lines = field(default_factory=Lines)
     costs: BatchCosts | None = None
     """None if it cannot be simulated."""
@@ -187,6 +188,11 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     """Each epoch's last `retained` note."""
     unfinished: list[e.UnfinishedFetch] = []
     raised_fetches: int = 0
+    mutation: e.Mutation | None = None
+    growth: e.Growth | None = None
+    rank_data: e.RankData | None = None
+    """None unless its rank trains on it, and ought to get other samples than the other ranks."""
+    last_step: e.LastStep | None = None
 
     # For people to read.
     stages: list[e.StageFigures] = []

@@ -25,6 +25,8 @@ _TIME, FEW, _STATUS = range(2**61), range(2**16), range(-255, 256)
 WORKERS = range(4097)  # a simulation acts out each one
 _CORES, _TEXT, _TIME_IF_ANY = or_null([FEW]), or_null(str), or_null(_TIME)
 
+_PLACE = or_null((str, ID))
+
 _MACHINE = {
     "cores?": range(1, 2**16),
     "allowed_cores?": _CORES,
@@ -97,8 +99,27 @@ _TOPICS: dict[str, dict[str, Any]] = {
         "generators": {str: (str, str)},
         "files?": {str: (AMOUNT, AMOUNT)},
         "held?": AMOUNT,
+        "identity?": or_null((str, ID)),
     },
-    "stall": {"pid": ID, "time": _TIME, "since": _TIME, "doing": str, "blocked": _TEXT, "stack": [str]},
+    "mutated": {"loader?": str, "name": str, "length": AMOUNT, "how": str, "place": _PLACE},
+    "growth": {
+        "loader?": str,
+        "fetches": range(1, 2**63),
+        "containers": {str: {"gained": AMOUNT, "is_light": bool, "place": _PLACE}},
+        **dict.fromkeys(("memory?", "descriptors?"), AMOUNT),
+    },
+    "loop": {"loader": str, "file?": str, "lines?": (ID, ID), "evaluates?": bool, "picks_by_rank?": bool},
+    "first-batches": {"loader": str, "checksum": ID},
+    "tensors": dict.fromkeys(("elements", "shown", "hidden"), AMOUNT),
+    "stall": {
+        "pid": ID,
+        "time": _TIME,
+        "since": _TIME,
+        "doing": str,
+        "blocked": _TEXT,
+        "stack": [str],
+        "running_on?": or_null([(str, ID, str)]),
+    },
     "budget": {"size": AMOUNT, "thinned_at": _TIME_IF_ANY, "spent_at": _TIME_IF_ANY},
     "tally": {"key": str, "subject": range(2**32), "name": str, "since": _TIME, "at": AMOUNT},
     "digest": {"loader": str, "start": _TIME, "end": _TIME, "kinds": {str: (AMOUNT,) * 4}},

@@ -41,6 +41,11 @@ def world_size() -> int:
     return int(distributed.get_world_size()) if (distributed := _process_group()) else place_in_job()[1]
 
 
+def is_one_of_several_ranks() -> bool:
+    """Of one training job. Slurm and MPI also number tasks that have nothing to do with each other."""
+    return world_size() > 1 and bool(_process_group() or number_in("WORLD_SIZE"))
+
+
 def place_in_job() -> tuple[int | None, int]:
     """This process's rank, if its launcher says, and the number of ranks."""
     for rank_name, size_name in _LAUNCHERS:

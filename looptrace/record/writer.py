@@ -109,7 +109,7 @@ class Writer:
     def note(self, topic: str, /, **fields: object) -> None:
         text = json.dumps({"topic": topic, **fields}).encode()
         self._write_note(text)
-        if topic in ("loader", "worker", "ready", "relay") or (topic == "subject" and "loader" in fields):
+        if topic in ("loader", "worker", "ready", "relay", "loop") or (topic == "subject" and "loader" in fields):
             self._standing_notes.append(text)
 
     def _write_note(self, text: bytes) -> None:

@@ -1,19 +1,22 @@
-"""What never finished: the loop's last wait, and the fetches that raised, hung or were cut off."""
+"""What never finished: the loop's last wait or step, and the fetches that raised, hung or were cut off."""
 
 from typing import Any
 
 import polars as pl
 
-from looptrace.profile.evidence import Hang, UnfinishedFetch
+from looptrace.profile.evidence import Hang, LastStep, UnfinishedFetch
 from looptrace.profile.loader import once_per_loader
 from looptrace.read.intervals import Intervals
+from looptrace.read.origins import from_the_loaders_call, with_packages
 from looptrace.reduce.gaps import pauses
 from looptrace.reduce.trace import LENGTH, LoaderTrace
 
 _HANG_S, _HANG_WITHOUT_PRECEDENT_S = 2.0, 5.0
 _EXIT_BY_SIGNAL = 128
 _MAY_HANG = ("sampler", "worker_init", "operator", "pin")
-_MOST_OPEN = 128
+_MOST_OPEN, _MOST_PLACES = 128, 12
+_MOVED_ON_NS = 250_000_000
+_OFTEN = 0.03  # of a hung fetch's time
 
 _outcome = pl.col("outcome")
 
@@ -56,6 +59,44 @@ def find_hang(loader: LoaderTrace) -> Hang | None:
         beyond=(stuck - loader.whole_passes).seconds,
         paused=(pauses(loader.capture, loader.main) & stuck).seconds,
         inside=next(iter(doing["kind"]), None),
+    )
+
+
+def last_step(loader: LoaderTrace) -> LastStep | None:
+    """A framework that reads ahead finds the loader's end before the last step, so there that proves nothing."""
+    capture, main = loader.capture, loader.main
+    if (loader.facts.get("world_size") or 1) < 2 or loader.delivered.height < 2 or capture.budget.spent_at:
+        return None
+    if unfinished_wait(loader).seconds or (loader.epochs["exhausted"][-1] and not loader.facts.get("reads_ahead")):
+        return None
+    start = max(each.in_epochs.extent[1] for each in (loader, *loader.beside))
+    if any(other.main is main and other.in_epochs.extent[1] > start for other in loader.others):
+        return None
+    end = min(main.end if main.has_ended else capture.end, *loader.held.start, capture.end)
+    stacks = capture.stacks.filter(pl.col("time").is_between(start, end), process=main.id, tid=main.pid)
+    own = _users_frames(loader, stacks)
+    if (loop := next(iter(loader.noted("loop")), {})).keys() >= {"file", "lines"}:
+        is_inside = (pl.col("file") == loop["file"]) & pl.col("line").is_between(*loop["lines"])
+        stays = pl.col("stack").is_in(own.filter(is_inside)["stack"].implode())
+        outside, own = own.filter(~stays).unique("stack")["weight"].sum(), own.filter(stays)
+        if outside > max(_MOVED_ON_NS, own.unique("stack")["weight"].sum()):
+            return None
+    paused = (pauses(capture, main) & Intervals.between([(start, max(start, end))])).seconds
+    return LastStep(
+        window=(start, max(start, end)),
+        usual=loader.delivered.select(pl.col("wait_end").diff().median()).item() / 1e9,
+        has_hung=end - start - paused * 1e9 > _shortest_hang(loader.of_kind("step")),
+        place=next(own.sort("weight", "stack", "depth", descending=True).select("file", "line").iter_rows(), None),
+    )
+
+
+def _users_frames(loader: LoaderTrace, stacks: pl.DataFrame, in_a_fetch: bool = False) -> pl.DataFrame:
+    """Of these stacks, each with the `weight` of its stack. In a fetch with none, a library's frames stand in."""
+    frames = loader.capture.frames.join(stacks.group_by("stack").agg(pl.col("weight").sum()), on="stack")
+    frames = with_packages(from_the_loaders_call(frames) if in_a_fetch else frames)
+    own = frames.filter(pl.col("package").is_null())
+    return (
+        frames.filter(pl.col("depth") == pl.col("depth").max().over("stack")) if in_a_fetch and own.is_empty() else own
     )
 
 
@@ -102,4 +143,22 @@ def _described(loader: LoaderTrace, fetch: dict[str, Any]) -> UnfinishedFetch:
         has_hung=fetch["has_hung"],
         blocked_in=states["name"][-1] if states.height else None,
         stack=next((stall["stack"] for stall in reversed(process.stalls) if stall["stack"]), []),
+        running_on=_running_on(loader, fetch) if fetch["has_hung"] else None,
     )
+
+
+def _running_on(loader: LoaderTrace, fetch: dict[str, Any]) -> list[tuple[str, int, str]] | None:
+    """By its sampled stacks. Without those, by the stall warning, or else by its process's CPU time."""
+    process, since, end = loader.capture.processes[fetch["process"]], fetch["since"], fetch["end"]
+    stacks = loader.capture.stacks.filter(pl.col("time").is_between(since, end), process=process.id, tid=fetch["tid"])
+    if stacks.is_empty():
+        if warning := next((x for x in process.stalls if x["since"] == since and "running_on" in x), None):
+            return warning["running_on"] and list(map(tuple, warning["running_on"]))
+        used = loader.gauges.growth("cpu", process.id, Intervals.between([(since, end)])) or 0
+        return [] if process is not loader.main and used > (end - since) / 2 else None
+    running = stacks.filter(pl.col("state") != "blocked")
+    if running["weight"].sum() <= (whole := int(stacks["weight"].sum())) / 2:
+        return None
+    places = _users_frames(loader, running, in_a_fetch=True).drop_nulls("line").group_by("file", "line", "function")
+    seen = places.agg(pl.col("weight").sum(), pl.col("depth").min()).filter(pl.col("weight") >= _OFTEN * whole)
+    return seen.sort("depth", "file", "line").select("file", "line", "function").head(_MOST_PLACES).rows()

@@ -9,7 +9,7 @@ import polars as pl
 from looptrace.profile.evidence import Epoch, Time, Totals
 from looptrace.profile.loader import LoaderProfile
 from looptrace.read.intervals import Intervals
-from looptrace.reduce import endings, evidence, gaps, processes, utilisation
+from looptrace.reduce import dataset_state, endings, evidence, gaps, processes, utilisation
 from looptrace.reduce.accounting import lazy_starts, wait_seconds, waits_between
 from looptrace.reduce.caches import find_cache, is_reshuffled
 from looptrace.reduce.contention import find_shared_resource
@@ -17,6 +17,7 @@ from looptrace.reduce.cores import cores_of
 from looptrace.reduce.device import device_of, starved
 from looptrace.reduce.lines import loader_lines
 from looptrace.reduce.phases import phases_of
+from looptrace.reduce.rank_data import rank_data
 from looptrace.reduce.stages import describe_stages
 from looptrace.reduce.trace import LENGTH, LoaderTrace, seconds_in
 
@@ -104,6 +105,11 @@ def _faults(loader: LoaderTrace) -> dict[str, Any]:
         "unfinished": endings.unfinished_fetches(loader),
         "raised_fetches": loader.of_kind("fetch").filter(outcome="raised").height,
         "cache": find_cache(loader),
+        "mutation": dataset_state.find_mutation(loader),
+        "growth": dataset_state.find_growth(loader),
+        "tensors": dataset_state.tensors_sent(loader),
+        "rank_data": rank_data(loader),
+        "last_step": endings.last_step(loader),
         "shuffles": loader.shuffles,
         "is_reshuffled": bool(find_cache(loader)) and is_reshuffled(loader),
         "order": evidence.order_of(loader),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -14,6 +15,7 @@ from looptrace.simulate.links import Epoch
 
 _TOGETHER_NS = 2_000_000  # how far apart ranks may leave a meeting
 _MARKEDLY = 0.8
+_LAGS = (1, 2)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Loop:
     """The seconds for which it waited there."""
     spins: Array
     """The share of a core that the host uses while it waits for its device."""
+    lag: int = 0
+    """How many steps later it waits for each meeting, as when it leaves an all-reduce running behind the next step."""
 
     def take(self, places: Array) -> "Loop":
         arrays = {name: getattr(self, name)[places] for name in ("meets", "held", "spins")}
@@ -77,6 +81,13 @@ class Loop:
         return dict(begins), ends
 
 
+class _Meetings(NamedTuple):
+    meets: Array
+    held: Array
+    """A row for each rank."""
+    lag: int
+
+
 def team_of(members: list[tuple[list[LoaderProfile], Steps]], number: int) -> list[Loop]:
     """The loops of ranks that use the same loaders."""
     loops = [
@@ -87,30 +98,53 @@ def team_of(members: list[tuple[list[LoaderProfile], Steps]], number: int) -> li
 
 
 def _with_meetings(loops: list[Loop]) -> list[Loop]:
-    """Ranks that meet are all inside the step at one moment, and leave it together however far apart they came.
-
-    On GPUs it is the devices that do so, while the hosts may run on.
-    """
+    """On GPUs it is the devices that meet, while the hosts may run on."""
     common = reduce(np.intersect1d, (loop.steps.number for loop in loops))
     on_devices = all(loop.steps.device for loop in loops)
     shared = [np.isin(loop.steps.number, common) for loop in loops]
     times = (_times(loop.take(places), on_devices) for loop, places in zip(loops, shared, strict=True))
     got, left, blocked = map(np.array, zip(*times, strict=True))
+    late = (_late_meetings(common, got, left, blocked, lag) for lag in _LAGS if len(loops) > 1)
+    if (meetings := next(filter(None, late), None) or _prompt_meetings(got, left, blocked)) is None:
+        return loops
+    (meets, held, lag), found = meetings, []
+    for loop, places, seconds in zip(loops, shared, held, strict=True):
+        loop.meets[places], loop.held[places] = meets, seconds
+        # A sampled step that the others lack would hold them all up at the next meeting.
+        is_kept, weight = places | (loop.steps.number > common[-1]), loop.steps.weight
+        loop = replace(_without_holds(loop, on_devices), lag=lag)
+        found.append(loop.reweighted(is_kept * (weight.sum() / (weight @ is_kept))))
+    return found
+
+
+def _prompt_meetings(got: Array, left: Array, blocked: Array) -> _Meetings | None:
+    """Ranks that meet are all inside the step at one moment, and leave it together however far apart they came."""
     came, went = np.ptp(got, axis=0), np.ptp(left, axis=0)
     overlaps, is_telling = left.min(axis=0) > got.max(axis=0), came > 2 * _TOGETHER_NS
     has_waited = np.ptp(blocked, axis=0) * 1e9 > came / 2
     meets = overlaps & is_telling & has_waited & (went < np.maximum(_TOGETHER_NS, came / 3))
     if meets.sum() < 2:
-        return loops
+        return None
     if meets.sum() > is_telling.sum() / 2 and overlaps.mean() > 0.9:  # So they also meet when they come together.
         meets = overlaps
-    held, found = (blocked - blocked.min(axis=0)) * meets, []
-    for loop, places, seconds in zip(loops, shared, held, strict=True):
-        loop.meets[places], loop.held[places] = meets, seconds
-        # A sampled step that the others lack would hold them all up at the next meeting.
-        is_kept, weight = places | (loop.steps.number > common[-1]), loop.steps.weight
-        found.append(_without_holds(loop, on_devices).reweighted(is_kept * (weight.sum() / (weight @ is_kept))))
-    return found
+    return _Meetings(meets, (blocked - blocked.min(axis=0)) * meets, 0)
+
+
+def _late_meetings(numbers: Array, got: Array, left: Array, blocked: Array, lag: int) -> _Meetings | None:
+    """A rank that waits `lag` steps late can get that far ahead of the last one, and no further.
+
+    There it is blocked until the last one has reached the earlier step, and is let go by the time that step ends.
+    """
+    now = np.flatnonzero(numbers[lag:] - numbers[:-lag] == lag) + lag
+    last = got[:, now - lag].argmax(axis=0), now - lag
+    early, longer = got[last] - got[:, now], blocked[:, now] - blocked[last]
+    is_early = early > 2 * _TOGETHER_NS
+    has_waited = (longer * 1e9 > early / 2) & (left[:, now] < 2 * left[last] - got[last] + _TOGETHER_NS)
+    if (is_early & has_waited).sum() < max(2, is_early.sum() / 2) or (left[:, now] > got[last]).all(0).mean() < 0.95:
+        return None
+    held = np.zeros(got.shape)
+    held[:, now] = longer.clip(0) * (has_waited & (got[:, now] < left[last]))
+    return _Meetings(np.ones(len(numbers), bool), held, lag)
 
 
 def _times(loop: Loop, on_devices: bool) -> tuple[Array, Array, Array]:

@@ -1,6 +1,6 @@
 """One run of the simulator: every loop acts out its steps, together, on the machines that they shared."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from functools import partial
 from typing import Any
 
@@ -43,8 +43,9 @@ class Simulation:
         links = [self._link_up(loader, loop.rows(place)) for place, loader in enumerate(loop.loaders)]
         steps = loop.steps.loader.tolist(), loop.steps.number.tolist(), loop.meets.tolist(), self._host_steps(loop)
         device, on_device = DeviceQueue(engine), self._device_steps(loop)
+        arrive = partial(self._arrive, loop.team, deque[Signal](maxlen=loop.lag + 1))
         for at, (place, number, meets, work) in enumerate(zip(*steps, strict=True)):
-            began, link, meet = engine.now, links[place], partial(self._arrive, loop.team, number) if meets else None
+            began, link, meet = engine.now, links[place], partial(arrive, number) if meets else None
             for starting, epoch in begins.get(at, ()):
                 yield from links[starting].begin(epoch)
             yield from link.next()
@@ -60,11 +61,13 @@ class Simulation:
                 yield from link.end(ends[at])
             seconds[at] = engine.now - began
 
-    def _arrive(self, team: int, step: int) -> Signal:
+    def _arrive(self, team: int, latest: deque[Signal], step: int) -> Signal:
+        """Returns the meeting to wait for, which is the oldest of this loop's `latest`."""
         self._parties[team, step] -= 1
         if not self._parties[team, step]:
             self._engine.set(self._meetings[team, step])
-        return self._meetings[team, step]
+        latest.append(self._meetings[team, step])
+        return latest[0]
 
     def _past_the_warm_up(self, loop: Loop, steps: Array) -> Array:
         """Where only the steady state counts, the steps of the warm-up are made usual ones."""

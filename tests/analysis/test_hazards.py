@@ -11,7 +11,7 @@ pytestmark = pytest.mark.needs("torch")
 
 SMALL_SHM = "unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=4m tmpfs /dev/shm && exec "$@"', "sh"
 HAZARDS = {"cache-lost", "duplicate-samples", "duplicate-rng", "stale-worker-state", "memory-growth"}
-HAZARDS |= {"shared-file-offset", "repeated-order", "batches-retained"}
+HAZARDS |= {"shared-file-offset", "repeated-order", "batches-retained", "dataset-mutated", "unbounded-cache"}
 SICK = {
     "LostLruCache": ("cache-lost", "square"),
     "LostDictCache": ("cache-lost", "dataset.seen"),

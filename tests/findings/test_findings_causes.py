@@ -9,7 +9,7 @@ from hand_built import case, cost, findings, found, rank, verdict
 from pytest import approx
 
 from looptrace.profile import waits as w
-from looptrace.profile.evidence import Cost, Device, Memory, SerialLoading, SharedResource, SlowFetches, Time
+from looptrace.profile.evidence import Cost, Device, Memory, SerialLoading, SharedResource, SlowFetches, Tensors, Time
 from looptrace.simulate.changes import Change
 
 
@@ -327,3 +327,22 @@ def test_transfer():
     assert gains["if the transfer code ran twice as fast"] == approx(20 / 12.5, rel=0.01)
     assert gains["num_workers=0"] == approx(20 / 7, rel=0.01)
     assert cause_of(received(0.1)) == "consumer-bound"
+
+
+def test_only_data_that_could_be_narrower_is_told_to_be():
+    def advice(bytes_an_element):
+        tensors = Tensors(elements=10**7, shown=bytes_an_element * 10**7)
+        one = received(15, memory=Memory(per_batch=tensors.shown), tensors_per_batch=1, tensors=tensors)
+        return found("transfer", one).advice
+
+    assert "smallest type" in advice(4)
+    assert "smallest type" not in advice(1)
+
+
+def test_views_that_take_their_storage_along_are_told_once_whatever_the_cause():
+    views = {"memory": Memory(per_batch=96e6), "tensors_per_batch": 4, "tensors": Tensors(10**6, 10**6, 95 * 10**6)}
+    cause = found("transfer", received(15, **views))
+    assert "show only 1 MB of the 96 MB" in cause.message and ".clone()" in cause.advice
+    assert not found("oversized-views", received(15, **views))
+    assert ".clone()" in found("oversized-views", rank(**views)).advice
+    assert not found("oversized-views", rank(tensors=Tensors(10**8, 10**8, 2 * 10**7)))

@@ -126,3 +126,11 @@ def test_a_fatal_failure_takes_the_place_of_the_cause_and_of_all_advice_on_speed
     assert summary["loaders"][0]["cause"] == "worker-died"
     assert summary["job"]["verdict"].startswith("A worker died. ")
     assert summary["job"]["advice"] is None
+
+
+def test_a_worker_that_spins_is_said_to_loop_and_is_not_told_to_add_a_timeout():
+    places = [("/src/data.py", 22, "__getitem__"), ("/src/data.py", 17, "cut")]
+    stalled = found("worker-stalled", rank(unfinished=[fetch(has_hung=True, running_on=places)], hang=HANG))
+    assert "probably looping, through data.py:22 in __getitem__ and data.py:17 in cut." in stalled.message
+    assert "timeout" not in stalled.advice
+    assert stalled.place == ("/src/data.py", 22)

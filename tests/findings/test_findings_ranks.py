@@ -75,3 +75,18 @@ def test_ranks_that_each_skip_the_others_batches_waste_them():
     finding = found("wasted-loading", skipping(0, [False, True]), skipping(1, [True, False]))
     assert "Shard the data by rank" in finding.advice
     assert not found("wasted-loading", skipping(0, [True, False]), skipping(1, [True, False]))
+
+
+def test_a_rank_that_awaits_each_meeting_a_step_late_waits_for_its_peer():
+    def a_step_ahead():
+        """From its second step on, it leaves each as the slow rank leaves the one before."""
+        return rank(blocked=4, step=[5, 15, *[20] * 94], core_use={"ranks": 2})
+
+    cause = findings(a_step_ahead(), slow())[0]
+    assert (cause.id, cause.evidence["seconds"]) == ("waiting-for-peer", approx(0.010 + 94 * 0.015))
+    judged = case(a_step_ahead(), slow())
+    assert judged.trusted.gain(judged.loader, {"train": Change.of({"num_workers": 8})}) == approx(3.7, rel=0.05)
+
+
+def test_a_rank_that_gets_further_and_further_ahead_waits_for_nobody():
+    assert [each.id for each in findings(rank(blocked=4, step=17), slow())] == ["consumer-bound"]

@@ -3,6 +3,7 @@
 from looptrace import words
 from looptrace.findings.cause import CLEAR_GAIN, Cause
 from looptrace.findings.finding import Finding
+from looptrace.findings.views import CLONE_VIEWS, unseen_storage, without_unseen_storage
 from looptrace.profile.waits import PINNING, ROLES
 from looptrace.simulate.changes import Change
 
@@ -22,10 +23,12 @@ class Transfer(Cause):
         part = max(ROLES["transfer"], key=lambda part: loader.recurring_waits.get(part, 0.0))
         per_batch = loader.role_waits["transfer"] / max(1, loader.recurring_batches)
         parts = words.when(tensors >= 1, f" in {words.count(tensors, 'tensor')}")
+        views = unseen_storage(loader)
         return Finding(
             "transfer",
             f"Getting a loaded batch to the loop costs it {words.duration(per_batch)}, most of that in {part}."
-            + words.when(size, f" A batch is {words.size(size)}{parts}."),
+            + words.when(size, f" A batch is {words.size(size)}{parts}.")
+            + words.when(views, f" {views}"),
             self._remedy(part, size, tensors),
             {
                 "seconds_per_batch": per_batch,
@@ -34,17 +37,26 @@ class Transfer(Cause):
                 "largest_part": part,
             },
             reason="passing batches to the loop takes longer than loading them",
-            slow_part="transfer",
+            slow_part=None if views else "transfer",
+            rewrite=(".clone() on the views that workers return", without_unseen_storage(loader)) if views else None,
         )
 
     def _remedy(self, part: str, size: float, tensors: float) -> str:
         phrases = self.loader.phrases
-        if own := phrases.get("send less") or (part == PINNING and phrases.get("pin less")):
+        sent = self.loader.tensors
+        can_be_narrower = sent.shown > 1.5 * sent.elements
+        if unseen_storage(self.loader):
+            return CLONE_VIEWS
+        if own := phrases.get("send less"):
             return own
+        if part == PINNING and "pin less" in phrases and (can_be_narrower or not sent.elements):
+            return phrases["pin less"]
         if tensors > 8:
             return f"Stack the samples into a few tensors in {phrases['collate']}: each crosses processes alone."
         if tensors < 1 and size > 1e5:
             return "Return tensors, which go through shared memory. Other objects go through a pipe."
-        if size > 1e6:
+        if size > 1e6 and can_be_narrower:
             return "Send fewer bytes: return the smallest type that holds the data, and convert it in the loop."
+        if size > 1e6:
+            return "Send fewer bytes: crop, resize or drop what the step does not use before the worker returns it."
         return f"{phrases['larger batches']}: each batch pays this cost, however little it holds."

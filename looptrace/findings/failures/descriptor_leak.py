@@ -3,6 +3,7 @@
 import numpy as np
 
 from looptrace.findings.finding import Case, Finding
+from looptrace.findings.hazards import unbounded_cache
 from looptrace.profile.evidence import ProcessRecord
 
 _MANY = 200
@@ -14,6 +15,8 @@ def find(case: Case) -> Finding | None:
     failing = [process for process in reversed(processes) if "descriptors" in process.ran_out_of]
     if (process := next(iter(failing or filter(_is_leaking, processes)), None)) is None:
         return None
+    if not failing and (cache := unbounded_cache.find(case)) and cache.evidence["descriptors_at_the_end"]:
+        return None  # That finding names what holds them open.
     peak = max(process.descriptors, default=0)
     state = "ran out of file descriptors" if failing else f"kept opening file descriptors, and reached {peak:,}"
     who = "The main process" if process is loader.main else process.label.capitalize()

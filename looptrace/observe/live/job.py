@@ -13,12 +13,15 @@ from looptrace.format.segments import NotACapture
 from looptrace.observe.live.tail import Note, Tail
 from looptrace.record.writer import host_label
 
+_HALF_MADE = (OSError, ValueError, struct.error, NotACapture)  # what reading a file that is only half made raises
+
 
 class LiveJob:
     def __init__(self, capture_folders: list[Path]) -> None:
         self._folders = capture_folders
         self._tails: dict[Path, Tail] = {}
         self._gone: set[Path] = set()
+        self._had_no_loader: set[Path] = set()
         self.loaders: dict[str, Note] = {}
 
     def tails(self) -> Iterator[Tail]:
@@ -30,6 +33,16 @@ class LiveJob:
             if path not in self._gone:
                 yield from self._catch_up(path)
 
+    def ended_tails(self) -> Iterator[Tail]:
+        """Of the processes that had a loader, and were gone when `tails` last looked."""
+        for path in self._gone - self._had_no_loader:
+            with contextlib.suppress(*_HALF_MADE), Tail(path) as tail:
+                self.loaders.update(tail.loaders)
+                if tail.loaders:
+                    yield tail
+                else:
+                    self._had_no_loader.add(path)
+
     def loader_name(self, key: str | None) -> str:
         return loader_name(self.loaders[key]) if key in self.loaders else "a loader"
 
@@ -39,7 +52,7 @@ class LiveJob:
             self._tails.pop(path, None)
             return
         tail = self._tails.setdefault(path, Tail(path))
-        with contextlib.suppress(OSError, ValueError, struct.error, NotACapture), tail:  # it may be only half made
+        with contextlib.suppress(*_HALF_MADE), tail:
             self.loaders.update(tail.loaders)
             yield tail
 

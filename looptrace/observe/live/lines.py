@@ -22,13 +22,18 @@ def without_looptrace(stack: list[Frame]) -> list[Frame]:
 
 def leading_line(stack: list[Frame]) -> str:
     """The user's innermost line, or else the innermost of all. A forked worker's inherited frames do not count."""
-    stack = without_looptrace(stack)
-    called = [depth for depth, frame in enumerate(stack) if _calls_the_users_code(frame.function)]
-    stack = stack[max(called, default=0) :]
-    if not (choice := [frame for frame in stack if not package_of(frame.function.file)] or stack):
+    if not (choice := users_frames(stack)):
         return ""
     (file, name, _), line = choice[-1]
     return f"{os.path.basename(file)}:{line} in {name}"
+
+
+def users_frames(stack: list[Frame]) -> list[Frame]:
+    """From the loader's call inwards. If there are none, the innermost frame of all."""
+    stack = without_looptrace(stack)
+    called = [depth for depth, frame in enumerate(stack) if _calls_the_users_code(frame.function)]
+    stack = stack[max(called, default=0) :]
+    return [frame for frame in stack if not package_of(frame.function.file)] or stack[-1:]
 
 
 def _calls_the_users_code(function: Function) -> bool:

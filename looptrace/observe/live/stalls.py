@@ -4,18 +4,23 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from looptrace.observe.blocking import blocked_on
+from looptrace import words
+from looptrace.observe.blocking import blocked_on, run_state
 from looptrace.observe.live.activity import Activity, activity
 from looptrace.observe.live.job import LiveJob
-from looptrace.observe.live.lines import without_looptrace
-from looptrace.observe.live.tail import Tail
+from looptrace.observe.live.lines import users_frames, without_looptrace
+from looptrace.observe.live.ranks import RankEnds
+from looptrace.observe.live.tail import Note, Tail
 from looptrace.observe.stacks.snapshot import stack_now
+from looptrace.observe.stacks.tree import Frame
 from looptrace.record.writer import Writer
 
 _LOOKS_PER_PATIENCE = 4
 _SECOND_LOOK_S = 0.05
 _MOST_WARNINGS = 8  # a dataset whose every sample is slow must not bury the job's own output
 _DEEPEST = 100  # frames
+_GLANCES, _BETWEEN_GLANCES_S = 15, 0.007  # to tell a thread that runs from one that is blocked
+_STACK_ATTEMPTS = 3  # a running thread's stack may change as it is read
 
 
 class StallWatch:
@@ -31,6 +36,8 @@ class StallWatch:
         self._reads_stacks = reads_stacks
         self._pauses = pauses
         self._job = LiveJob([capture])
+        self._rank_ends = RankEnds(self._job)
+        self._long_steps: set[tuple[int, int]] = set()
         self._patience_s = patience_s
         self._writer = writer
         self._say = say
@@ -52,10 +59,12 @@ class StallWatch:
         """Returns whether a stall awaits its second look. A pause that has only just ended may yet explain it."""
         seen_before, self._seen_stalled = self._seen_stalled, set()
         for tail, doing in [(tail, activity(tail)) for tail in self._job.tails()]:
-            if doing and doing.is_working and self._stalled_ns(tail, doing) > self._patience_s * 1e9:
+            if not doing or self._stalled_ns(tail, doing) <= self._patience_s * 1e9:
+                continue
+            if doing.is_working or (not doing.is_asking and self._rank_ends.is_of_a_rank(doing.loader)):
                 self._seen_stalled.add(stall := (tail.pid, doing.since))
                 if stall in seen_before:
-                    self._warn_once(tail, doing)
+                    (self._warn_once if doing.is_working else self._warn_if_left_behind)(tail, doing)
         return not self._seen_stalled <= seen_before
 
     def _stalled_ns(self, tail: Tail, doing: Activity) -> int:
@@ -68,22 +77,62 @@ class StallWatch:
         if (tail.pid, doing.since) in self._warned or len(self._warned) >= _MOST_WARNINGS:
             return
         self._warned.add((tail.pid, doing.since))
-        now, blocked, stack = time.monotonic_ns(), blocked_on(tail.pid), self._stack(tail.pid, doing.tid)
-        self._writer.note(
-            "stall", pid=tail.pid, time=now, since=doing.since, doing=doing.what, blocked=blocked, stack=stack
-        )
+        now, frames = time.monotonic_ns(), self._frames(tail.pid, doing.tid)
+        is_running, stack = _keeps_running(tail.pid, doing.tid), _as_a_traceback(frames)
+        blocked = "running on a core" if is_running else blocked_on(tail.pid)
+        places = [(file, line, name) for (file, name, _), line in users_frames(frames)] if is_running else None
+        seen = {"doing": doing.what, "blocked": blocked, "stack": stack, "running_on": places}
+        self._writer.note("stall", pid=tail.pid, time=now, since=doing.since, **seen)
         who = f"worker {tail.latest['worker']['worker_id']}" if "worker" in tail.latest else "the main process"
+        state = words.when(blocked, f", {blocked}") + "." if places is None else f". {words.looping_on(places)}"
         self._say(
             f"{who} (pid {tail.pid}) of {self._job.loader_name(doing.loader)} has been {doing.what} "
-            f"for {(now - doing.since) / 1e9:.0f} s{f', {blocked}' if blocked else ''}."
+            f"for {(now - doing.since) / 1e9:.0f} s{state}"
         )
-        if stack and (twin := self._shown_stacks.setdefault(stack, tail.pid)) != tail.pid:
+        self._show(stack, tail.pid)
+
+    def _warn_if_left_behind(self, tail: Tail, doing: Activity) -> None:
+        """For a rank that has been in the user's own code for long. That is no stall, unless another rank ran out."""
+        if (step := (tail.pid, doing.since)) in self._long_steps or len(self._warned) >= _MOST_WARNINGS:
+            return
+        self._long_steps.add(step)
+        if who := self._rank_ends.describe(str(doing.loader), self._patience_s * 1e9):
+            frames = self._frames(tail.pid, tail.pid)
+            if not (frames and _has_left(frames, tail.loops.get(str(doing.loader), {}))):
+                self._warned.add(step)
+                seconds = (time.monotonic_ns() - doing.since) / 1e9
+                self._say(
+                    f"{who} (pid {tail.pid}) took a further batch, and has been in that step for {seconds:.0f} s. "
+                    "It is probably waiting for a rank that will never join it."
+                )
+                self._show(_as_a_traceback(frames), tail.pid)
+
+    def _show(self, stack: tuple[str, ...], pid: int) -> None:
+        if stack and (twin := self._shown_stacks.setdefault(stack, pid)) != pid:
             self._say(f"  Its Python stack is the same as that of pid {twin}.")
         elif stack:
             for line in ("Its Python stack, innermost call first:", *stack):
                 self._say(f"  {line}")
 
-    def _stack(self, pid: int, tid: int) -> tuple[str, ...]:
-        """It is read from outside. A signal could make the call that the thread is waiting in fail."""
-        frames = without_looptrace(stack_now(pid, tid)) if self._reads_stacks else []
-        return tuple(f'File "{file}", line {line} in {name}' for (file, name, _), line in frames[: -_DEEPEST - 1 : -1])
+    def _frames(self, pid: int, tid: int) -> list[Frame]:
+        """They are read from outside. A signal could make the call that the thread is waiting in fail."""
+        attempts = (stack_now(pid, tid) for _ in range(_STACK_ATTEMPTS * self._reads_stacks))
+        return without_looptrace(next(filter(None, attempts), []))
+
+
+def _as_a_traceback(frames: list[Frame]) -> tuple[str, ...]:
+    return tuple(f'File "{file}", line {line} in {name}' for (file, name, _), line in frames[: -_DEEPEST - 1 : -1])
+
+
+def _keeps_running(pid: int, tid: int) -> bool:
+    running = 0
+    for _ in range(_GLANCES):
+        running += run_state(pid, tid) == b"R"
+        time.sleep(_BETWEEN_GLANCES_S)
+    return running > _GLANCES / 2
+
+
+def _has_left(frames: list[Frame], loop: Note) -> bool:
+    """Whether the stack is outside the lines of the loop, where those are known."""
+    first, last = loop.get("lines", (0, 0))
+    return "lines" in loop and not any(file == loop["file"] and first <= line <= last for (file, *_), line in frames)

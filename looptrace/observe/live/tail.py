@@ -22,6 +22,8 @@ class Tail:
         self.pid = 0
         self.subjects: dict[int, Note] = {}
         self.loaders: dict[str, Note] = {}
+        self.loops: dict[str, Note] = {}
+        """By the loader's key."""
         self.prefetched: set[str] = set()
         """The loaders whose batches a thread prefetches for the loop."""
         self.functions: dict[int, Note] = {}
@@ -78,5 +80,7 @@ class Tail:
             self.functions[note["id"]] = note
         elif note["topic"] == "relay":
             (self.prefetched.add if note["tid"] else self.prefetched.discard)(note["loader"])
+        elif note["topic"] == "loop":
+            self.loops[note["loader"]] = note
         elif note["topic"] == "loader":
             self.loaders[note["key"]] = note

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from looptrace.format import Shared
+from looptrace.probes.checksums import bounded
 from looptrace.probes.introspection import attributes, class_names, is_a, is_scalar
 from looptrace.record import session
 
@@ -21,12 +22,6 @@ def digest(value: object) -> str:
     """
     key = b"%d" % recorder.flags[Shared.HASH_KEY] if (recorder := session.recorder()) else b""
     return hashlib.blake2b(repr(value).encode(errors="replace"), digest_size=6, key=key).hexdigest()
-
-
-def bounded(scalar: Any) -> object:
-    if type(scalar) in (str, bytes) and len(scalar) > 512:
-        return len(scalar), scalar[:: len(scalar) // 256], scalar[:128]
-    return hash(scalar) if type(scalar) is int and scalar.bit_length() > 256 else scalar
 
 
 class SampleHashes:

@@ -3,33 +3,54 @@
 import dis
 import functools
 import itertools
+import re
 import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from looptrace.probes.callers import STANDARD_LIBRARY, is_users_file
+from looptrace.probes.checksums import bounded
 from looptrace.probes.dataset_state.files import inherited_position, raw_file
-from looptrace.probes.dataset_state.fingerprint import bounded, digest
+from looptrace.probes.dataset_state.fingerprint import digest
 from looptrace.probes.dataset_state.generators import GeneratorReader, global_generators
 from looptrace.probes.introspection import attributes, is_a, is_scalar
 from looptrace.redaction import is_plain_name
 
 _MOST_OBJECTS = 400
 _DEEPEST = 10
-_SMALL = 16  # the items of a larger container are data: touching them would copy their pages
+SMALL = 16  # the items of a larger container are data: touching them would copy their pages
 _SLOTS_SAMPLED = 64
 _ENTRY_POINTS = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward")
 _ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 _READS_BY_NAME = {"getattr", "vars", "__dict__"}
-_ORDERING = {"shuffle", "sample", "permutation", "randperm", "randrange", "randint", "integers", "choice"}
-_NOISE = {"random", "rand", "randn", "normal", "standard_normal", "uniform", "gauss", "beta", "binomial"}
+ORDERING = {"shuffle", "sample", "permutation", "randperm", "randrange", "randint", "integers", "choice"}
+NOISE = {"random", "rand", "randn", "normal", "standard_normal", "uniform", "gauss", "beta", "binomial"}
 _HARMLESS_BASES = ("builtins", "typing", "torch", "collections", "abc")
 _NOT_ENTERED = ("multiprocessing", "threading", "logging")
-_LRU_CACHE = type(functools.lru_cache(len))
+LRU_CACHE = type(functools.lru_cache(len))
 
 Children = Iterator[tuple[str, Any]]
+
+
+class Sight(NamedTuple):
+    """All that one walk came across. It refers to the user's objects, so only its `snapshot` may be kept."""
+
+    snapshot: dict[str, Any]
+    scalars: dict[str, object]
+    objects: dict[str, Any]
+    """By path, like `scalars`."""
+    code: list[CodeType]
+    """The user's functions that loading can reach."""
+    names: set[str]
+    """The attributes that they read."""
+    is_complete: bool
+
+    def place_of(self, path: str) -> tuple[str, int] | None:
+        """The first line of that code to name the object at this path."""
+        name = re.sub(r"\[.*?\]", "", path).rpartition(".")[2]
+        return next(filter(None, (_first_mention(code, name) for code in self.code)), None)
 
 
 class Inspector:
@@ -42,10 +63,16 @@ class Inspector:
 
         `only_orders` says that the user's code draws on generators to put things in order, and not for noise.
         """
+        return self.look(dataset, collate).snapshot
+
+    def look(self, dataset: Any, collate: Any = None) -> Sight:
         found: dict[str, dict[str, Any]] = {"scalars": {}, "lengths": {}, "stores": {}, "generators": {}, "files": {}}
         roots = {"dataset": dataset, "collate_fn": collate, **global_generators()}
         pending = deque((path, value, 0) for path, value in roots.items() if value is not None)
         seen: dict[int, object] = {}
+        scalars: dict[str, object] = {}
+        objects: dict[str, Any] = {}
+        code: list[CodeType] = []
         read: set[str] = set()
         of_users_classes: list[str] = []
         for _ in range(_MOST_OBJECTS):
@@ -53,10 +80,12 @@ class Inspector:
                 break
             path, value, depth = pending.popleft()
             if is_scalar(value):
-                found["scalars"][path] = digest(bounded(value))
+                scalars[path] = bounded(value)
             elif id(value) not in seen:
                 seen[id(value)] = value
+                objects.setdefault(path, value)
                 if type(value) is FunctionType and _is_users(value.__code__):
+                    code.append(value.__code__)
                     read.update(_names(value.__code__)[1], _READS_BY_NAME.intersection(_names(value.__code__)[0]))
                 if _is_all_users_code(type(value)):
                     of_users_classes += (f"{path}.{name}" for name in attributes(value))
@@ -65,15 +94,17 @@ class Inspector:
         # What loading never reads cannot go stale.
         for path in of_users_classes if not pending and not read & _READS_BY_NAME else ():
             if path.rpartition(".")[2] not in read:
-                found["scalars"].pop(path, None)
+                scalars.pop(path, None)
                 found["lengths"].pop(path, None)
         if any(type(value).__module__ == "multiprocessing.synchronize" for value in seen.values()):
             found["files"].clear()  # a lock may guard the seek and the read together
-        return {**found, "only_orders": bool(read & _ORDERING) and not read & _NOISE}
+        found["scalars"] = {path: digest(value) for path, value in scalars.items()}
+        snapshot = {**found, "only_orders": bool(read & ORDERING) and not read & NOISE}
+        return Sight(snapshot, scalars, objects, code, read, is_complete=not pending)
 
     def _measure(self, path: str, value: Any, found: dict[str, dict[str, Any]]) -> bool:
         """Returns whether there is nothing more to see inside."""
-        if type(value) is _LRU_CACHE:
+        if type(value) is LRU_CACHE:
             info = value.cache_info()
             found["stores"][path] = info.currsize, info.maxsize, info.misses
         elif is_a(value, Counter) or (type(value) is defaultdict and value.default_factory is int):
@@ -82,7 +113,7 @@ class Inspector:
             found["stores"][path] = dict.__len__(value), None, None
         elif is_a(value, list):
             found["lengths"][path] = length = list.__len__(value)
-            if length > _SMALL:  # it may be a cache made as [None] * n
+            if length > SMALL:  # it may be a cache made as [None] * n
                 slots = list.__getitem__(value, slice(None, None, max(1, length // _SLOTS_SAMPLED) | 1))
                 filled = sum(slot is not None for slot in slots)
                 found["stores"][f"{path}[:{length}]"] = length * filled // len(slots), None, None
@@ -105,7 +136,7 @@ def _children(path: str, value: Any) -> Children:
         yield from ((path, value.__func__), (f"{path}.__self__", value.__self__))
     elif type(value) is functools.partial:
         yield from ((path, value.func), (f"{path}.args", value.args), (f"{path}.keywords", value.keywords))
-    elif type(value) is _LRU_CACHE:
+    elif type(value) is LRU_CACHE:
         yield path, value.__wrapped__
     elif not is_a(value, (type, ModuleType)) and _package(type(value)) not in _NOT_ENTERED:
         yield from ((f"{path}.{name}", item) for name, item in attributes(value).items())
@@ -114,7 +145,7 @@ def _children(path: str, value: Any) -> Children:
 
 def _is_all_users_code(kind: type) -> bool:
     """Whether this class loads samples, and by no code that we cannot read."""
-    if kind.__module__ == "builtins" or not _is_users_class(kind):
+    if kind.__module__ == "builtins" or not is_users_class(kind):
         return False
     entries = (next((vars(o)[name] for o in kind.__mro__ if name in vars(o)), None) for name in _ENTRY_POINTS)
     functions = [entry for entry in entries if type(entry) is FunctionType]
@@ -122,10 +153,10 @@ def _is_all_users_code(kind: type) -> bool:
     real = [function for function in functions if function.__qualname__ != "Dataset.__getitem__"]
     if not (real and all(_is_users(function.__code__) for function in real)):
         return False
-    return all(_package(base) in _HARMLESS_BASES for base in kind.__mro__ if not _is_users_class(base))
+    return all(_package(base) in _HARMLESS_BASES for base in kind.__mro__ if not is_users_class(base))
 
 
-def _is_users_class(kind: type) -> bool:
+def is_users_class(kind: type) -> bool:
     return is_users_file(getattr(sys.modules.get(str(kind.__module__)), "__file__", None) or "main")
 
 
@@ -135,7 +166,7 @@ def _package(kind: type) -> str:
 
 def _items(path: str, container: Any) -> Children:
     base: Any = next(kind for kind in (dict, list, tuple) if is_a(container, kind))
-    if base.__len__(container) > _SMALL:
+    if base.__len__(container) > SMALL:
         first = list.__getitem__(container, 0) if base is list else None
         if not (is_scalar(first) or is_a(first, (dict, list, tuple))):  # one of many datasets or transforms
             yield f"{path}[0]", first
@@ -158,7 +189,7 @@ def _class_members(kind: type) -> Children:
             member: Any = vars(owner)[name]
             member = member.fget if type(member) is property else member
             member = member.__func__ if is_a(member, (staticmethod, classmethod)) else member
-            function = member.__wrapped__ if type(member) is _LRU_CACHE else member
+            function = member.__wrapped__ if type(member) is LRU_CACHE else member
             if type(function) is FunctionType and _is_users(function.__code__):
                 wanted += (used for used in _names(function.__code__)[1] if used not in wanted)
             elif name in _ENTRY_POINTS:
@@ -193,6 +224,14 @@ def _reached_by(function: FunctionType) -> Children:
 
 def _is_users(code: CodeType) -> bool:
     return is_users_file(code.co_filename)
+
+
+@functools.lru_cache(maxsize=512)
+def _first_mention(code: CodeType, name: str) -> tuple[str, int] | None:
+    if name not in (*code.co_names, *code.co_freevars):
+        return None
+    at = next((step.offset for step in dis.get_instructions(code) if step.argval == name and "LOAD" in step.opname), -1)
+    return next(((code.co_filename, line) for start, end, line in code.co_lines() if line and start <= at < end), None)
 
 
 @functools.lru_cache(maxsize=512)

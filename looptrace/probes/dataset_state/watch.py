@@ -1,12 +1,15 @@
 """When a worker's dataset is inspected: as its epoch begins, after a few of its fetches, and as it ends."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from looptrace.probes.dataset_state.buffers import most_held
 from looptrace.probes.dataset_state.fingerprint import SampleHashes
-from looptrace.probes.dataset_state.snapshot import Inspector
+from looptrace.probes.dataset_state.growth import GrowthWatch
+from looptrace.probes.dataset_state.mutation import MutationWatch
+from looptrace.probes.dataset_state.snapshot import Inspector, Sight
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder
 
@@ -25,12 +28,17 @@ class DatasetWatch:
         self._fetches = 0
         self._next_inspection = 1
         self.hashes = SampleHashes()
-        self.inspect()
+        self._note_snapshot(sight := self._inspector.look(dataset, collate))
+        self.mutation = MutationWatch(sight, dataset, epoch, functools.partial(recorder.note, "mutated"), True)
+        self._growth = None if epoch else GrowthWatch(sight, functools.partial(recorder.note, "growth"), True)
 
     def inspect(self, stream: Any = None) -> None:
-        found = self._inspector.snapshot(self._dataset, self._collate)
-        if stream is not None:
-            found["held"] = most_held(stream)
+        self._note_snapshot(sight := self._inspector.look(self._dataset, self._collate), stream)
+        if self._growth:
+            self._growth.look(sight, self._fetches)
+
+    def _note_snapshot(self, sight: Sight, stream: Any = None) -> None:
+        found = sight.snapshot | ({} if stream is None else {"held": most_held(stream)})
         samples, self.has_fetched_since_inspection = self.hashes.take(), False
         self._recorder.note("dataset", epoch=self._epoch, fetches=self._fetches, samples=samples, **found)
 

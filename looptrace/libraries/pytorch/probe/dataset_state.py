@@ -1,16 +1,25 @@
 """Inspects a DataLoader's dataset, in the loop's process and in each worker."""
 
+import functools
 import sys
 from typing import Any
 
 from looptrace.libraries.pytorch.probe.state import MODULE, loader_for
+from looptrace.probes.dataset_state.growth import GrowthWatch
+from looptrace.probes.dataset_state.mutation import MutationWatch
 from looptrace.probes.dataset_state.snapshot import Inspector
+from looptrace.probes.dataset_state.stored import identity
 from looptrace.probes.dataset_state.watch import DatasetWatch, end_watch, end_watches_with_workers
+from looptrace.probes.loop import Loader
+from looptrace.record import session
+from looptrace.record.identity import is_one_of_several_ranks
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder
 
 probe = Probe("the dataset's state")
 probe.on_import(MODULE)(lambda _: end_watches_with_workers(probe))
+
+_ALWAYS_LOOKED_AT = (8, 64)  # batches of a first epoch with no workers
 
 
 def _is_inspected(epoch: int) -> bool:
@@ -22,12 +31,42 @@ def _is_inspected(epoch: int) -> bool:
 def _in_main_process(recorder: Recorder, dataloader: Any) -> Hook:
     loader = loader_for(recorder, dataloader)
     epoch = loader.epochs_begun  # the DataLoader probe, which runs inside this one, has yet to count it
-    if _is_inspected(epoch):
-        cuda = sys.modules.get("torch.cuda")
-        uses_cuda = bool(cuda and cuda.is_initialized())
-        found = Inspector().snapshot(dataloader.dataset)
-        recorder.note("dataset", loader=loader.key, epoch=epoch, uses_cuda=uses_cuda, **found)
-    yield None
+    if not _is_inspected(epoch):
+        return
+    mutation = _inspect(recorder, loader, dataloader, epoch)
+    iterator, _error = yield None
+    if mutation and mutation.suspects and (fetcher := getattr(iterator, "__dict__", {}).get("_dataset_fetcher")):
+        recorder.attached.set(fetcher, mutation)
+        if type(fetcher) not in (patched := recorder.shared.setdefault("watched_fetchers", set())):
+            patched.add(type(fetcher))
+            session.on_stop(probe.patch(type(fetcher), "fetch", _watch_fetch))
+
+
+def _inspect(recorder: Recorder, loader: Loader, dataloader: Any, epoch: int) -> MutationWatch | None:
+    """Where the loop's process does the loading, it is also watched for what loading does to the dataset."""
+    note, cuda = functools.partial(recorder.note, loader=loader.key), sys.modules.get("torch.cuda")
+    sight = Inspector().look(dataloader.dataset)
+    is_compared = epoch == 0 and not loader.facts["stream"] and is_one_of_several_ranks()
+    more = {"identity": identity(sight)} if is_compared else {}
+    note("dataset", epoch=epoch, uses_cuda=bool(cuda and cuda.is_initialized()), **sight.snapshot, **more)
+    if dataloader.num_workers:
+        return None
+    if epoch == 0:
+        growth = GrowthWatch(sight, functools.partial(note, "growth"), in_worker=False)
+        loader.watchers.append(functools.partial(probe.attempt, _look_for_growth, growth))
+    return MutationWatch(sight, dataloader.dataset, epoch, functools.partial(note, "mutated"), in_worker=False)
+
+
+def _look_for_growth(growth: GrowthWatch, loader: Loader, batch: object) -> None:
+    is_due = loader.epochs_begun == 1 and (loader.delivered in _ALWAYS_LOOKED_AT or growth.has_seen_growth)
+    iterator: Any = loader.iterator()
+    if is_due and iterator is not None and not probe.has_failed:
+        growth.look(Inspector().look(iterator._dataset), loader.delivered)
+
+
+def _watch_fetch(recorder: Recorder, fetcher: Any, keys: Any = None, **_: object) -> Hook:
+    if mutation := recorder.attached.get(fetcher):
+        yield from mutation.around_fetch(keys)
 
 
 @probe.around(MODULE, "_DatasetKind.create_fetcher")
@@ -54,7 +93,7 @@ def _in_worker(recorder: Recorder, kind: int, dataset: Any, is_batched: bool, co
     yield kind, dataset, is_batched, collate, *rest
 
 
-def _count_fetch(recorder: Recorder, fetcher: Any, *_: object) -> Hook:
-    yield None
+def _count_fetch(recorder: Recorder, fetcher: Any, keys: Any) -> Hook:
     if watch := recorder.shared.get("dataset_watch"):
+        yield from watch.mutation.around_fetch(keys)
         watch.count_fetch(vars(fetcher).get("dataset_iter"))

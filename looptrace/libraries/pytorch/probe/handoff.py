@@ -7,6 +7,7 @@ from typing import Any
 
 from looptrace.format import UNKNOWN, Kind
 from looptrace.libraries.pytorch.probe.state import MODULE, Iteration, is_new_epoch, probe
+from looptrace.libraries.pytorch.probe.views import ViewMeter
 from looptrace.probes.failures import note_failure
 from looptrace.record import session
 from looptrace.record.probe import Hook
@@ -21,6 +22,7 @@ def watch_sending(recorder: Recorder, queue: Any, subject: int, epoch: int) -> N
     threading = sys.modules["threading"]
     batch = UNKNOWN
     storages: list[int] = []
+    views = ViewMeter(pickler._extra_reducers)
 
     def is_feeder() -> bool:
         return bool(queue._thread and queue._thread.ident == threading.get_ident())
@@ -34,10 +36,12 @@ def watch_sending(recorder: Recorder, queue: Any, subject: int, epoch: int) -> N
             return
         batch = message[0]
         storages.clear()
+        views.begin_batch()
         event = recorder.begin(Kind.SERIALIZE, subject, epoch, batch)
         pickled, error = yield None
         event.set_value(sum(storages) + (0 if error else len(pickled)))
         event.end(error, len(storages))
+        views.end_batch(recorder)
         note_failure(recorder, error)
 
     def share(recorder: Recorder, storage: Any) -> Hook:
