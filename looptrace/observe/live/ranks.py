@@ -32,8 +32,8 @@ class RankEnds:
         positions = {
             other: position
             for tail in chain(self._job.tails(), self._job.ended_tails())
-            for other in {subject.get("loader") for subject in tail.subjects.values()}
-            if other and self._job.loader_name(other) == name and (position := _position(tail, other))
+            for other in tail.loaders
+            if self._job.loader_name(other) == name and (position := _position(tail, other))
         }
         own, note = positions.get(key), loaders[key]
         if own is None or (own.has_run_out and not note.get("reads_ahead")):
