@@ -6,7 +6,7 @@ record/native/records.h repeats the layouts that the C++ writes.
 import os
 from enum import IntEnum, IntFlag
 from struct import Struct
-from typing import Any
+from typing import Any, Literal
 
 VERSION = 2
 MAGIC = b"LOOPTRC\0"
@@ -147,6 +147,7 @@ class Kind(IntEnum):
     PUT = 32
     TAKE = 33
     DEVICE_WAIT = 34
+    STREAM_STAGE = 35
 
 
 class Outcome(IntEnum):
@@ -192,6 +193,22 @@ class Tally(IntEnum):
     SAMPLES = 1
     WAITING = 2
     ELAPSED = 3
+
+
+class StageTally(IntEnum):
+    """Word positions in the totals of a stream's stage.
+
+    Each time is four words: in all, off a core, queued for one, and the longest single piece of it.
+    """
+
+    ELEMENTS = 0
+    IN_FETCH = 1  # its own time on the thread that fetches
+    ON_THREADS = 5  # its own time on other threads
+    BETWEEN = 9  # what such a thread spent outside any stage, before each element that this one was asked for
+    SIZE = 13
+
+
+StageRole = Literal["read", "decode", "map", "filter", "other"]
 
 
 class Gauge(IntEnum):

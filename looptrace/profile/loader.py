@@ -15,6 +15,7 @@ from looptrace.profile.cores import Cores
 from looptrace.profile.launch import Launch
 from looptrace.profile.lines import Lines
 from looptrace.profile.model import LoaderModel
+from looptrace.profile.streams import StreamStage
 from looptrace.profile.waits import ROLES
 from looptrace.profile.workload import BatchCosts
 
@@ -133,6 +134,8 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     collate_share: float = 0.0
     transform_shares: dict[str, float] = {}
     """Of a sample's time, costliest first. What is in no transform is under "loading"."""
+    stream_stages: list[StreamStage] = []
+    """In the order in which an element passes them."""
     span_shares: dict[str, float] = {}
     """Of the time in fetches, inside each of the user's own spans."""
     operator_shares: dict[str, float] = {}

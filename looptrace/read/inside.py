@@ -4,7 +4,7 @@ import polars as pl
 
 from looptrace.read.tables import Capture, Loader
 
-INSIDE_KINDS = ("transform", "thread", "thread_task", "call")
+INSIDE_KINDS = ("transform", "thread", "thread_task", "call", "stream_stage")
 _FROM_THE_FETCH = ("loader", "epoch", "batch")
 
 _kind, _duration = pl.col("kind"), pl.col("end") - pl.col("start")

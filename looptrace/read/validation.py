@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from looptrace.format import UNKNOWN, Block, Gauge, Kind, Layout, Outcome, State, Stream, Tally
+from looptrace.format import UNKNOWN, Block, Gauge, Kind, Layout, Outcome, StageTally, State, Stream, Tally
 from looptrace.read.files import CaptureFile, Records
 from looptrace.read.notes import TIME_FIELDS, Note
 
@@ -224,6 +224,11 @@ def _validate_frames(file: CaptureFile) -> None:
 
 def _validate_tallies(file: CaptureFile) -> None:
     """Each sound tally's note gets its `totals`."""
+    for note in file.about("stream-stage"):
+        # Two clocks are read a moment apart, so a sum of their differences can come out just below zero.
+        totals = file.words_at(note["at"] - note["at"] % 8, StageTally.SIZE)
+        is_sound = len(totals) == StageTally.SIZE and max(totals) < _ABSURD
+        note["totals"] = [max(0, total) for total in totals] if is_sound else None
     for note in file.about("tally"):
         note["totals"] = totals = file.words_at(note["at"] - note["at"] % 8, len(Tally))
         if len(totals) < len(Tally):

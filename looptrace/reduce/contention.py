@@ -39,6 +39,8 @@ def find_shared_resource(loader: LoaderTrace) -> SharedResource | None:
     fetches = loader.worker_fetches
     if fetches["worker_id"].n_unique() < 2:
         return None
+    if any(stage.waits_for_threads for stage in loader.stream):  # They read ahead, so a sample's times say little.
+        return None
     blocked_share, cpu = fetches.select(share=BLOCKED.sum() / LENGTH.sum(), cpu=pl.col("cpu").sum()).row(0)
     helpers = fetches.select((pl.col("process_cpu") - pl.col("cpu")).sum()).item()
     # Time blocked on the worker's own compute threads is CPU time in disguise.

@@ -18,6 +18,7 @@ from looptrace.reduce.device import device_of, starved
 from looptrace.reduce.lines import loader_lines
 from looptrace.reduce.phases import phases_of
 from looptrace.reduce.stages import describe_stages
+from looptrace.reduce.streams import stream_stages
 from looptrace.reduce.trace import LENGTH, LoaderTrace, seconds_in
 
 _MOST_EPOCHS, _MOST_EPOCHS_SPLIT, _MOST_ACTIVE = 2000, 50, 64
@@ -154,6 +155,7 @@ def _work(loader: LoaderTrace) -> dict[str, Any]:
         "reader_waits": time(of_kind("reader_wait")),
         "collate_share": loader.collate_share,
         "transform_shares": loader.transform_shares,
+        "stream_stages": stream_stages(loader),
         "span_shares": evidence.span_shares(loader),
         "operator_shares": loader.operator_shares,
         "are_operators_on_cpu": (of_kind("operator")["stage"] == "cpu").all(),

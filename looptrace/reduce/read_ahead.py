@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+from looptrace.read.intervals import Shares
+
 _FEWEST_BATCHES = 4
 
 
@@ -18,9 +20,18 @@ def batches_held_back(fetches: pl.DataFrame, most_held: float) -> float:
         first, *rest = lengths.to_list()
         if len(rest) < _FEWEST_BATCHES:
             continue
+        if _refills_in_bursts(first, np.array(rest)):
+            found.append(0.0)
+            continue
         held = first / np.mean([first, *rest]) - 1  # the reading is the same in all, and is only done earlier
         has_drained = held >= _FEWEST_BATCHES and np.median(rest[-int(0.8 * held) :]) < 0.25 * first / held
         unfinished = first / max(float(np.median(rest)), 1) - 1
         is_seen = unfinished >= _FEWEST_BATCHES and most_held / 3 < unfinished < 3 * most_held
         found.append(held if has_drained else unfinished if is_seen else 0.0)
     return float(np.median(found)) if found else 0.0
+
+
+def _refills_in_bursts(first: float, rest: Shares) -> bool:
+    """A buffer that is emptied and filled again, over and over, does no more before its first batch than later."""
+    is_burst = (rest[1:] > 10 * rest[:-1]) & (rest[1:] > first / 10)
+    return bool(rest[1:][is_burst].sum() > rest.sum() / 2)

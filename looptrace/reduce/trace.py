@@ -16,6 +16,7 @@ from looptrace.read.columns import compacted
 from looptrace.read.dialect import Dialect
 from looptrace.read.inside import time_inside
 from looptrace.read.intervals import Intervals
+from looptrace.read.streams import stream_totals, with_threads_work
 from looptrace.read.tables import Capture, Loader, Process
 from looptrace.reduce.gauges import Gauges
 from looptrace.reduce.passes import find_passes
@@ -77,6 +78,9 @@ class LoaderTrace(Dialect):
         self._no_spans = capture.spans.clear()
         rows = capture.spans.select("span", "kind", "loader").filter(own).partition_by("kind", as_dict=True)
         self._kinds = {kind: compacted(capture.spans[part["span"]]) for (kind,), part in rows.items()}
+        self.stream = stream_totals(capture, loader)
+        if "fetch" in self._kinds:
+            self._kinds["fetch"] = with_threads_work(self._kinds["fetch"], self.stream)
 
     def measure_model(self) -> LoaderModel:
         """The library's `Model`, with its fields measured."""

@@ -28,11 +28,21 @@ def named_parts(loader: LoaderProfile) -> dict[str, tuple[tuple[str, ...], float
     sample = 1 - loader.collate_share
     loading = {"sample": sample * bool(roles & set(LOADING)), "collate": loader.collate_share}
     loading |= {name: share * sample for name, share in loader.transform_shares.items()} | loader.span_shares
+    loading = _stream_shares(loader) | loading
     inner: dict[str, tuple[tuple[str, ...], float]] = {
         name: (("operators",), share) for name, share in loader.operator_shares.items()
     }
     inner |= {name: (LOADING, share) for name, share in loading.items() if share}
     return parts | {name: part for name, part in inner.items() if name not in parts}
+
+
+def _stream_shares(loader: LoaderProfile) -> dict[str, float]:
+    """A stream's stage goes by its function's name, and by its own, which stands for all stages of that name."""
+    shares: dict[str, float] = {}
+    for stage in loader.stream_stages:
+        for name in filter(None, dict.fromkeys((stage.name, stage.function))):
+            shares[name] = shares.get(name, 0.0) + stage.share
+    return shares
 
 
 def speed_up(loader: LoaderProfile, factors: dict[str, float]) -> Change:

@@ -4,6 +4,7 @@ import msgspec
 
 from looptrace.findings.finding import Case, Finding
 from looptrace.findings.hotspots import hotspots_of
+from looptrace.findings.streams import stream_stages_of
 from looptrace.findings.verdict import Verdict
 from looptrace.packages import short_path
 from looptrace.profile.evidence import Epoch
@@ -45,6 +46,7 @@ def verdict_json(case: Case, verdict: Verdict) -> Json:
     loader, cause, advisor = case.loader, verdict.findings[0].id, verdict.advisor
     findings = [_finding(finding, loader.shift) for finding in verdict.findings]
     told = {"cause": cause, "verdict": verdict.sentence, "findings": findings}
+    told["stream_stages"] = stream_stages_of(loader, None if loader.unseen_device else advisor)
     if loader.gap or loader.fault:
         return {**told, "self_check": None, "wait_seconds": {}, **{name: [] for name in _MEASURED_LISTS}}
     topics = loader.model.topics_for(cause)

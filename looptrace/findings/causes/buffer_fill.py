@@ -15,7 +15,9 @@ class BufferFill(Cause):
         return _FULL_FROM_THE_START if self.is_evident() else None
 
     def is_evident(self) -> bool:
-        return self.loader.read_ahead > 0
+        """Not if the buffer only waits while the library's threads run a stage that takes most of the time."""
+        stages = (stage for stage in self.loader.stream_stages if stage.is_on_threads and stage.role != "read")
+        return self.loader.read_ahead > 0 and not any(stage.share > 0.5 for stage in stages)
 
     def describe(self) -> Finding:
         loader, (seconds, window) = self.loader, self.loader.first_fetch

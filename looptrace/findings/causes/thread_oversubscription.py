@@ -12,6 +12,8 @@ class ThreadOversubscription(ShortOfCores):
         cores = self.loader.cores
         threads = cores.compute_threads * self.model.worker_count * cores.ranks
         has_pools = cores.helpers > 0.25 * (cores.loading + cores.helpers) and threads >= 1.5 * cores.allowed
+        if cores.declared_threads <= 1 and any(stage.is_on_threads for stage in self.loader.stream_stages):
+            return False  # The threads are a stream's own, which no limit on thread pools would reach.
         return has_pools and not cores.are_held_by_other_programs
 
     def describe(self) -> Finding:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from typing import Any
 
 from looptrace.format import UNKNOWN, Kind
 from looptrace.probes.inside.detail import Detail
@@ -12,6 +13,7 @@ from looptrace.record.sample_block import SampleBlock
 # Every fetch is looked into at first. Each time this many more spans are written, half as many are.
 # Workers of later epochs get fewer, or a job that starts new ones for each would pay in full every time.
 _SPANS_BEFORE_HALVING, _FEWEST_SPANS = 10_000, 200
+_MOST_STAGE_SPANS = 2000  # in one fetch, which may fill a shuffle buffer of any size
 _LONGEST_NAME, _MOST_NAMES = 200, 1000
 _TRANSFORM = Kind.TRANSFORM
 
@@ -19,11 +21,12 @@ _TRANSFORM = Kind.TRANSFORM
 class FetchSampler:
     """One thread's fetches for one loader. Spans carry that thread's id, by which a reader finds their fetch."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+    def __init__(self, recorder: Recorder, loader_subject: int) -> None:
+        self.recorder, self.loader_subject = recorder, loader_subject
         self.tid = recorder.tid()
         self.is_open = self._is_thinned = False
-        self.spent = self._fetches = 0
+        self.spent = self.most_spent = self._fetches = self.stream_stage_count = 0
+        self.stream_stages: dict[Any, Any] = {}  # see streams.py
         self._allowance = max(
             _SPANS_BEFORE_HALVING // (1 + max(0, recorder.shared.get("started_in_epoch", 0))), _FEWEST_SPANS
         )
@@ -48,6 +51,7 @@ class FetchSampler:
     def open(self, block: SampleBlock, is_timed: bool) -> None:
         """Call as a fetch begins, and `close` just before it ends."""
         self._outer, current.fetch_sampler, self.is_open = current.fetch_sampler, self, is_timed
+        self.most_spent = self.spent + _MOST_STAGE_SPANS
         if is_timed and (self._wants_detail or self.spent >= self._allowance):
             self._choose(block)
 
@@ -70,6 +74,8 @@ class FetchSampler:
 class _Current(threading.local):
     fetch_sampler: FetchSampler | None = None
     """Of the fetch that this thread is running, or helping with."""
+    stream_stage: Any = None
+    """The tally of the stream's stage that it is running, or helping with."""
 
 
 current = _Current()
@@ -78,4 +84,4 @@ os.register_at_fork(after_in_child=lambda: vars(current).clear())
 
 def sampler_for(recorder: Recorder, subject: int) -> FetchSampler:
     fetch_samplers: dict[int, FetchSampler] = vars(recorder.local).setdefault("fetch_samplers", {})
-    return fetch_samplers.get(subject) or fetch_samplers.setdefault(subject, FetchSampler(recorder))
+    return fetch_samplers.get(subject) or fetch_samplers.setdefault(subject, FetchSampler(recorder, subject))

@@ -19,14 +19,15 @@ _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")  # their threads'
 
 def _delegate(recorder: Recorder, work: Any, /, *_: object, **__: object) -> Hook:
     if fetch_sampler := current.fetch_sampler:
-        recorder.attached.set(work, (fetch_sampler, fetch_sampler.is_open))
+        recorder.attached.set(work, (fetch_sampler, fetch_sampler.is_open, current.stream_stage))
     yield None
 
 
 def _help(recorder: Recorder, work: Any, kind: Kind, function: Any) -> Hook:
     if delegation := recorder.attached.get(work):
-        fetch_sampler, is_timed = delegation
+        fetch_sampler, is_timed, current.stream_stage = delegation
         current.fetch_sampler = fetch_sampler
+        is_timed &= fetch_sampler.spent < fetch_sampler.most_spent or not current.stream_stage
         if is_timed and getattr(function, "__module__", None) not in _POOLS:
             fetch_sampler.spent += _THREAD_COST if kind is Kind.THREAD else 1
             event = recorder.begin(kind, fetch_sampler.subject(name_of(function)), UNKNOWN, UNKNOWN, fetch_sampler.tid)

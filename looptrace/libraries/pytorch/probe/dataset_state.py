@@ -6,6 +6,7 @@ from typing import Any
 from looptrace.libraries.pytorch.probe.state import MODULE, loader_for
 from looptrace.probes.dataset_state.snapshot import Inspector
 from looptrace.probes.dataset_state.watch import DatasetWatch, end_watch, end_watches_with_workers
+from looptrace.probes.inside.stream_places import note_places
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder
 
@@ -27,6 +28,7 @@ def _in_main_process(recorder: Recorder, dataloader: Any) -> Hook:
         uses_cuda = bool(cuda and cuda.is_initialized())
         found = Inspector().snapshot(dataloader.dataset)
         recorder.note("dataset", loader=loader.key, epoch=epoch, uses_cuda=uses_cuda, **found)
+        note_places(recorder, loader.key, dataloader.dataset)
     yield None
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from looptrace.format import WRAPPER_MARK
 from looptrace.probes.callers import STANDARD_LIBRARY, is_users_file
 from looptrace.probes.introspection import attributes, is_a, is_scalar
 
@@ -77,6 +78,8 @@ def _methods_for_loading(kind: type) -> Iterator[FunctionType]:
         for member in (vars(owner)[name] for owner in kind.__mro__ if name in vars(owner)):
             member = member.fget if type(member) is property else member
             member = member.__func__ if is_a(member, (staticmethod, classmethod)) else member
+            if type(member) is FunctionType and member.__code__.co_filename.endswith(WRAPPER_MARK):
+                member = vars(member).get("__wrapped__")
             if type(member) is FunctionType:
                 wanted += (used for used in _names_in(member.__code__) if used not in wanted)
                 yield member

@@ -4,6 +4,7 @@ import { card, cardWith, h, legend, meter, section, table } from "../dom.js";
 import { capitalised, count, duration, percent, seconds } from "../format.js";
 import { plain, plot } from "../plot.js";
 import { token } from "../theme.js";
+import { streamStages } from "./streams.js";
 
 const MOST_CHARGES = 4;
 const STATES = {
@@ -19,7 +20,7 @@ const STATES = {
 export function whereTheTimeWent(loader) {
   const [totals, perThread] = [[stages(loader), wait(loader)].filter(Boolean), threads(loader)];
   if (!totals.length && !perThread) return null;
-  return section("time", "Where the time went", h(".grid", totals), perThread);
+  return section("time", "Where the time went", h(".grid", totals), streamStages(loader), perThread);
 }
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);

@@ -1,0 +1,89 @@
+"""A stream's stages, each priced by a simulation with its own time gone, and what to do about the costly ones."""
+
+from typing import Any
+
+from looptrace import words
+from looptrace.packages import short_path
+from looptrace.profile.loader import LoaderProfile
+from looptrace.profile.streams import StreamStage
+from looptrace.simulate.changes import Change
+from looptrace.simulate.simulator import Simulator
+from looptrace.simulate.speedups import LOADING
+
+_WORTH_PRICING, _COSTLY = 0.03, 0.15
+_SELECTIVE = 0.3  # of its elements dropped
+_FEWEST_FILTERED = 20
+
+
+def stream_stages_of(loader: LoaderProfile, simulator: Simulator | None) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": stage.name,
+            "function": stage.function,
+            "place": _place(stage),
+            "share": stage.share,
+            "elements_in": stage.elements_in,
+            "elements_out": stage.elements_out,
+            "gain": _gain(loader, stage, simulator) if simulator and _takes(stage, _WORTH_PRICING) else None,
+            "advice": _advice(loader, stage) if _takes(stage, _COSTLY) else None,
+        }
+        for stage in loader.stream_stages
+    ]
+
+
+def _takes(stage: StreamStage, share: float) -> bool:
+    """A single long call, such as a lazy import, is no cost of the stage's work, unless its library knows why."""
+    return stage.share >= share and (not stage.is_one_off or bool(stage.advice))
+
+
+def _gain(loader: LoaderProfile, stage: StreamStage, simulator: Simulator) -> float:
+    return max(1.0, simulator.gain(loader, {loader.name: Change(cuts=tuple(map(stage.removal, LOADING)))}))
+
+
+def _place(stage: StreamStage) -> str | None:
+    return stage.place and f"{short_path(stage.place[0])}:{stage.place[1]}"
+
+
+def _called(stage: StreamStage) -> str:
+    """As in "the filter not_repetitive". A lambda has only its place to be known by."""
+    if stage.function in (None, "<lambda>"):
+        return f"the {stage.name}" + words.when(stage.place, f" at {_place(stage)}")
+    return f"the {stage.name} {stage.function}"
+
+
+def _advice(loader: LoaderProfile, stage: StreamStage) -> str | None:
+    it = _called(stage)
+    if stage.advice:
+        return stage.advice.replace("{stage}", it)
+    if stage.role in ("decode", "map") and (later := _cheap_selective_filter(loader.stream_stages, stage)):
+        return (
+            f"Move {_called(later)} before {it}, if it can decide without that stage's result: "
+            f"it drops {words.percent(_dropped(later))} of what reaches it."
+        )
+    if stage.role == "filter":
+        return f"Run {it} once, ahead of training, and store only what it keeps, if its answers never change."
+    if stage.role == "map":
+        return f"Run {it} once, ahead of training, and store its results, if they are the same in every epoch."
+    if stage.role == "decode":
+        return "Store the data in a form that is quicker to decode, such as images at the size that training uses."
+    is_blocked = stage.blocked_share * loader.loading.blocked_share > stage.share / 2
+    if stage.role == "read" and stage.function:
+        return f"Run {stage.function} once, ahead of training, and store what it yields, if that never changes."
+    if stage.role == "read" and is_blocked:
+        return "Copy the data to a fast local disk, if it is not on one: reading it is mostly waiting."
+    return None
+
+
+def _dropped(stage: StreamStage) -> float:
+    return 1 - stage.elements_out / stage.elements_in if stage.elements_in else 0.0
+
+
+def _cheap_selective_filter(stages: list[StreamStage], costly: StreamStage) -> StreamStage | None:
+    """One that comes after the costly stage, and throws away much of its work."""
+    later = costly
+    while later.feeds is not None:
+        later = stages[later.feeds]
+        is_selective = (later.elements_in or 0) >= _FEWEST_FILTERED and _dropped(later) >= _SELECTIVE
+        if later.role == "filter" and is_selective and later.share < costly.share:
+            return later
+    return None

@@ -1,0 +1,82 @@
+"""Divides a sample's loading time among the stages of its stream."""
+
+from looptrace.format import StageTally
+from looptrace.profile.evidence import Time
+from looptrace.profile.streams import StreamStage
+from looptrace.read.streams import Spent, StageTotals, on_threads
+from looptrace.reduce.trace import LoaderTrace
+
+_IN_FETCH, _ON_THREADS = StageTally.IN_FETCH, StageTally.ON_THREADS
+
+
+def stream_stages(loader: LoaderTrace) -> list[StreamStage]:
+    stages, loading = loader.stream, loader.whole_time(loader.of_kind("fetch"))
+    if not (stages and loading.seconds):
+        return []
+    own = _own_times(stages, loading)
+    # Once the capture's budget is spent, the stages' totals go on growing and the fetches' do not.
+    in_stages = Spent(*map(sum, zip(*own.values(), strict=True)))
+    whole = max(loading.seconds, sum(in_stages) / max(1 - loader.collate_share, 1e-9))
+    growth = whole / loading.seconds
+    cpu, blocked = max(loading.cpu * growth, in_stages.cpu), max(loading.blocked * growth, in_stages.blocked)
+    consumers = {each: place for place, stage in enumerate(stages) for each in _inputs(stage)}
+    return [
+        StreamStage(
+            **{name: stage.about[name] for name in ("name", "role", "function", "advice")},
+            place=stage.place,
+            share=_ratio(sum(own[stage]), whole),
+            cpu_share=_ratio(own[stage].cpu, cpu),
+            blocked_share=_ratio(own[stage].blocked, blocked),
+            elements_in=_elements_in(stage),
+            elements_out=stage.words[StageTally.ELEMENTS],
+            feeds=consumers.get(stage),
+            is_one_off=stage.is_one_off,
+            is_on_threads=stage.about["has_pool"] or stage.words[_ON_THREADS] > 0,
+        )
+        for stage in stages
+    ]
+
+
+def _ratio(part: float, whole: float) -> float:
+    return min(1.0, part / whole) if whole > 0 else 0.0
+
+
+def _inputs(stage: StageTotals) -> list[StageTotals]:
+    return [each for each in stage.called.values() if not each.about["is_inner"]]
+
+
+def _elements_in(stage: StageTotals) -> int | None:
+    inputs = [stage] if stage.about["is_inner"] else _inputs(stage)
+    return sum(each.words[StageTally.ELEMENTS] for each in inputs) if inputs else None
+
+
+def _own_times(stages: list[StageTotals], loading: Time) -> dict[StageTotals, Spent]:
+    """Each stage's part of the fetches' time. A wait for other threads goes to the stages that they were running.
+
+    Their time off the CPU may be spent waiting for each other's GIL, so their CPU time explains the wait first. Then
+    come their waits for a core, then their own blocking, and what is left is the cost of handing elements over.
+    """
+    waiters = [stage for stage in stages if stage.waits_for_threads]
+    waited = by_stages = sum(stage.spent(_IN_FETCH).blocked for stage in waiters)
+    called = {each for stage in stages for each in stage.called.values()}
+    if any(stage.is_handed_on and stage not in called for stage in stages):  # the user's own thread runs the stream
+        waited += max(0.0, loading.seconds - sum(sum(stage.spent(_IN_FETCH)) for stage in stages))
+    threads = on_threads(stages)
+    blocking = {stage: stage.spent(_ON_THREADS).blocked for stage in stages if stage not in waiters}
+    cpu = min(waited, threads.cpu)
+    queued = min(waited - cpu, threads.queued)
+    blocked = min(waited - cpu - queued, sum(blocking.values()))
+    left = min(waited - cpu - queued - blocked, by_stages)
+    # Threads that run no stage, as in a pool that decodes, show only in the CPU time that fetches were given for them.
+    left_running = min(left, max(0.0, loading.cpu - cpu - sum(stage.spent(_IN_FETCH).cpu for stage in stages)))
+
+    def own(stage: StageTotals) -> Spent:
+        handing = sum(each.spent(StageTally.BETWEEN).cpu for each in stage.called.values())
+        here, running = stage.spent(_IN_FETCH), _ratio(stage.spent(_ON_THREADS).cpu + handing, threads.cpu)
+        here = here._replace(cpu=here.cpu + cpu * running, queued=here.queued + queued * running)
+        if stage in waiters:
+            part = _ratio(here.blocked, by_stages)
+            return here._replace(cpu=here.cpu + part * left_running, blocked=part * (left - left_running))
+        return here._replace(blocked=here.blocked + blocked * _ratio(blocking[stage], sum(blocking.values())))
+
+    return {stage: own(stage) for stage in stages}
