@@ -39,7 +39,8 @@ def _watch_stages(module: ModuleType) -> None:
     time_method(probe, module.StreamingDataset, "__next__", _transform)
     time_method(probe, sys.modules["litdata.streaming.reader"].BinaryReader, "read", lambda _: _READ)
     for name in _COSTLY_FORMATS:
-        if serializer := vars(sys.modules["litdata.streaming.serializers"]).get(f"{name}Serializer"):
+        serializer = vars(sys.modules["litdata.streaming.serializers"]).get(f"{name}Serializer")
+        if serializer and "deserialize" in vars(serializer):
             time_method(probe, serializer, "deserialize", lambda _: _DECODE)
 
 

@@ -162,7 +162,7 @@ def timed_elements(
 
 def running_stage() -> Stage | None:
     """The one that this thread is in, or is working for."""
-    return current.stream_stage and current.stream_stage.stage
+    return current.stream_stage.stage if current.stream_stage else None
 
 
 def described(probe: Probe, describe: Callable[..., Stage | None], *args: Any) -> Stage | None:
@@ -173,11 +173,24 @@ def described(probe: Probe, describe: Callable[..., Stage | None], *args: Any) -
         return None
 
 
+def _function_of(owner: type, name: str) -> Any:
+    """Anything but a method or a class method would be called differently once wrapped, so it fails the probe."""
+    declared = vars(owner)[name]
+    function = declared.__func__ if type(declared) is classmethod else declared
+    if type(function) is not FunctionType:
+        raise TypeError(f"{owner.__name__}.{name} is no longer a method")
+    return function
+
+
+def _replace_function(owner: type, name: str, function: Any) -> None:
+    session.on_stop(replace(owner, name, classmethod(function) if type(vars(owner)[name]) is classmethod else function))
+
+
 def time_generator(
     probe: Probe, owner: type, name: str, describe: Callable[[Any], Stage | None], size: Any = None
 ) -> None:
     """Patch a method that yields a stage's elements. `describe` is given the method's object."""
-    original = getattr(owner, name)
+    original = _function_of(owner, name)
 
     @unseen_by_warnings
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -189,12 +202,12 @@ def time_generator(
         stage = described(probe, describe, self) if type(elements) is GeneratorType else None
         return timed_elements(probe, stage, elements, size) if stage else elements
 
-    session.on_stop(replace(owner, name, functools.wraps(original)(method)))
+    _replace_function(owner, name, functools.wraps(original)(method))
 
 
 def time_method(probe: Probe, owner: type, name: str, describe: Callable[[Any], Stage | None]) -> None:
     """Patch a method that returns one element of a stage. `describe` is called each time, so it must be quick."""
-    original = getattr(owner, name)
+    original = _function_of(owner, name)
 
     @unseen_by_warnings
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -211,4 +224,4 @@ def time_method(probe: Probe, owner: type, name: str, describe: Callable[[Any], 
             _leave(probe, visit, None)
         return element
 
-    session.on_stop(replace(owner, name, functools.wraps(original)(method)))
+    _replace_function(owner, name, functools.wraps(original)(method))

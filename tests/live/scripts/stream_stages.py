@@ -95,9 +95,8 @@ def chunks():
 
 class BuiltLate(IterableDataset):
     def __iter__(self):
-        yield from (
-            table().with_format("arrow").filter(lambda rows: [True, False] * 5, batched=True, batch_size=10)
-        )  # late
+        tables = table().with_format("arrow")
+        yield from tables.filter(lambda rows: [True, False] * 5, batched=True, batch_size=10)  # late
 
 
 def digest(value):
