@@ -205,7 +205,8 @@ class StageTally(IntEnum):
     IN_FETCH = 1  # its own time on the thread that fetches
     ON_THREADS = 5  # its own time on other threads
     BETWEEN = 9  # what such a thread spent outside any stage, before each element that this one was asked for
-    SIZE = 13
+    HELPED = 13  # its part of the time for which at least one such thread was inside a stage
+    SIZE = 14
 
 
 StageRole = Literal["read", "decode", "map", "filter", "other"]

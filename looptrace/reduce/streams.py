@@ -54,7 +54,8 @@ def _own_times(stages: list[StageTotals], loading: Time) -> dict[StageTotals, Sp
     """Each stage's part of the fetches' time. A wait for other threads goes to the stages that they were running.
 
     Their time off the CPU may be spent waiting for each other's GIL, so their CPU time explains the wait first. Then
-    come their waits for a core, then their own blocking, and what is left is the cost of handing elements over.
+    come their waits for a core, then the time for which they were in a stage and none was running. What is left is
+    the waiting stage's own.
     """
     waiters = [stage for stage in stages if stage.waits_for_threads]
     waited = by_stages = sum(stage.spent(_IN_FETCH).blocked for stage in waiters)
@@ -65,7 +66,8 @@ def _own_times(stages: list[StageTotals], loading: Time) -> dict[StageTotals, Sp
     blocking = {stage: stage.spent(_ON_THREADS).blocked for stage in stages if stage not in waiters}
     cpu = min(waited, threads.cpu)
     queued = min(waited - cpu, threads.queued)
-    blocked = min(waited - cpu - queued, sum(blocking.values()))
+    helped = sum(stage.words[StageTally.HELPED] / 1e9 - stage.spent(_ON_THREADS).cpu for stage in stages)
+    blocked = max(0.0, min(waited - cpu - queued, sum(blocking.values()), helped - queued))
     left = min(waited - cpu - queued - blocked, by_stages)
     # Threads that run no stage, as in a pool that decodes, show only in the CPU time that fetches were given for them.
     left_running = min(left, max(0.0, loading.cpu - cpu - sum(stage.spent(_IN_FETCH).cpu for stage in stages)))

@@ -74,7 +74,12 @@ def test_a_stream_that_a_worker_builds_has_its_lines_and_counts_rows_of_tables(r
 
 def test_waiting_for_the_librarys_threads_is_not_blocking(run):
     waits = entry(run, "rows, in the loop")["wait_seconds"]
-    assert waits["loading: running"] > 0.4 and waits.get("loading: blocked", 0) < waits["loading: running"]
+    assert waits["loading: running"] > 0.8 and waits.get("loading: blocked", 0) < waits["loading: running"]
+
+
+def test_the_sleep_at_the_end_of_a_shuffle_is_the_shuffles(run):
+    _read, formatting, _map, _filter, shuffle = entry(run, "rows, in the loop")["stream_stages"]
+    assert shuffle["share"] > formatting["share"]
 
 
 def test_a_stream_is_still_seen_to_shard_itself(run):

@@ -25,8 +25,9 @@ class FetchSampler:
         self.recorder, self.loader_subject = recorder, loader_subject
         self.tid = recorder.tid()
         self.is_open = self._is_thinned = False
-        self.spent = self.most_spent = self._fetches = self.stream_stage_count = 0
-        self.stream_stages: dict[Any, Any] = {}  # see streams.py
+        self.spent = self.most_spent = self._fetches = 0
+        self.stream_stages: dict[Any, Any] = {}  # these four are for streams.py
+        self.stream_stage_count = self.helpers = self.helped_until = 0
         self._allowance = max(
             _SPANS_BEFORE_HALVING // (1 + max(0, recorder.shared.get("started_in_epoch", 0))), _FEWEST_SPANS
         )

@@ -21,7 +21,7 @@ from looptrace.record.probe import Probe, replace
 from looptrace.record.tracebacks import drop_this_frame, unseen_by_warnings
 
 _MOST_STAGES, _LONGEST_NAME = 200, 100
-_STREAM_STAGE = Kind.STREAM_STAGE
+_STREAM_STAGE, _ELEMENTS, _HELPED = Kind.STREAM_STAGE, int(StageTally.ELEMENTS), int(StageTally.HELPED)
 
 
 class Stage(NamedTuple):
@@ -60,8 +60,8 @@ class _Tally:
     def __init__(self, probe: Probe, sampler: FetchSampler, stage: Stage, consumer: "_Tally | None") -> None:
         segment, offset = sampler.recorder.writer.reserve(Stream.SAMPLES, 8 * StageTally.SIZE)
         words = segment.words[offset // 8 :]
-        self.elements, self.in_fetch, self.on_threads, self.between = (
-            words[at:] for at in (StageTally.ELEMENTS, StageTally.IN_FETCH, StageTally.ON_THREADS, StageTally.BETWEEN)
+        self.words, self.in_fetch, self.on_threads, self.between = (
+            words[at:] for at in (0, StageTally.IN_FETCH, StageTally.ON_THREADS, StageTally.BETWEEN)
         )
         self.stage, self.sampler, self.at = stage, sampler, segment.file_offset + offset
         self.subject = sampler.subject(stage.label)
@@ -96,6 +96,15 @@ def _charge(words: memoryview | None, now: Moment) -> None:
             words[2] += now[2] - since[2]
 
 
+def _count_helpers(tally: _Tally, change: int, now: int) -> None:
+    """Call as a helping thread enters or leaves the stream. With no calls in here, no other thread runs meanwhile."""
+    sampler = tally.sampler
+    if now > sampler.helped_until:
+        tally.words[_HELPED] += now - sampler.helped_until if sampler.helpers else 0
+        sampler.helped_until = now
+    sampler.helpers += change
+
+
 def _enter(probe: Probe, stage: Stage) -> _Visit | None:
     """None outside a fetch, and where a stage calls another of its own methods."""
     sampler, outer = current.fetch_sampler, current.stream_stage
@@ -116,7 +125,12 @@ def _enter(probe: Probe, stage: Stage) -> _Visit | None:
         if sampler.is_open and sampler.spent < sampler.most_spent:
             sampler.spent += 1
             event = recorder.begin(_STREAM_STAGE, tally.subject, UNKNOWN, UNKNOWN, sampler.tid)
-        _charge(tally.between if is_helping and outer_words is None else outer_words, recorder.now())
+        now = recorder.now()
+        if is_helping and outer_words is None:
+            _count_helpers(tally, 1, now[0])
+            _charge(tally.between, now)
+        else:
+            _charge(outer_words, now)
     except Exception as error:
         probe.fail(error)
         return None
@@ -126,12 +140,15 @@ def _enter(probe: Probe, stage: Stage) -> _Visit | None:
 
 def _leave(probe: Probe, visit: _Visit, error: BaseException | None, size: Any = None, element: Any = None) -> None:
     words = _clock.words
-    tally, current.stream_stage, _clock.words, event = visit
+    tally, current.stream_stage, outer_words, event = visit
+    _clock.words = outer_words
     try:
-        _charge(words, tally.sampler.recorder.now())
+        _charge(words, now := tally.sampler.recorder.now())
+        if outer_words is None and words is tally.on_threads:
+            _count_helpers(tally, -1, now[0])
         if error is None:
             count = size(element) if size else 1
-            tally.elements[0] += count  # Nothing in this statement lets another thread run.
+            tally.words[_ELEMENTS] += count  # Nothing in this statement lets another thread run.
         if event:
             event.end(error)
     except Exception as failure:

@@ -21,7 +21,7 @@ from telling import tell
 from torch.utils.data import ChainDataset, DataLoader, IterableDataset
 
 ROWS = 240
-datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0
+datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0.3
 gc.disable()  # A full collection would be the costliest thing in whichever stage it fell.
 
 
@@ -112,7 +112,11 @@ def resume():
     batches = iter(DataLoader(stream, None))
     before, state = [next(batches) for _ in range(5)], stream.state_dict()
     stream.load_state_dict(state)
-    tell(state=state, resumed=digest([before, list(stream)]), fingerprint=datasets.fingerprint.Hasher.hash(rows()))
+    tell(
+        state=state,
+        resumed=digest([before, list(stream)]),
+        fingerprint=datasets.fingerprint.Hasher.hash(rows()._ex_iterable),
+    )
     tell(
         pickles=[
             digest(pickle.dumps(each)) for each in (rows()._ex_iterable, shards().pipeline[-3:], chunks().transform)
