@@ -65,7 +65,9 @@ def _own_times(stages: list[StageTotals], loading: Time) -> dict[StageTotals, Sp
     threads = on_threads(stages)
     blocking = {stage: stage.spent(_ON_THREADS).blocked for stage in stages if stage not in waiters}
     cpu = min(waited, threads.cpu)
-    queued = min(waited - cpu, threads.queued)
+    # Several threads can queue at once, so their sum is too much. The fetches were given only what fitted into each.
+    given = max(0.0, loading.queued - sum(stage.spent(_IN_FETCH).queued for stage in stages))
+    queued = min(waited - cpu, threads.queued, given)
     helped = sum(stage.words[StageTally.HELPED] / 1e9 - stage.spent(_ON_THREADS).cpu for stage in stages)
     blocked = max(0.0, min(waited - cpu - queued, sum(blocking.values()), helped - queued))
     left = min(waited - cpu - queued - blocked, by_stages)
