@@ -10,6 +10,7 @@ from looptrace.probes.dataset_state.mutation import MutationWatch
 from looptrace.probes.dataset_state.snapshot import Inspector
 from looptrace.probes.dataset_state.stored import identity
 from looptrace.probes.dataset_state.watch import DatasetWatch, end_watch, end_watches_with_workers
+from looptrace.probes.inside.stream_places import note_places
 from looptrace.probes.loop import Loader
 from looptrace.record import session
 from looptrace.record.identity import is_one_of_several_ranks
@@ -49,6 +50,7 @@ def _inspect(recorder: Recorder, loader: Loader, dataloader: Any, epoch: int) ->
     is_compared = epoch == 0 and not loader.facts["stream"] and is_one_of_several_ranks()
     more = {"identity": identity(sight)} if is_compared else {}
     note("dataset", epoch=epoch, uses_cuda=bool(cuda and cuda.is_initialized()), **sight.snapshot, **more)
+    note_places(recorder, loader.key, dataloader.dataset)
     if dataloader.num_workers:
         return None
     if epoch == 0:

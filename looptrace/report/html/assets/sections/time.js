@@ -6,6 +6,7 @@ import { capitalised, count, duration, percent, seconds, sentences } from "../fo
 import { findingName } from "../names.js";
 import { plain, plot } from "../plot.js";
 import { token } from "../theme.js";
+import { streamStages } from "./streams.js";
 
 const MOST_CHARGES = 4;
 // summary.json's names for the parts of the wait, where they need more words.
@@ -41,7 +42,8 @@ export function whereTheTimeWent(loader, timeline) {
     isSampled && "This run is long, so how its time divides is estimated from parts of it.",
     untilRecordingStopped,
   );
-  return section("time", "Where the time went", h(".grid", totals), perThread, caption && h("p.caption", caption));
+  const parts = [h(".grid", totals), streamStages(loader), perThread, caption && h("p.caption", caption)];
+  return section("time", "Where the time went", parts);
 }
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
