@@ -25,6 +25,7 @@ def describe() -> dict[str, Any]:
         "physical_cores": allowed and _physical_cores(allowed),
         "cpu_quota": cgroups.cpu_quota,
         "memory": min(physical, cgroups.memory_limit or physical),
+        "memory_limit": cgroups.memory_limit if (cgroups.memory_limit or physical) < physical else None,
         "shm_size": shutil.disk_usage(SHM).total if os.path.isdir(SHM) else None,
         "descriptor_limit": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
         "boot": hashlib.sha256(read_once("/proc/sys/kernel/random/boot_id").strip()).hexdigest()[:12],

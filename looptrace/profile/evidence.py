@@ -9,6 +9,9 @@ from looptrace.profile.graph import Cut, Work
 Window = tuple[int, int]
 """A stretch of the run, from one point in time to another."""
 
+Place = tuple[str, int]
+"""A file and a line."""
+
 Snapshot = dict[str, Any]
 """What the probe saw of a dataset at one moment: a `dataset` note, as docs/capture-format.md describes it."""
 
@@ -259,6 +262,46 @@ class DiskUse(NamedTuple):
     blocked_per_sample: float = 0.0
 
 
+class Reading(Struct, kw_only=True):
+    """Sums over one part of a run."""
+
+    seconds: float
+    waited: float
+    samples: float
+    blocked: float
+    """The seconds for which its fetches were."""
+    from_disk: float
+    asked_for: float
+    """Bytes, by calls such as read(), whether or not they were cached."""
+
+    @property
+    def rate(self) -> float:
+        return self.samples / self.seconds if self.seconds else 0.0
+
+
+class DiskOnset(Struct, kw_only=True):
+    """Reads that had been served from memory began to reach the disk."""
+
+    window: Window
+    before: Reading
+    after: Reading
+
+
+class FirstUse(Struct, kw_only=True):
+    """Work that each loading process did once, on the way to its first sample."""
+
+    waited: float
+    """The seconds for which that kept the loop waiting."""
+    window: Window
+    recurs: bool = False
+    """Workers that were started for later epochs did it again."""
+    line: Place | None = None
+    """The user's innermost line that holds most of it."""
+    caller: Place | None = None
+    place: Place | None = None
+    """Whichever of the two sets it off."""
+
+
 class Order(NamedTuple):
     """The indices that the epochs began with."""
 
@@ -281,6 +324,17 @@ class EmptySteps(NamedTuple):
     share_in_long_runs: float = 0.0
     pattern: list[bool] = []  # noqa: RUF012
     """For the first steps, whether each was empty."""
+    seconds: float = 0.0
+    """Of the long runs, as are the fields below."""
+    window: Window | None = None
+    place: Place | None = None
+    """The user's line that takes them."""
+    drained_epochs: int = 0
+    """How many whole passes had no step, if those hold most of them."""
+    is_counting: bool = False
+    """That line only counts them."""
+    is_catching_up: bool = False
+    """They are the job's first batches, and training begins in the middle of an epoch."""
 
 
 class StageFigures(Struct, kw_only=True):

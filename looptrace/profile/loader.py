@@ -173,6 +173,7 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     serial: e.SerialLoading = field(default_factory=e.SerialLoading)
     first_epoch_disk: e.DiskUse = e.DiskUse()
     later_epochs_disk: e.DiskUse = e.DiskUse()
+    disk_onset: e.DiskOnset | None = None
     abandoned_epochs: int = 0
     """Those, other than the last, that the loop left while batches were loaded ahead."""
     dropped_share: float = 0.0
@@ -181,6 +182,8 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     own_code_at_start: e.Cost = e.Cost()
     """Before the first epoch, in the methods of its dataset or sampler."""
     first_worker_start: e.Cost = e.Cost()
+    first_use: e.FirstUse | None = None
+    """It is left out of `loading`, `seconds_per_sample`, `lines` and each batch's costs."""
     order: e.Order = e.Order()
     largest_index: int = 0
     retained: list[dict[str, Any]] = []

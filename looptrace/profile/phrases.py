@@ -18,6 +18,7 @@ PHRASES = {
     "more": "More {setting}",
     "raise": "Raise {setting} from {count}. Each worker costs memory.",
     "no workers": "With {setting}=0, loading and the step take turns in one thread",
+    "overridden": "",  # Only for a loader whose library gave it fewer workers than the user asked for.
     "larger batches": "Raise batch_size",
     "use processes": "Use processes as workers",
     "parallel": "Have the source yield only keys, and do the reading in the workers.",

@@ -1,5 +1,7 @@
 """What happened inside samples: gives those spans their fetch, and adds up where the time went."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from looptrace.read.tables import Capture, Loader
@@ -26,13 +28,14 @@ def place_in_fetches(spans: pl.DataFrame) -> pl.DataFrame:
     return spans.with_columns(fetch=fetch).with_columns(inherited)
 
 
-def time_inside(capture: Capture, loader: Loader, kind: str) -> pl.DataFrame:
+def time_inside(capture: Capture, loader: Loader, kind: str, left_out: Sequence[int] = ()) -> pl.DataFrame:
     """Where samples' time went, by "transform" or by "call", costliest first: name, site, calls, own, share.
 
-    `own` is wall time in ns, less that of nested spans. Only the fetches that were looked into count.
-    Among transforms, a row named "loading" holds the rest of those fetches' time before collation.
+    `own` is wall time in ns, less that of nested spans. Only the fetches that were looked into count, less those
+    `left_out`. Among transforms, a row named "loading" holds the rest of those fetches' time before collation.
     """
     spans = capture.spans.filter(_kind == kind, pl.col("loader") == loader.id, _duration > 0)
+    spans = spans.filter(~pl.col("fetch").is_in(left_out))
     fetches = capture.spans[spans["fetch"].drop_nulls().unique()].filter(pl.col("outcome") == "done")
     spans = _with_own_time(spans.filter(pl.col("fetch").is_in(fetches["span"].implode())))
     costs = spans.group_by("name", "site").agg(calls=pl.len().cast(pl.Int64), own=pl.col("own").sum())

@@ -31,6 +31,7 @@ _MACHINE = {
     "physical_cores?": or_null(range(1, 2**16)),
     "cpu_quota?": or_null(slice(0.001, 2**32)),
     "memory?": slice(0, 2**64),
+    "memory_limit?": or_null(slice(0, 2**64)),
     "shm_size?": or_null(slice(0, 2**64)),
     "descriptor_limit?": or_null(INTEGER),
     "boot?": _TEXT,

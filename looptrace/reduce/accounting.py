@@ -57,6 +57,8 @@ def _seconds(pieces: Intervals, weight: Shares, during: Intervals) -> Shares:
 @once_per_loader
 def lazy_starts(loader: LoaderTrace) -> pl.DataFrame:
     """Where workers open things lazily: their first fetches, cut to what each took beyond the usual."""
+    if loader.model.deals_batches and loader.first_uses.height:
+        return loader.first_uses.drop_nulls("worker_id")
     fetches, is_first = loader.worker_fetches, pl.col("process").is_first_distinct()
     firsts = fetches.filter(is_first).filter(loader.is_in_a_begun_epoch)
     usual = fetches.filter(~is_first).select(LENGTH.median()).item()

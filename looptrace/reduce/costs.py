@@ -9,7 +9,7 @@ from looptrace.profile.workload import StageCost
 from looptrace.read.intervals import Shares
 from looptrace.reduce.contention import find_shared_resource
 from looptrace.reduce.cores import cores_of
-from looptrace.reduce.trace import LoaderTrace, Records, seconds_in
+from looptrace.reduce.trace import LENGTH, LoaderTrace, Records, seconds_in
 
 _BATCH = ["epoch", "batch"]
 
@@ -17,7 +17,11 @@ _BATCH = ["epoch", "batch"]
 @once_per_loader
 def stage_costs(loader: LoaderTrace) -> dict[str, StageCost]:
     """By stage. A cost that differs among batches has a row for each of `loader.dispatched`."""
-    records = loader.records
+    records = dict(loader.records)
+    if loader.first_uses.height:
+        # It is taken to be part of any worker's start, unless the run had later workers that were spared it.
+        is_once_a_job = len(loader.generations) > 1 and loader.first_uses["epoch"].n_unique() == 1
+        records["first-use"] = Records("setup" if is_once_a_job else "startup", _first_use(loader))
     works = {name: np.zeros((1, len(Work._fields))) for name in ONCE}
     for name, (role, work, _) in records.items():
         if isinstance(work, Work) or work.is_empty():
@@ -33,6 +37,18 @@ def stage_costs(loader: LoaderTrace) -> dict[str, StageCost]:
     absent = Records("overhead", Work())
     described = {name: records.get(name, absent) for name in works}
     return {name: StageCost(role, works[name], is_assumed) for name, (role, _, is_assumed) in described.items()}
+
+
+def _first_use(loader: LoaderTrace) -> Work:
+    """For each process that loads. They do it side by side, and the loop waits for the slowest."""
+    spans = loader.first_uses
+    # The simulation leaves a job only the share of such cores that it used later, which says nothing of this time.
+    is_crowded_out = cores_of(loader).are_held_by_other_programs
+    own = spans.select("epoch", own=LENGTH - pl.col("queued").fill_null(0) * (not is_crowded_out))
+    longest = float(own.group_by("epoch").agg(pl.col("own").max())["own"].to_numpy().mean()) / 1e9
+    payers = max(spans["process"].n_unique(), len(loader.generations[0]) if loader.workers else 1)
+    cpu = 0.0 if is_crowded_out else min(longest, seconds_in(spans, pl.col("cpu")) / payers)
+    return Work(cpu, longest - cpu)
 
 
 def _per_batch(loader: LoaderTrace, work: pl.DataFrame) -> Shares:

@@ -68,7 +68,7 @@ def unfinished_fetches(loader: LoaderTrace) -> list[UnfinishedFetch]:
     fetches = fetches.with_columns(since=pl.coalesce("since", "collate_start", "start"))
     paused = pauses(loader.capture, loader.main).inside(fetches.with_columns(start="since"))
     warned = [stall["since"] for process in (loader.main, *loader.workers) for stall in process.stalls]
-    is_long = pl.col("end") - pl.col("since") - paused > _shortest_hang(loader.fetches)
+    is_long = pl.col("end") - pl.col("since") - paused > _shortest_hang(loader.whole_fetches)
     fetches = fetches.with_columns(has_hung=_is_unfinished(loader) & (is_long | pl.col("since").is_in(warned)))
     chosen = pl.concat(
         [

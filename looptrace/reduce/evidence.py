@@ -5,7 +5,7 @@ import math
 import numpy as np
 import polars as pl
 
-from looptrace.profile.evidence import Cost, DiskUse, EmptySteps, Order, SerialLoading, SlowFetches, Window
+from looptrace.profile.evidence import Cost, DiskUse, Order, SerialLoading, SlowFetches, Window
 from looptrace.read.intervals import Intervals, total
 from looptrace.reduce.accounting import lazy_starts
 from looptrace.reduce.lines import feeding_in_the_step
@@ -13,8 +13,6 @@ from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace, seconds_in
 
 _COMPARED_BATCHES = 256
 _PARTS_OF_A_RUN = 6
-_NO_STEP = 0.05  # of a usual step
-_LONG_RUN = 16
 
 
 def typical_stretch(loader: LoaderTrace) -> Window | None:
@@ -123,19 +121,6 @@ def dropped_batches(loader: LoaderTrace) -> tuple[int, float]:
     earlier = loader.batches.drop_nulls("fetch_start").filter(pl.col("epoch") < pl.col("epoch").max())
     dropped = earlier.filter(~pl.col("delivered"))
     return dropped["epoch"].n_unique(), dropped.height / max(1, earlier.height)
-
-
-def empty_steps(loader: LoaderTrace) -> EmptySteps:
-    steps = loader.delivered.select("weight", length=pl.col("step_end") - pl.col("step_start")).drop_nulls()
-    length, weight = steps["length"].to_numpy(), steps["weight"].to_numpy()
-    usual = np.percentile(length, 90) if len(length) else 0
-    if usual <= 1e6 or loader.beside or not (is_empty := length < _NO_STEP * usual).any():
-        return EmptySteps(len(length))
-    firsts, ends = np.flatnonzero(np.diff(is_empty, prepend=False, append=False)).reshape(-1, 2).T
-    shares = np.diff(np.append(0, weight.cumsum())[[firsts, ends]], axis=0)[0] / weight.sum()
-    is_long = ends - firsts >= _LONG_RUN
-    pattern = is_empty[:_COMPARED_BATCHES].tolist()
-    return EmptySteps(len(length), shares.sum(), len(firsts), is_long.sum(), shares[is_long].sum(), pattern)
 
 
 def order_of(loader: LoaderTrace) -> Order:

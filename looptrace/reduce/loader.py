@@ -14,7 +14,10 @@ from looptrace.reduce.accounting import lazy_starts, wait_seconds, waits_between
 from looptrace.reduce.caches import find_cache, is_reshuffled
 from looptrace.reduce.contention import find_shared_resource
 from looptrace.reduce.cores import cores_of
+from looptrace.reduce.culprits import first_use
 from looptrace.reduce.device import device_of, starved
+from looptrace.reduce.disk import disk_onset
+from looptrace.reduce.empty_steps import empty_steps
 from looptrace.reduce.lines import loader_lines
 from looptrace.reduce.phases import phases_of
 from looptrace.reduce.stages import describe_stages
@@ -176,11 +179,13 @@ def _evidence(loader: LoaderTrace) -> dict[str, Any]:
         "serial": evidence.serial_loading(loader),
         "first_epoch_disk": first_epoch,
         "later_epochs_disk": later_epochs,
+        "disk_onset": disk_onset(loader),
         "abandoned_epochs": abandoned,
         "dropped_share": dropped,
-        "empty_steps": evidence.empty_steps(loader),
+        "empty_steps": empty_steps(loader),
         "own_code_at_start": evidence.own_code_at_start(loader),
         "first_worker_start": evidence.first_worker_start(loader),
+        "first_use": first_use(loader),
     }
 
 

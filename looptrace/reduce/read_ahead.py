@@ -10,7 +10,8 @@ def batches_held_back(fetches: pl.DataFrame, most_held: float) -> float:
     """Zero unless a worker's first fetch in an epoch is long and there is a buffer to show for it.
 
     Opening a file makes a first fetch long too. A buffer is also seen in the stream's own variables (`most_held`, in
-    batches), or as it drains: the last batches of the epoch then cost next to nothing.
+    batches), or as it drains: the last batches of the epoch then cost next to nothing, where those before
+    them did not. If all but the first are cheap, that may have been work of any kind.
     """
     own = pl.col("end") - pl.col("start") - pl.col("queued").fill_null(0)
     found = []
@@ -20,6 +21,8 @@ def batches_held_back(fetches: pl.DataFrame, most_held: float) -> float:
             continue
         held = first / np.mean([first, *rest]) - 1  # the reading is the same in all, and is only done earlier
         has_drained = held >= _FEWEST_BATCHES and np.median(rest[-int(0.8 * held) :]) < 0.25 * first / held
+        before_draining = rest[: max(1, len(rest) - round(held))]
+        has_drained = has_drained and (most_held > held / 3 or np.median(before_draining) > 0.5 * first / held)
         unfinished = first / max(float(np.median(rest)), 1) - 1
         is_seen = unfinished >= _FEWEST_BATCHES and most_held / 3 < unfinished < 3 * most_held
         found.append(held if has_drained else unfinished if is_seen else 0.0)

@@ -17,6 +17,7 @@ from looptrace.read.dialect import Dialect
 from looptrace.read.inside import time_inside
 from looptrace.read.intervals import Intervals
 from looptrace.read.tables import Capture, Loader, Process
+from looptrace.reduce.first_use import split_off_first_use
 from looptrace.reduce.gauges import Gauges
 from looptrace.reduce.passes import find_passes
 from looptrace.reduce.read_ahead import batches_held_back
@@ -294,7 +295,8 @@ class LoaderTrace(Dialect):
         would_restart = self.epochs["exhausted"].to_list() == [True] and any(
             s.restarts_each_epoch for s in self.model.graph
         )
-        is_long = would_restart and (self.waiting & self.warm_up).seconds > self.whole_passes.seconds / 2
+        starting = (self.waiting & self.warm_up) - Intervals.of(self.first_uses)
+        is_long = would_restart and starting.seconds > self.whole_passes.seconds / 2
         later = self.passes - self.warm_up
         if self.epochs.height == 1:
             later -= Intervals.of(self.of_kind("shutdown"))
@@ -315,7 +317,7 @@ class LoaderTrace(Dialect):
         return self.steady if self.steady.seconds > 0.25 * self.waiting.seconds else self.passes
 
     @cached_property
-    def fetches(self) -> pl.DataFrame:
+    def whole_fetches(self) -> pl.DataFrame:
         """The finished calls that loaded data, in workers or in the loop's thread.
 
         Those that --detail slowed are left out, unless there are no others.
@@ -325,9 +327,24 @@ class LoaderTrace(Dialect):
         return undisturbed if undisturbed.height else finished
 
     @cached_property
+    def _split_fetches(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        whole = self.whole_fetches  # Filling a buffer is no extra work, since the last batches cost that much less.
+        return (whole, whole.clear()) if self.read_ahead else split_off_first_use(whole, self.is_in_a_begun_epoch)
+
+    @property
+    def fetches(self) -> pl.DataFrame:
+        """Less their `first_uses`."""
+        return self._split_fetches[0]
+
+    @property
+    def first_uses(self) -> pl.DataFrame:
+        """What each process did only once, at the start of its first fetch."""
+        return self._split_fetches[1]
+
+    @cached_property
     def stacks(self) -> pl.DataFrame:
         """Those sampled while a thread worked for this loader, or was in a step that this loader fed."""
-        stacks = self.run_stacks()
+        stacks = self.run_stacks().filter(~pl.col("span").is_in(self.first_uses["span"].implode()))
         in_a_step = (pl.col("stage") == "step") & pl.col("loader").is_in([other.id for other in self.beside])
         return stacks.filter((pl.col("loader") == self.id) | (in_a_step & pl.Series(self.passes.holds(stacks["time"]))))
 
@@ -336,7 +353,7 @@ class LoaderTrace(Dialect):
         """For a stream that fills a buffer before it yields: how many batches' worth each worker holds back."""
         if not self.facts.get("stream"):
             return 0.0
-        return batches_held_back(self.fetches.filter(self.is_in_a_begun_epoch), self._most_held)
+        return batches_held_back(self.whole_fetches.filter(self.is_in_a_begun_epoch), self._most_held)
 
     @property
     def _most_held(self) -> float:
@@ -352,7 +369,8 @@ class LoaderTrace(Dialect):
         """Of a sample's time, costliest first. What is in no transform is under "loading"."""
         if "transform" not in self._kinds:
             return {}
-        return dict(time_inside(self.capture, self.record, "transform").select("name", "share").iter_rows())
+        inside = time_inside(self.capture, self.record, "transform", self.first_uses["span"].to_list())
+        return dict(inside.select("name", "share").iter_rows())
 
     @cached_property
     def operator_shares(self) -> dict[str, float]:
@@ -369,6 +387,7 @@ class LoaderTrace(Dialect):
         They stop where the budget began to thin them, since the gaps after that would look like idleness.
         """
         samples = self.loaded_samples.filter(~pl.col("unfinished"), pl.col("start").is_not_null())
+        samples = samples.filter(~pl.col("fetch").is_in(self.first_uses["span"].implode()))
         if (thinned_at := self.capture.budget.thinned_at) is not None:
             samples = samples.filter(pl.col("start") < thinned_at)
         return samples

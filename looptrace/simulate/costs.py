@@ -43,6 +43,9 @@ def changed_costs(loader: LoaderProfile, settings: Settings, change: Change, out
         for name in part.keys() & recorded.stages.keys():
             role, _, is_assumed = recorded.stages[name]
             part[name] = cut(part[name] * (outlook.guessed_costs if is_assumed else 1), {role, name}, cuts)
+    if recorded.stages["first-use"].role == "startup" and any(stage.runs_on == "processes" for stage in stages):
+        costs.once["start-up"] += costs.once["first-use"]
+        costs.once["first-use"][:] = 0
     for stage in (stage for stage in stages if stage.gil and "gil" not in change.reliefs):
         # The GIL is simulated as one more resource that serves a single worker at a time.
         held = np.outer(costs.batches[stage.name][:, CPU], Work(cpu=-min(1.0, stage.gil), shared=stage.gil))

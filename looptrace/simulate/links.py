@@ -33,6 +33,7 @@ class Site:
 
     def once_in(self, epoch: "Epoch", name: str) -> Work:
         is_free = self.is_warm and (epoch.is_last if name == "shut-down" else epoch.is_first)
+        is_free = is_free or (name == "first-use" and not epoch.is_first)
         return Work() if is_free else Work(*self.costs.once[name].tolist())
 
     def do(self, work: Any, cores: Pool) -> Activity:
@@ -82,7 +83,7 @@ class Link:
 
     def begin(self, epoch: Epoch) -> Activity:
         self._rows = itertools.cycle(epoch.rows) if epoch.has_more else iter(epoch.rows)
-        for name in ("prepare", "draw"):
+        for name in ("prepare", "draw", "first-use"):
             yield from self.site.do(self.site.once_in(epoch, name), self.site.cores)
 
     def next(self) -> Row:

@@ -25,6 +25,7 @@ BATCH_SIZE = 8
 SECOND = 10**9
 _SETTINGS = {"batch_size": BATCH_SIZE, "prefetch_factor": 2, "persistent_workers": False, "in_order": True}
 _ONCE = {"spawn": "startup", "start-up": "startup", "shut-down": "startup", "prepare": "setup", "draw": "sampler"}
+_ONCE["first-use"] = "overhead"
 
 
 def cost(role, cpu=0, blocked=0, shared=0, helpers=0):

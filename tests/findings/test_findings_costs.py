@@ -67,18 +67,26 @@ def test_slow_start_of_the_workers():
     assert not found("slow-start", rank(first_worker_start=Cost(0.9), **starts))
 
 
+SKIPPED = EmptySteps(96, 0.5, runs=1, long_runs=1, share_in_long_runs=0.5, seconds=0.9, place=("train.py", 9))
+
+
 @pytest.mark.parametrize(
-    ("fields", "share", "advice"),
+    ("fields", "share", "seconds", "advice"),
     [
-        ({"keeps_one_in": 4}, 0.75, "Give each rank its own shards"),
-        ({"abandoned_epochs": 10, "dropped_share": 0.8}, 0.8, "Make one iterator"),
-        ({"empty_steps": EmptySteps(96, 0.5, runs=1, long_runs=1, share_in_long_runs=0.5)}, 0.5, "To resume"),
+        # A quarter of the loading keeps up with the step, so all 96 waits of 15 ms would go.
+        ({"keeps_one_in": 4}, 0.75, 1.44, "Give each rank its own shards"),
+        # The workers fall behind by 15 ms a batch, and the loop waits for 40.
+        ({"abandoned_epochs": 10, "dropped_share": 0.8, "waits": {w.START_UP: 40}}, 0.8, 2.4, "Make one iterator"),
+        ({"empty_steps": SKIPPED._replace(is_catching_up=True)}, 0.5, 0.9, "To resume"),
+        ({"empty_steps": SKIPPED._replace(drained_epochs=1, is_counting=True)}, 0.5, 0.9, "Use len(loader)"),
+        ({"empty_steps": SKIPPED._replace(drained_epochs=1), "is_stream": True}, 0.5, 0.9, "Count the stream once"),
     ],
 )
-def test_wasted_loading(fields, share, advice):
+def test_wasted_loading(fields, share, seconds, advice):
     finding = found("wasted-loading", rank(**fields))
     assert (finding.kind, finding.evidence) == ("cost", {"wasted_share": share})
-    assert advice in finding.advice
+    assert finding.cost_seconds == approx(seconds, rel=0.03) and advice in finding.advice
+    assert finding.place == fields.get("empty_steps", EmptySteps()).place
 
 
 @pytest.mark.parametrize(
@@ -115,7 +123,7 @@ def test_phases_that_have_the_same_cause_are_not_told_apart():
     assert ([each.id for each in judged.findings], judged.phases) == (["too-few-workers"], [])
 
 
-def test_of_two_slow_phases_the_one_with_another_cause_than_the_whole_run_is_told():
+def test_of_two_phases_that_wait_the_faster_is_never_called_slow():
     # 64 batches wait 15 ms for the workers, and then 32 wait 10 ms for the sampler.
     loading, sampling = [15] * 64 + [0] * 32, [0] * 64 + [10] * 32
     one = rank(
@@ -125,7 +133,8 @@ def test_of_two_slow_phases_the_one_with_another_cause_than_the_whole_run_is_tol
         phases=[phase(0, 1.28, 0.96), phase(1.28, 1.76, 0.32, "sampler")],
     )
     cause, slow, *_ = findings(one)
-    assert (cause.id, slow.id, slow.evidence["cause"]) == ("too-few-workers", "slow-phase", "slow-sampler")
+    assert (cause.id, slow.id, slow.evidence["cause"]) == ("too-few-workers", "slow-phase", "too-few-workers")
+    assert slow.window == (0, 1.28 * SECOND)
 
 
 def test_a_loader_that_keeps_up_but_for_a_short_phase_is_not_called_fast_enough():

@@ -1,5 +1,7 @@
 import pytest
-from running import traced, untraced
+from running import SCRIPTS, traced, untraced
+
+from looptrace.reduce.run import profile_run
 
 pytestmark = pytest.mark.needs("monai", "timm", "nvidia.dali")
 
@@ -50,3 +52,18 @@ def test_ultralytics_endless_loaders_give_their_own_batches_in_passes(tmp_path):
     assert run.said == untraced("yolo.py", cwd=tmp_path, env=env).said
     found = {loader["name"]: (loader["samples"], loader["batches"]) for loader in run.summary["loaders"]}
     assert found == {"Boxes (yolo.py:20)": (96, 24), "Boxes (yolo.py:21)": (96, 12)}
+    requests = [loader.facts["request"] for loader in run.capture.loaders]
+    assert [(x["function"], x["argument"], x["asked"]) for x in requests] == [
+        ("build_dataloader", "workers", 2),
+        ("build_dataloader", "workers", 1),
+    ]
+
+
+@pytest.mark.needs("ultralytics")
+def test_ultralytics_trainer_overrides_workers_on_a_cpu_and_the_advised_callback_undoes_that(tmp_path):
+    run = traced("yolo_trainer.py", cwd=tmp_path, env={"YOLO_CONFIG_DIR": str(tmp_path)}, flags=["--no-report"])
+    loaders = sorted(profile_run(run.folder).job.loaders, key=lambda loader: loader.place)
+    assert [loader.settings["num_workers"] for loader in loaders] == [0, 1]
+    assert "although you passed workers=1" in loaders[0].phrases["overridden"]
+    assert loaders[0].phrases["raise"].partition(": ")[2] in (SCRIPTS / "yolo_trainer.py").read_text()
+    assert not loaders[1].phrases["overridden"]

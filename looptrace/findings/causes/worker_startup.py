@@ -44,6 +44,7 @@ class WorkerStartup(Cause):
             advice,
             {"epochs": epochs, "start_method": loader.start_method, **evidence},
             window=(last.start, last.first_batch) if last.first_batch else None,
+            place=loader.first_use.place if loader.first_use and loader.first_use.recurs else None,
             reason="starting and stopping workers takes the time",
         )
 

@@ -1,6 +1,7 @@
 """The first epoch read from disk what later ones find in the page cache."""
 
 from looptrace import words
+from looptrace.findings.costs._page_cache import slowed_by_the_disk
 from looptrace.findings.finding import Case, Finding
 from looptrace.profile.waits import HARDLY_WAITS, LOADING_BLOCKED
 
@@ -12,6 +13,8 @@ _LEAST_DISK_BYTES = 20e6  # Less may be only libraries being paged in.
 def find(case: Case) -> Finding | None:
     loader, cold, warm = case.loader, case.loader.first_epoch_disk, case.loader.later_epochs_disk
     if not loader.batches or cold.bytes < _LEAST_DISK_BYTES:
+        return None
+    if not warm.seconds and slowed_by_the_disk(loader):  # That finding says more of the same reads.
         return None
     first = loader.epochs[0]
     if (waited := (first.waits or {}).get(LOADING_BLOCKED, 0.0)) < HARDLY_WAITS * cold.seconds:

@@ -1,7 +1,9 @@
-"""One stretch of the run is limited by something that the rest is not."""
+"""One stretch of the run is slower than the rest, and waits for something that the rest does not."""
 
 from looptrace import words
 from looptrace.findings.choice import choose
+from looptrace.findings.costs import wasted_loading
+from looptrace.findings.costs._page_cache import slowed_by_the_disk
 from looptrace.findings.finding import Case, Finding
 from looptrace.findings.phases import judged_phases
 
@@ -9,14 +11,20 @@ ORDER = 6
 
 
 def find(case: Case) -> Finding | None:
-    if not case.loader.phases or (overall := choose(case).id) == "waiting-for-peer":
+    if on_disk := slowed_by_the_disk(case.loader):
+        return on_disk
+    if not case.loader.phases or choose(case).id == "waiting-for-peer":
         return None
     phases = judged_phases(case)
     if not (slow := [each for each in phases if each.cause != "consumer-bound"]):
         return None
-    # Where the loader is the limit all along, the phase that has another cause is the news.
-    is_mixed = len(slow) == len(phases) or len({each.cause for each in slow}) > 1
-    phase, cause, advice = max(slow, key=lambda each: (is_mixed and each.cause != overall, each.phase.waited))
+    # A phase stands out by what the loop waits for, so it may as well be the fast part of the run.
+    usual = sum(each.phase.waited for each in phases) / sum(each.phase.seconds for each in phases)
+    if not (slow := [each for each in slow if each.phase.wait_fraction > usual]):
+        return None
+    phase, cause, advice = max(slow, key=lambda each: each.phase.waited)
+    if wasted_loading.has_no_steps(case.loader, phase):
+        return None
     rest = [each.phase for each in phases if each.phase is not phase]
     elsewhere = sum(other.waited for other in rest) / sum(other.seconds for other in rest)
     since, until = (words.duration((time + case.loader.shift) / 1e9) for time in (phase.start, phase.end))

@@ -1,6 +1,9 @@
 """How a DataLoader is built: its stages and settings, and the words for it."""
 
+from functools import cached_property
+
 from looptrace.libraries.pytorch import DEFAULT_PREFETCH, IN_ORDER, NUM_WORKERS, PERSISTENT_WORKERS, PREFETCH_FACTOR
+from looptrace.libraries.pytorch.builders import Builder, Request, builder_of
 from looptrace.plugins import Setting, Settings
 from looptrace.profile.graph import Stage
 from looptrace.profile.model import LoaderModel
@@ -28,12 +31,6 @@ _PHRASES = {
     "dispatch": "Give rank 0 more workers, or give each rank its own shards and loader. dispatch_batches=False alone "
     "makes every rank read the whole stream.",
 }
-# By the package that builds a loader: where its user gives the settings, their prefix, and other spellings.
-_FRAMEWORK_ARGUMENTS: dict[str | None, tuple[str, str, dict[str, str]]] = {
-    "transformers": ("In the Trainer's TrainingArguments", "dataloader_", {}),
-    "timm": ("In create_loader (--workers, in timm's scripts)", "", {}),
-    "ultralytics": ("In the arguments of train()", "", {"num_workers": "workers"}),
-}
 
 
 class Model(LoaderModel):
@@ -45,6 +42,7 @@ class Model(LoaderModel):
     is_rebuilt: bool = False
     """A new DataLoader is made for each epoch, and so has new workers whatever its settings."""
     built_by: str | None = None
+    request: Request | None = None
     start_method: str | None = None
     has_threads: bool = False
     """Its workers are threads."""
@@ -55,10 +53,15 @@ class Model(LoaderModel):
     between_fetches: float = 0.0
     """How long a worker takes to get to a task that was already waiting."""
 
+    @cached_property
+    def builder(self) -> Builder | None:
+        """None if the user's own code calls DataLoader."""
+        return builder_of(self.built_by, self.request)
+
     @property
     def phrases(self) -> dict[str, str]:
         unbatched = {} if self.settings["batch_size"] else {"larger batches": "Make each batch that it returns larger"}
-        return super().phrases | _PHRASES | unbatched
+        return super().phrases | _PHRASES | unbatched | (self.builder.phrases if self.builder else {})
 
     @property
     def may_repeat_data(self) -> bool:
@@ -103,7 +106,7 @@ class Model(LoaderModel):
         if settings["num_workers"]:
             found += [PREFETCH_FACTOR] if self.is_rebuilt else [PREFETCH_FACTOR, PERSISTENT_WORKERS]
             found += [] if settings["in_order"] is None else [IN_ORDER]  # Older versions of torch lack it.
-        return found
+        return self.builder.offered(found) if self.builder else found
 
     def topics_for(self, cause: str) -> set[str]:
         topics = {"Threads", "Functions"} | ({"Sampler", "Batches"} if self.has_own_sampler else set())
@@ -111,13 +114,13 @@ class Model(LoaderModel):
         return topics | ({"Worker start", "The dataset"} if is_about_starting else set())
 
     def as_the_user_writes(self, settings: Settings) -> tuple[Settings, str]:
-        if self.built_by not in _FRAMEWORK_ARGUMENTS:
-            return super().as_the_user_writes(settings)
-        where, prefix, renamed = _FRAMEWORK_ARGUMENTS[self.built_by]
-        return {renamed.get(name, prefix + name): value for name, value in settings.items()}, where
+        arguments, where = super().as_the_user_writes(settings)
+        return arguments, self.builder.where if self.builder else where
 
     def assumptions(self, settings: Settings) -> list[str]:
         found = []
+        if self.builder and self.builder.override and settings["num_workers"] > self.worker_count:
+            found.append(f"{self.builder.override} This supposes that the loader does get its workers.")
         if self.is_stream and settings["num_workers"] > max(1, self.worker_count) and self.shards is None:
             found.append("The stream divides its reading evenly among workers, and none reads what it then skips.")
         if settings["num_workers"] and not self.worker_count:

@@ -4,9 +4,11 @@ import re
 from functools import cached_property
 from typing import ClassVar
 
+import msgspec
 import numpy as np
 import polars as pl
 
+from looptrace.libraries.pytorch.builders import Request
 from looptrace.libraries.pytorch.explanation import explain
 from looptrace.libraries.pytorch.model import Model
 from looptrace.libraries.pytorch.streams import number_streams
@@ -39,7 +41,17 @@ class Reader(LoaderTrace):
             "prefetch_factor": or_null(range(2**20)),
             "batch_size": or_null(AMOUNT),
             **dict.fromkeys(("persistent_workers", "in_order"), Either(bool, INTEGER, None)),
-        }
+        },
+        "request?": or_null(
+            {
+                "package": str,
+                "function": str,
+                "argument": str,
+                "asked": or_null(INTEGER),
+                "given": INTEGER,
+                "on": or_null(str),
+            }
+        ),
     }
     dispatch_names_worker = True
     model_type: ClassVar = Model
@@ -59,6 +71,7 @@ class Reader(LoaderTrace):
                 self.noted("rebuilt") or (self.settings["persistent_workers"] and len(self.generations) > 1)
             ),
             built_by=facts.get("built_by"),
+            request=msgspec.convert(facts.get("request"), Request | None),
             start_method=facts.get("start_method"),
             has_threads=self._has_threads,
             pins=self.of_kind("pin").height > 0,

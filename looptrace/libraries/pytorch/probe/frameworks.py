@@ -8,6 +8,7 @@ from time import monotonic_ns
 from types import FrameType
 from typing import Any, NamedTuple
 
+from looptrace.libraries.pytorch.probe.requests import Request, users_request
 from looptrace.probes.callers import CallSite, call_site
 from looptrace.record.identity import world_size
 from looptrace.record.recorder import Attachments
@@ -38,10 +39,12 @@ class Origin(NamedTuple):
     built_by: str | None = None
     """The package of that hook."""
     is_copy: bool = False
+    request: Request | None = None
 
 
-def remember_origin(dataloader: Any) -> None:
-    _origins.set(dataloader, origin := _origin_of_caller())
+def remember_origin(dataloader: Any, workers: object) -> None:
+    origin = _origin_of_caller()
+    _origins.set(dataloader, origin if origin.is_copy else origin._replace(request=users_request(workers)))
     built_at[origin.site] += not origin.is_copy
 
 
@@ -53,7 +56,7 @@ def _origin_of_caller() -> Origin:
     for frame in _callers():
         name, package = frame.f_code.co_name, str(frame.f_globals.get("__name__")).partition(".")[0]
         if name in _COPIERS and (original := _origins.get(frame.f_locals.get(_COPIERS[name]))):
-            return Origin(original.site, monotonic_ns(), original.purpose, original.built_by, is_copy=True)
+            return original._replace(time=monotonic_ns(), is_copy=True)
         if hook := _HOOK.fullmatch(name):
             key = frame.f_locals.get("dataloader_key") if name == "get_eval_dataloader" else None
             return Origin(call_site(), monotonic_ns(), key if type(key) is str else hook[1], package)

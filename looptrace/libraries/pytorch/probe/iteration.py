@@ -15,6 +15,8 @@ from looptrace.probes.processes import WorkerLaunch, arguments_of
 from looptrace.record.probe import Hook
 from looptrace.record.recorder import Recorder
 
+_NUM_WORKERS_AT = 5  # among a DataLoader's arguments
+
 _Register = Callable[[Callable[..., Hook]], Callable[..., Hook]]
 
 
@@ -31,8 +33,8 @@ def _around_both(torchs: str, torchdatas: str) -> _Register:
 
 
 @_around_loader("__init__")
-def _construct(recorder: Recorder, dataloader: Any, /, *_: object, **__: object) -> Hook:
-    remember_origin(dataloader)
+def _construct(recorder: Recorder, dataloader: Any, /, *arguments: object, **options: object) -> Hook:
+    remember_origin(dataloader, options.get("num_workers", next(iter(arguments[_NUM_WORKERS_AT:]), 0)))
     yield None
 
 
