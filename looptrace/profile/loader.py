@@ -130,6 +130,8 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     lazy_starts: e.Time = e.Time()
     """What workers' first fetches took beyond the usual."""
     reader_waits: e.Time = e.Time()
+    helpers_useful_share: float = 1.0
+    """Of the CPU time of its samples' helper threads. For the rest they spun, waiting for work."""
     collate_share: float = 0.0
     transform_shares: dict[str, float] = {}
     """Of a sample's time, costliest first. What is in no transform is under "loading"."""

@@ -37,7 +37,7 @@ def empty_steps(loader: LoaderTrace) -> EmptySteps:
     is_drained = pl.col("is_empty").all().over("epoch") & (pl.len().over("epoch") >= _FEWEST_IN_AN_EPOCH)
     steps = steps.with_columns(is_drained=is_drained)
     is_long = (pl.len().over("run") >= _LONG_RUN) | pl.col("is_drained")
-    empty, whole = steps.filter("is_empty"), steps["weight"].sum()
+    empty, whole = steps.filter("is_empty"), float(steps["weight"].sum())
     in_long_runs, drained = steps.filter("is_empty", is_long), steps.filter("is_drained")
     drained_epochs = loader.epochs.filter(pl.col("epoch").is_in(drained["epoch"].implode()))
     time = Intervals.union([_time_of(in_long_runs), Intervals.of(drained_epochs)]) & loader.passes
@@ -48,10 +48,10 @@ def empty_steps(loader: LoaderTrace) -> EmptySteps:
     first_run = in_long_runs.filter(run=0)
     return EmptySteps(
         steps=steps.height,
-        share=empty["weight"].sum() / whole,
+        share=float(empty["weight"].sum()) / whole,
         runs=empty["run"].n_unique(),
         long_runs=in_long_runs["run"].n_unique(),
-        share_in_long_runs=in_long_runs["weight"].sum() / whole,
+        share_in_long_runs=float(in_long_runs["weight"].sum()) / whole,
         pattern=is_empty.head(_COMPARED_BATCHES).to_list(),
         seconds=loader.whole_seconds(time),
         window=_time_of(in_long_runs.filter(pl.col("run") == pl.col("run").min())).extent if time.seconds else None,

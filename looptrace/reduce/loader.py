@@ -18,6 +18,7 @@ from looptrace.reduce.culprits import first_use
 from looptrace.reduce.device import device_of, starved
 from looptrace.reduce.disk import disk_onset
 from looptrace.reduce.empty_steps import empty_steps
+from looptrace.reduce.helpers import helpers_useful_share
 from looptrace.reduce.lines import loader_lines
 from looptrace.reduce.phases import phases_of
 from looptrace.reduce.stages import describe_stages
@@ -155,6 +156,7 @@ def _work(loader: LoaderTrace) -> dict[str, Any]:
         "worker_inits": time(of_kind("worker_init"), is_weighted=False),
         "lazy_starts": time(lazy_starts(loader)),
         "reader_waits": time(of_kind("reader_wait")),
+        "helpers_useful_share": helpers_useful_share(loader),
         "collate_share": loader.collate_share,
         "transform_shares": loader.transform_shares,
         "span_shares": evidence.span_shares(loader),

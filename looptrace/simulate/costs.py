@@ -92,6 +92,8 @@ def _changed_loading(
     costs = costs[rows]
     if stage.runs_on == "processes" and not loader.model.worker_count:
         # Libraries keep to one thread in a forked worker, so what their helpers did falls to that thread.
+        if (useful := loader.helpers_useful_share) < 1:
+            costs[:, HELPERS] *= min(1.0, useful * outlook.guessed_costs)
         costs[:, CPU] += costs[:, HELPERS]
         costs[:, BLOCKED], costs[:, HELPERS] = (costs[:, BLOCKED] - costs[:, HELPERS]).clip(0), 0
     if resource := loader.shared_resource:  # Serving fewer at once means a shorter turn for each, at the same pace.

@@ -52,6 +52,8 @@ class Model(LoaderModel):
     gil: float = 0.0
     between_fetches: float = 0.0
     """How long a worker takes to get to a task that was already waiting."""
+    sharing: float = 0.0
+    """What collating a batch takes longer in a worker, which stacks it straight into fresh shared memory."""
 
     @cached_property
     def builder(self) -> Builder | None:
@@ -77,8 +79,10 @@ class Model(LoaderModel):
 
     def own_stages(self, settings: Settings, spread: bool) -> list[Stage]:
         sampler, rest = Stage("sampler", "sampler"), Stage("loop", "overhead")
-        if not (workers := settings["num_workers"]):
-            return [sampler, Stage("load", "loading"), Stage("pin", "transfer"), rest]
+        workers = settings["num_workers"]
+        sharing = self.sharing * (bool(workers) - bool(self.settings["num_workers"]))
+        if not workers:
+            return [sampler, Stage("load", "loading", added_cpu=sharing), Stage("pin", "transfer"), rest]
         load = Stage(
             "load",
             "loading",
@@ -89,7 +93,7 @@ class Model(LoaderModel):
             shards=None if spread else self.shards,
             ordered=settings["in_order"] is not False,
             restarts_each_epoch=not settings["persistent_workers"] or self.is_rebuilt,
-            added_cpu=self.between_fetches,
+            added_cpu=self.between_fetches + sharing,
             gil=self.gil * self.has_threads,
         )
         receiving = [Stage("receive", "transfer", "threads"), Stage("pin", "transfer", "pool")]

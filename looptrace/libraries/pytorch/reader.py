@@ -29,6 +29,7 @@ _TYPICAL = {
     "receive": (Work(5e-4, 1e-4), Work(2.2e-4, 1.9e-4), Work(1e-10)),
 }
 _TYPICAL_BETWEEN_S = 1e-4
+_SHARING_S_PER_BYTE = 9e-10  # mostly page faults
 _IMPORTS_S, _EXIT_SHARE = 2.0, 0.2  # importing torch; and tearing modules down, against importing them
 _FORK_S, _FORK_S_PER_BYTE = 0.003, 12e-12
 
@@ -79,7 +80,22 @@ class Reader(LoaderTrace):
             has_own_worker_init=self.of_kind("worker_init").height > 0 and not facts.get("built_by"),
             gil=self._gil.held,
             between_fetches=self._time_between_fetches,
+            sharing=self._sharing,
         )
+
+    @cached_property
+    def _batch(self) -> dict[str, float]:
+        """Its tensors and bytes."""
+        return next(iter(self.noted("batch")), {"tensors": 2, "bytes": 0})
+
+    @cached_property
+    def _sharing(self) -> float:
+        """Only torch's own collate_fn does this. After any other, the feeder thread copies the batch there."""
+        if self.facts.get("own_collate") or not self.settings["batch_size"] or self._has_threads:
+            return 0.0
+        typical = _SHARING_S_PER_BYTE * self._batch["bytes"]
+        collating = self.collate_share * seconds_in(self.fetches, pl.col("cpu")) / max(1, self.fetches.height)
+        return min(typical, collating) if self.settings["num_workers"] else typical
 
     @cached_property
     def _has_threads(self) -> bool:
@@ -167,10 +183,13 @@ class Reader(LoaderTrace):
         if self.facts.get("start_method") not in (None, "fork"):
             imports = Work(self._import_seconds)
             starting |= {"start-up": imports, "shut-down": imports.times(_EXIT_SHARE)}
-        seen = next(iter(self.noted("batch")), {"tensors": 2, "bytes": 0})
-        amounts = np.array([1, seen["tensors"], seen["bytes"]])
+        tensors, size = self._batch["tensors"], self._batch["bytes"]
+        amounts = {
+            "serialize": np.array([1, tensors, 0 if self._sharing else size]),
+            "receive": np.array([1, tensors, size]),
+        }
         passing = {
-            name: Records("transfer", Work(*(amounts @ parts).tolist()), True) for name, parts in _TYPICAL.items()
+            name: Records("transfer", Work(*(amounts[name] @ parts).tolist()), True) for name, parts in _TYPICAL.items()
         }
         return passing | {name: Records("startup", work, True) for name, work in starting.items()}
 

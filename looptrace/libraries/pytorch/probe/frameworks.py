@@ -56,7 +56,7 @@ def _origin_of_caller() -> Origin:
     for frame in _callers():
         name, package = frame.f_code.co_name, str(frame.f_globals.get("__name__")).partition(".")[0]
         if name in _COPIERS and (original := _origins.get(frame.f_locals.get(_COPIERS[name]))):
-            return original._replace(time=monotonic_ns(), is_copy=True)
+            return Origin(*original)._replace(time=monotonic_ns(), is_copy=True)
         if hook := _HOOK.fullmatch(name):
             key = frame.f_locals.get("dataloader_key") if name == "get_eval_dataloader" else None
             return Origin(call_site(), monotonic_ns(), key if type(key) is str else hook[1], package)

@@ -161,6 +161,7 @@ def _identify(recorder: Recorder, dataloader: Any) -> Loader:
             start_method=_start_method(dataloader),
             built_by=origin.built_by,
             request=origin.request and origin.request._asdict(),
+            own_collate=dataloader.collate_fn is not sys.modules[MODULE].default_collate,
             code=_methods_of(dataset, dataloader.sampler, dataloader.batch_sampler),
             no_grad=is_under_no_grad(),
             shards_itself=description["stream"] and shards_itself(dataset, dataloader.worker_init_fn),
