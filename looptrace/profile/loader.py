@@ -131,6 +131,8 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     lazy_starts: e.Time = e.Time()
     """What workers' first fetches took beyond the usual."""
     reader_waits: e.Time = e.Time()
+    helpers_useful_share: float = 1.0
+    """Of the CPU time of its samples' helper threads. For the rest they spun, waiting for work."""
     collate_share: float = 0.0
     transform_shares: dict[str, float] = {}
     """Of a sample's time, costliest first. What is in no transform is under "loading"."""
@@ -177,6 +179,7 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     serial: e.SerialLoading = field(default_factory=e.SerialLoading)
     first_epoch_disk: e.DiskUse = e.DiskUse()
     later_epochs_disk: e.DiskUse = e.DiskUse()
+    disk_onset: e.DiskOnset | None = None
     abandoned_epochs: int = 0
     """Those, other than the last, that the loop left while batches were loaded ahead."""
     dropped_share: float = 0.0
@@ -185,6 +188,8 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     own_code_at_start: e.Cost = e.Cost()
     """Before the first epoch, in the methods of its dataset or sampler."""
     first_worker_start: e.Cost = e.Cost()
+    first_use: e.FirstUse | None = None
+    """It is left out of `loading`, `seconds_per_sample`, `lines` and each batch's costs."""
     order: e.Order = e.Order()
     largest_index: int = 0
     retained: list[dict[str, Any]] = []

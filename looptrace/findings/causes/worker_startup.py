@@ -46,6 +46,7 @@ class WorkerStartup(Cause):
             window=(last.start, last.first_batch) if last.first_batch else None,
             reason="the time goes to starting and stopping workers",
             advice_is="a setting" if advice.startswith("Set ") else "a fix",
+            place=loader.first_use.place if loader.first_use and loader.first_use.recurs else None,
         )
 
     def _too_brief_for_workers(self) -> Finding:
