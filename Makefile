@@ -5,7 +5,7 @@ MATRIX_VENVS ?= .venv-matrix
 NATIVE_SOURCES := $(wildcard looptrace/record/native/*.[ch]* looptrace/libraries/*/native/*.[ch]*)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test test-install test-matrix test-sanitizers test-odd test-gpu test-cluster bench lint format clean
+.PHONY: help install demo screenshot test test-all test-install test-matrix test-sanitizers test-odd test-gpu test-cluster bench lint format clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -25,7 +25,10 @@ screenshot: install ## Regenerate docs/report.png from a real run
 	$(BIN)/python benchmarks/screenshot.py looptrace-runs/screenshot docs/report.png
 
 test: lint ## Run every check, and the quick tests
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not long'
+
+test-all: test ## The same, and then the longer tests: real frameworks, faults, ranks and the page
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and long'
 
 test-install: install ## Install a wheel, an sdist and a git URL into clean venvs, and use them
 	$(BIN)/pytest -m slow tests/installing

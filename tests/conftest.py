@@ -6,6 +6,7 @@ import importlib.util
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,16 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): modules or programs that the test cannot run without")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    here = Path(__file__).parent
+    long = {here / line for line in (here / "long.txt").read_text().splitlines() if not line.startswith("#")}
+    assert all(path.exists() for path in long), "long.txt names a file that is gone"
+    for item in items:
+        if item.path in long:
+            item.add_marker("long")
 
 
 def _is_present(name):

@@ -24,7 +24,8 @@ from looptrace.profile.waits import (
 )
 from looptrace.read.intervals import Intervals, Shares, Times, charged_pieces, total
 from looptrace.reduce.handoffs import beside_own_worker, held_up_by_loading
-from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace
+from looptrace.reduce.sums import BLOCKED, LENGTH
+from looptrace.reduce.trace import LoaderTrace
 
 _LOADING_SHARES = {
     RUNNING: (pl.col("cpu") / LENGTH).fill_null(0),

@@ -9,7 +9,8 @@ from looptrace.profile.evidence import Cache
 from looptrace.profile.loader import once_per_loader
 from looptrace.read import Process
 from looptrace.read.intervals import Shares
-from looptrace.reduce.trace import LENGTH, LoaderTrace
+from looptrace.reduce.sums import LENGTH
+from looptrace.reduce.trace import LoaderTrace
 
 _FEWEST_ENTRIES = 8
 _COSTLY_SHARE = 0.3

@@ -16,7 +16,8 @@ from looptrace.read.intervals import Intervals
 from looptrace.read.notes import AMOUNT, ID, WORKERS, Either, or_null
 from looptrace.read.tables import Capture, Loader
 from looptrace.reduce.gil import Gil, gil_use
-from looptrace.reduce.trace import BLOCKED, LoaderTrace, Records, Topics, seconds_in, work_in
+from looptrace.reduce.sums import BLOCKED, Records, seconds_in, work_in
+from looptrace.reduce.trace import LoaderTrace, Topics
 
 _WORTH_A_LINE = 0.05
 _ONLY_THE_LOOP = {"name": "loading", "runs_on": "caller", "width": 1, "buffer": 0, "per_batch": 1}

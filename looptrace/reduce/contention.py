@@ -13,7 +13,8 @@ from looptrace.profile.evidence import SharedResource
 from looptrace.profile.loader import once_per_loader
 from looptrace.read.intervals import Intervals, Shares, Times
 from looptrace.reduce.cores import cores_of
-from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace
+from looptrace.reduce.sums import BLOCKED, LENGTH
+from looptrace.reduce.trace import LoaderTrace
 
 _MOST_SAMPLES = 200_000
 _FEWEST_SAMPLES = 40

@@ -7,7 +7,8 @@ from looptrace.profile.cores import Cores
 from looptrace.profile.loader import once_per_loader
 from looptrace.read import Process
 from looptrace.read.intervals import Intervals
-from looptrace.reduce.trace import LENGTH, LoaderTrace, seconds_in, share_of
+from looptrace.reduce.sums import LENGTH, seconds_in, share_of
+from looptrace.reduce.trace import LoaderTrace
 
 _ACTIVE_THREAD_SHARE = 0.02
 _HAND_OFF_THREADS = 2

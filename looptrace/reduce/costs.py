@@ -9,7 +9,8 @@ from looptrace.profile.workload import StageCost
 from looptrace.read.intervals import Shares
 from looptrace.reduce.contention import find_shared_resource
 from looptrace.reduce.cores import cores_of
-from looptrace.reduce.trace import LENGTH, LoaderTrace, Records, seconds_in
+from looptrace.reduce.sums import LENGTH, Records, seconds_in
+from looptrace.reduce.trace import LoaderTrace
 
 _BATCH = ["epoch", "batch"]
 

@@ -1,6 +1,7 @@
 """The user's lines behind time that is not spent on ordinary samples: a first use, or batches that get no step."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import polars as pl
 from msgspec import structs
@@ -22,11 +23,13 @@ def first_use(loader: LoaderTrace) -> FirstUse | None:
         return None
     time, frames = Intervals.of(spans), from_the_loaders_call(loader.capture.frames)
     stacks = loader.run_stacks().filter(pl.col("span").is_in(spans["span"].implode()))
-    path = _shared_by_most(_paths(frames, stacks))
+    path = _shared_by_most(_paths(frames, loader.capture.libraries, stacks))
     found = FirstUse(waited=(time & loader.waiting).seconds, window=time.extent, recurs=spans["epoch"].n_unique() > 1)
     if not path:
         return found
-    ordinary = _paths(frames, loader.stacks.filter(pl.col("stage").is_in(["sample", "collate"])))
+    ordinary = _paths(
+        frames, loader.capture.libraries, loader.stacks.filter(pl.col("stage").is_in(["sample", "collate"]))
+    )
     # The line to edit is where this path leaves the one that every sample takes.
     seen = {place: sum(weight for each, weight in ordinary.items() if place in each) for place in path}
     place = next((place for place in path if seen[place] <= _RARE * ordinary.total()), path[-1])
@@ -41,19 +44,22 @@ def line_that_asks(loader: LoaderTrace, during: Intervals, otherwise: Intervals)
     loading = stacks.filter(pl.col("stage").is_in(["sample", "collate", "sampler"]))["stack"].implode()
     beneath = from_the_loaders_call(frames.filter(pl.col("stack").is_in(loading)))
     frames = frames.join(beneath, on=["stack", "depth"], how="anti")
-    own, others = (_paths(frames, stacks.filter(time.holds(stacks["time"]))) for time in (during, otherwise))
+    own, others = (
+        _paths(frames, loader.capture.libraries, stacks.filter(time.holds(stacks["time"])))
+        for time in (during, otherwise)
+    )
     if not own:
         return None
     path, shared = own.most_common(1)[0][0], {place for path in others for place in path}
     return next((place for place in reversed(path) if place not in shared), path[-1] if path else None)
 
 
-def _paths(frames: pl.DataFrame, stacks: pl.DataFrame) -> Counter[Path]:
+def _paths(frames: pl.DataFrame, libraries: Iterable[str], stacks: pl.DataFrame) -> Counter[Path]:
     """The nanoseconds spent in each."""
     paths: Counter[Path] = Counter()
     if stacks.height < _FEWEST_STACKS:
         return paths
-    frames = with_packages(frames.filter(pl.col("stack").is_in(stacks["stack"].implode())))
+    frames = with_packages(frames.filter(pl.col("stack").is_in(stacks["stack"].implode())), libraries)
     own = frames.filter(pl.col("package").is_null()).sort("depth").select("stack", "file", "line")
     places = own.rows_by_key("stack")
     for stack, weight in stacks.group_by("stack", maintain_order=True).agg(pl.col("weight").sum()).iter_rows():

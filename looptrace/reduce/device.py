@@ -5,7 +5,8 @@ import polars as pl
 from looptrace.profile.evidence import Device
 from looptrace.profile.loader import once_per_loader
 from looptrace.read.intervals import Intervals, charge
-from looptrace.reduce.trace import LENGTH, LoaderTrace
+from looptrace.reduce.sums import LENGTH
+from looptrace.reduce.trace import LoaderTrace
 
 _LEAST_MEASURED = 0.5  # of the batches
 

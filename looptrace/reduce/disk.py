@@ -6,7 +6,8 @@ import polars as pl
 from looptrace.profile.evidence import DiskOnset, Reading
 from looptrace.read.intervals import Intervals, Shares, Times
 from looptrace.reduce.device import starved
-from looptrace.reduce.trace import BLOCKED, LoaderTrace
+from looptrace.reduce.sums import BLOCKED
+from looptrace.reduce.trace import LoaderTrace
 
 _LEAST_BYTES = 20e6  # Less may be only libraries being paged in.
 _BINS, _FEWEST_BINS = 48, 3

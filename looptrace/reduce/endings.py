@@ -9,7 +9,8 @@ from looptrace.profile.loader import once_per_loader
 from looptrace.read.intervals import Intervals
 from looptrace.read.origins import from_the_loaders_call, with_packages
 from looptrace.reduce.gaps import pauses
-from looptrace.reduce.trace import LENGTH, LoaderTrace
+from looptrace.reduce.sums import LENGTH
+from looptrace.reduce.trace import LoaderTrace
 
 _HANG_S, _HANG_WITHOUT_PRECEDENT_S = 2.0, 5.0
 _EXIT_BY_SIGNAL = 128
@@ -93,7 +94,7 @@ def last_step(loader: LoaderTrace) -> LastStep | None:
 def _users_frames(loader: LoaderTrace, stacks: pl.DataFrame, in_a_fetch: bool = False) -> pl.DataFrame:
     """Of these stacks, each with the `weight` of its stack. In a fetch with none, a library's frames stand in."""
     frames = loader.capture.frames.join(stacks.group_by("stack").agg(pl.col("weight").sum()), on="stack")
-    frames = with_packages(from_the_loaders_call(frames) if in_a_fetch else frames)
+    frames = with_packages(from_the_loaders_call(frames) if in_a_fetch else frames, loader.capture.libraries)
     own = frames.filter(pl.col("package").is_null())
     return (
         frames.filter(pl.col("depth") == pl.col("depth").max().over("stack")) if in_a_fetch and own.is_empty() else own

@@ -9,7 +9,8 @@ from looptrace.profile.evidence import Cost, DiskUse, Order, SerialLoading, Slow
 from looptrace.read.intervals import Intervals, Times, total
 from looptrace.reduce.accounting import lazy_starts
 from looptrace.reduce.lines import feeding_in_the_step
-from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace, seconds_in
+from looptrace.reduce.sums import BLOCKED, LENGTH, seconds_in
+from looptrace.reduce.trace import LoaderTrace
 
 _COMPARED_BATCHES = 256
 _PARTS_OF_A_RUN = 6

@@ -7,7 +7,8 @@ import polars as pl
 
 from looptrace import words
 from looptrace.read.inside import time_inside
-from looptrace.reduce.trace import LENGTH, LoaderTrace, Topics
+from looptrace.reduce.sums import LENGTH
+from looptrace.reduce.trace import LoaderTrace, Topics
 
 
 def workers(loader: LoaderTrace) -> Topics:

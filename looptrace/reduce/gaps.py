@@ -6,7 +6,8 @@ from looptrace.profile.waits import LOADING_BLOCKED, OFF_CPU, QUEUED
 from looptrace.read import Capture, Process
 from looptrace.read.intervals import Intervals
 from looptrace.reduce.cores import cores_of
-from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace, share_of
+from looptrace.reduce.sums import BLOCKED, LENGTH, share_of
+from looptrace.reduce.trace import LoaderTrace
 
 _BLOCKED = {"blocked": OFF_CPU, LOADING_BLOCKED: f"loading: {OFF_CPU}"}
 _QUEUED = ("waiting for a core", QUEUED)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import polars as pl
 
 from looptrace.read.intervals import Intervals
-from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace, seconds_in
+from looptrace.reduce.sums import BLOCKED, LENGTH, seconds_in
+from looptrace.reduce.trace import LoaderTrace
 
 _FEWEST_STACKS = 30
 _ALWAYS, _SLOWEST_HAND_OVER = 0.85, 2.0

@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 
 from looptrace.read.intervals import Intervals
-from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace
+from looptrace.reduce.sums import BLOCKED, LENGTH
+from looptrace.reduce.trace import LoaderTrace
 
 
 def held_up_by_loading(loader: LoaderTrace, hand_offs: pl.DataFrame) -> pl.DataFrame:

@@ -24,7 +24,9 @@ def helpers_useful_share(loader: LoaderTrace) -> float:
     stacks = loader.stacks.filter(pl.col("stage").is_in(["sample", "collate"]), pl.col("state") != "waiting-for-core")
     if stacks.height < _FEWEST_STACKS or not helpers:
         return 1.0
-    innermost = with_packages(frames.filter(pl.col("depth") == pl.col("depth").max().over("stack")))
+    innermost = with_packages(
+        frames.filter(pl.col("depth") == pl.col("depth").max().over("stack")), loader.capture.libraries
+    )
     alone = innermost.filter(pl.col("package").is_in(_SINGLE_THREADED))["stack"].implode()
     is_alone = pl.col("stack").is_in(alone) & (pl.col("state") == "running")
     share_alone = stacks.select(pl.col("weight").filter(is_alone).sum() / pl.col("weight").sum()).item()

@@ -24,7 +24,8 @@ from looptrace.reduce.phases import phases_of
 from looptrace.reduce.rank_data import rank_data
 from looptrace.reduce.stages import describe_stages
 from looptrace.reduce.streams import stream_stages
-from looptrace.reduce.trace import LENGTH, LoaderTrace, seconds_in
+from looptrace.reduce.sums import LENGTH, seconds_in
+from looptrace.reduce.trace import LoaderTrace
 
 _MOST_EPOCHS, _MOST_EPOCHS_SPLIT, _MOST_ACTIVE = 2000, 50, 64
 

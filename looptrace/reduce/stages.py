@@ -6,7 +6,8 @@ from looptrace import words
 from looptrace.profile.evidence import StageFigures
 from looptrace.read.intervals import Intervals
 from looptrace.reduce import device, gaps, utilisation
-from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace, share_of
+from looptrace.reduce.sums import BLOCKED, LENGTH, share_of
+from looptrace.reduce.trace import LoaderTrace
 
 _WORTH_A_LINE = 0.1
 

@@ -12,7 +12,8 @@ from looptrace.reduce.cores import cores_of
 from looptrace.reduce.costs import stage_costs
 from looptrace.reduce.device import is_timed_on_the_device
 from looptrace.reduce.phases import phases_of
-from looptrace.reduce.trace import LENGTH, LoaderTrace, seconds_in
+from looptrace.reduce.sums import LENGTH, seconds_in
+from looptrace.reduce.trace import LoaderTrace
 
 _BLOCK, _MOST_BLOCKS = 64, 50
 _EDGES = (("began", "got"), ("done", "left"))  # of a step on the device, and on the host

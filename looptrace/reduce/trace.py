@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
 from looptrace.profile.evidence import Time
-from looptrace.profile.graph import Role, Work
+from looptrace.profile.graph import Work
 from looptrace.profile.model import LoaderModel
 from looptrace.read.batches import HOLDS_THE_LOOP
 from looptrace.read.columns import compacted
@@ -22,33 +22,13 @@ from looptrace.reduce.first_use import split_off_first_use
 from looptrace.reduce.gauges import Gauges
 from looptrace.reduce.passes import find_passes
 from looptrace.reduce.read_ahead import batches_held_back
-
-LENGTH = pl.col("end") - pl.col("start")
-BLOCKED = LENGTH - pl.col("cpu") - pl.col("queued").fill_null(0)
+from looptrace.reduce.sums import BLOCKED, LENGTH, Records, share_of, work_in
 
 _DEEPEST_RELAY = 64  # an unbounded queue is simulated as this deep
 _FIRST_STEPS = 3  # in which a model may still be compiling
 _EVALUATION = re.compile(r"(?:^|[^a-zA-Z]|(?=[A-Z]))(?i:val|valid|validation|eval|evaluation|test)(?![a-z])")
 
 Topics = Iterator[tuple[str, str]]
-
-
-class Records(NamedTuple):
-    """A stage's cost: the spans in which it worked on batches, or else one figure for every batch."""
-
-    role: Role
-    work: pl.DataFrame | Work
-    """Spans are as `work_in` gives them."""
-    is_assumed: bool = False
-    """The run did not have this stage, so its figure is a typical one."""
-
-
-def work_in(spans: pl.DataFrame, cpu: pl.Expr | None = None, blocked: pl.Expr = BLOCKED) -> pl.DataFrame:
-    """Each span's epoch and batch, and its nanoseconds of cpu, blocked, queued and helpers."""
-    own = pl.col("cpu") if cpu is None else cpu
-    columns = {"cpu": own, "blocked": blocked, "queued": pl.col("queued"), "helpers": pl.col("process_cpu") - own}
-    known = spans.drop_nulls("cpu").with_columns(part.alias(name) for name, part in columns.items())
-    return known.select("epoch", "batch", pl.col(*columns).cast(pl.Float64).fill_null(0))
 
 
 class LoaderTrace(Dialect):
@@ -463,11 +443,3 @@ class LoaderTrace(Dialect):
         on_device = self.of_kind("operator")["stage"].is_in(["mixed", "gpu"]).any()
         signs = (note.get("uses_cuda") or note["topic"] in ("device", "accelerator") for note in self.main.notes)
         return bool(on_device) or any(signs)
-
-
-def share_of(spans: pl.DataFrame, part: pl.Expr) -> float:
-    return float(spans.height and (spans.select((part.sum() / LENGTH.sum()).fill_nan(0)).item() or 0))
-
-
-def seconds_in(spans: pl.DataFrame, part: pl.Expr = LENGTH) -> float:
-    return float(spans.height and (spans.select(part.sum()).item() or 0)) / 1e9

@@ -11,7 +11,8 @@ from looptrace.profile.waits import UNEXPLAINED
 from looptrace.read.intervals import Intervals, Shares, charged_pieces, total
 from looptrace.read.stretches import Stretches
 from looptrace.reduce import gaps
-from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace
+from looptrace.reduce.sums import BLOCKED, LENGTH
+from looptrace.reduce.trace import LoaderTrace
 
 STATES = ("start-up", "running", "waiting for a core", "blocked", "hand-off", "idle", UNEXPLAINED)
 START_UP, RUNNING, QUEUED, IS_BLOCKED, HAND_OFF, IDLE, _ = STATES

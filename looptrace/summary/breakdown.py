@@ -62,7 +62,7 @@ def _stream_stages(entry: Json) -> list[Json]:
 
     return [
         _part(x["share"], f"{x['name']}({x['function']})" if x["function"] else x["name"], x["place"], flow(x))
-        for x in entry.get("stream_stages", ())
+        for x in entry["stream_stages"]
     ]
 
 

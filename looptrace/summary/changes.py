@@ -73,6 +73,10 @@ def _from_a_setting(loader: LoaderProfile, suggestion: Suggestion) -> Advice:
     arguments, where = loader.model.as_the_user_writes(suggestion.changes)
     place = f"{short_path(loader.file)}:{loader.line}"
     text = f"Set {words.settings(arguments)} {where[0].lower()}{where[1:]} at {place}."
+    if (override := loader.phrases["overridden"]) and loader.model.worker_setting in suggestion.changes:
+        how = f"{override} {loader.phrases['raise']} The gain is for {words.settings(arguments)}."
+        advice = _simulated(suggestion, how)
+        return replace(advice, place=place, caveats=tuple(x for x in advice.caveats if override[1:] not in x))
     if suggestion.is_setting:
         return replace(_simulated(suggestion, text), place=place, kind="setting")
     if loader.model.may_repeat_data:  # The edit that must come first takes the place of the risk.
@@ -142,7 +146,7 @@ def _is_costly(hotspot: Json) -> bool:
 
 
 def _from_lines(loader: LoaderProfile, verdict: Verdict, entry: Json) -> Iterator[Advice]:
-    for stage in (x for x in entry.get("stream_stages", ()) if x["advice"] and (x["gain"] or 2) >= _WORTH_LISTING):
+    for stage in (x for x in entry["stream_stages"] if x["advice"] and (x["gain"] or 2) >= _WORTH_LISTING):
         yield Advice(stage["advice"], stage["place"], gain=stage["gain"], is_upper_bound=True)
     for line in (x for x in entry["hotspots"] if x["stage"] in ("sample", "collate") and _is_costly(x)):
         place, is_theirs = line["edit_at"], line["edit_at"] == line["place"]

@@ -4,7 +4,8 @@ import polars as pl
 
 from looptrace import words
 from looptrace.reduce import explanation
-from looptrace.reduce.trace import LENGTH, LoaderTrace, Topics
+from looptrace.reduce.sums import LENGTH
+from looptrace.reduce.trace import LoaderTrace, Topics
 
 
 def explain(loader: LoaderTrace) -> Topics:

@@ -17,7 +17,8 @@ from looptrace.read.dialect import Part, Tables, Thread
 from looptrace.read.intervals import Intervals
 from looptrace.read.notes import FEW, INTEGER, WORKERS, or_null
 from looptrace.read.tables import Loader
-from looptrace.reduce.trace import LENGTH, LoaderTrace, Records, Topics, seconds_in, work_in
+from looptrace.reduce.sums import LENGTH, Records, seconds_in, work_in
+from looptrace.reduce.trace import LoaderTrace, Topics
 
 _NOTHING = pl.lit(0)
 _OFF_CORE = LENGTH - pl.col("cpu")

@@ -41,9 +41,8 @@ class Builder(NamedTuple):
         workers = self.spellings["num_workers"]
         if self.remedy:
             no_workers = f"{self.override} So loading and the step take turns in one thread"
-            return {"more": "More workers", "overridden": self.override, "no workers": no_workers, "raise": self.remedy}
+            return {"overridden": self.override, "no workers": no_workers, "raise": self.remedy}
         return {
-            "more": f"More {workers}",
             "no workers": f"With {workers}=0, loading and the step take turns in one thread",
             "raise": f"{self.where}, raise {workers} from {{count}}. Each worker costs memory.",
         }

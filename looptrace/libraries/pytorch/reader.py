@@ -19,7 +19,8 @@ from looptrace.read.notes import AMOUNT, INTEGER, WORKERS, Either, or_null
 from looptrace.read.tables import Loader
 from looptrace.reduce.gil import Gil, gil_use
 from looptrace.reduce.handoffs import held_up_by_loading
-from looptrace.reduce.trace import BLOCKED, LENGTH, LoaderTrace, Records, Topics, seconds_in, work_in
+from looptrace.reduce.sums import BLOCKED, LENGTH, Records, seconds_in, work_in
+from looptrace.reduce.trace import LoaderTrace, Topics
 
 _LIBRARY_SAMPLER = re.compile(r"(Sequential|\w*Random|\w*Distributed|Batch|_InfiniteConstant|_Repeat)Sampler\w*")
 _PARTS = pl.col("cpu"), pl.col("blocked")

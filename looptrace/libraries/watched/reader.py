@@ -10,7 +10,8 @@ from looptrace.libraries.watched.model import Model
 from looptrace.read.intervals import Intervals
 from looptrace.read.tables import Capture, Loader
 from looptrace.reduce.chain import ChainTrace
-from looptrace.reduce.trace import LoaderTrace, Topics, seconds_in
+from looptrace.reduce.sums import seconds_in
+from looptrace.reduce.trace import LoaderTrace, Topics
 
 _NO_WORKERS = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False, "in_order": None}
 
