@@ -1,7 +1,6 @@
 """The user's lines behind time that is not spent on ordinary samples: a first use, or batches that get no step."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 import polars as pl
 from msgspec import structs
@@ -54,7 +53,7 @@ def line_that_asks(loader: LoaderTrace, during: Intervals, otherwise: Intervals)
     return next((place for place in reversed(path) if place not in shared), path[-1] if path else None)
 
 
-def _paths(frames: pl.DataFrame, libraries: Iterable[str], stacks: pl.DataFrame) -> Counter[Path]:
+def _paths(frames: pl.DataFrame, libraries: tuple[str, ...], stacks: pl.DataFrame) -> Counter[Path]:
     """The nanoseconds spent in each."""
     paths: Counter[Path] = Counter()
     if stacks.height < _FEWEST_STACKS:

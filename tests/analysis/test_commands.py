@@ -35,7 +35,7 @@ def test_predict_prints_json_with_a_range(runs):
 
 def test_predict_alone_draws_the_curve_and_recommends(runs):
     output = invoke("predict", runs[2]).stdout
-    assert "Recommended: num_workers=6" in output and "Self-check" in output
+    assert "Recommended: num_workers=6" in output and "As a check" in output
     assert [line.split()[0] for line in output.splitlines() if line.endswith(" now")] == ["2"]
 
 

@@ -127,7 +127,7 @@ def test_ranks_that_behave_alike_are_told_once_and_the_odd_one_first(tmp_path):
     jobs = in_step(*(Job(rank=rank, blocked=steady(10 * (rank == 5)), step=steady(5), cores=64) for rank in range(12)))
     print_summary(Run(tmp_path, *jobs).summary(), "report.html", terminal := io.StringIO())
     odd, alike = (line for line in terminal.getvalue().splitlines() if line.startswith("Items"))
-    assert ", rank 5" in odd and "ranks 0-4, 6-11" in alike
+    assert " in rank 5" in odd and "ranks 0-4, 6-11" in alike
 
 
 @given(st.sets(st.integers(0, 40), min_size=1))

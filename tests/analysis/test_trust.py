@@ -84,7 +84,7 @@ def test_a_stragglers_figures_are_those_of_real_fetches(tmp_path):
     message = run_of(tmp_path, workers=4, batches=250, blocked=blocked, step=steady(4)).findings()["stragglers"][
         "message"
     ]
-    assert re.match(r"4% of the fetches took 30\d ms( to 30\d ms)?, against the usual 4\.0 ms", message)
+    assert re.match(r"4% of the batches took 30\d ms( to 30\d ms)?, where most take 4\.0 ms", message)
 
 
 def ended(folder, batches=60, **ending):

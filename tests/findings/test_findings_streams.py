@@ -71,7 +71,7 @@ def test_a_streams_own_threads_are_not_a_pool_to_limit():
 
 def test_time_blocked_in_a_later_stage_is_not_put_down_to_storage():
     message = findings(rank(stream_stages=[stage("shuffle", 0.9, cpu_share=0.0, blocked_share=0.9)]))[0].message
-    assert "blocked, in the stream's shuffle" in message and "storage" not in message
+    assert "waiting in the stream's shuffle" in message and "storage" not in message
 
 
 def test_a_buffer_that_refills_in_bursts_does_not_read_ahead():

@@ -26,7 +26,9 @@ class TooFewWorkers(Cause):
     def describe(self) -> Finding:
         loader, count, cores = self.loader, self.model.worker_count, self.loader.cores
         blocked = (loader.worker_loading if count else loader.loading).blocked_share
-        doing = f"{words.percent(blocked)} of which is spent waiting" if blocked > 0.5 else "mostly on the CPU"
+        stages = (stage for stage in loader.stream_stages if stage.blocked_share > 0.5 and stage.role != "read")
+        where = next((f" in the stream's {stage.name}" for stage in stages), "")
+        doing = f"{words.percent(blocked)} of which is spent waiting{where}" if blocked > 0.5 else "mostly on the CPU"
         room = f"and {words.percent(cores.free / cores.given)} of the job's CPU time is free"
         if cores.are_full and blocked > 0.5:
             room = "so further workers need little of the cores, which are full"
