@@ -1,6 +1,7 @@
 """Cases whose remedy is a library's own option. Each imports its library, since some of them take seconds."""
 
 import io
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -216,3 +217,53 @@ def resampling(folder: Path) -> Loads:
         return torchaudio.functional.resample(sound, 44_100, 16_000)  # costly
 
     yield load, lambda index: kept(sound)
+
+
+@case("WebDataset's unused fields", "a 256x192 JPEG beside an unused 640x480 PNG")
+def webdataset_fields(folder: Path) -> Loads:
+    from webdataset.autodecode import Decoder, imagehandler
+
+    Image.fromarray(picture(640, 480)).save(depth := io.BytesIO(), "PNG")
+    sample = {"__key__": "0", "jpg": jpeg(256, 192), "depth.png": depth.getvalue()}
+    everything, chosen = (Decoder([imagehandler("pil")], only=only) for only in (None, ["jpg"]))
+
+    def load(index: int, decode: Any = everything) -> Any:
+        return decode(sample)["jpg"]  # costly
+
+    yield load, lambda index: load(index, chosen)
+
+
+@case("tensors made from lists", "2,048 floats")
+def listed_numbers(folder: Path) -> Loads:
+    arrays = random.random((32, 2048), np.float32)
+    lists = arrays.tolist()
+
+    def load(index: int, rows: Any = lists) -> Any:
+        return torch.as_tensor(rows[index % 32])  # costly
+
+    yield load, lambda index: load(index, arrays)
+
+
+@case("a video decoded whole", "8 of 100 frames, PyAV, 320x240 H.264")
+def whole_video(folder: Path) -> Loads:
+    import av
+
+    with av.open(path := folder / "0.mp4", "w") as output:
+        stream, scene = output.add_stream("libx264", 25, {"g": "12"}, width=320, height=240), picture(320, 240)
+        for shift in range(100):
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(scene, shift, axis=1))))
+        output.mux(stream.encode())
+
+    def load(index: int) -> Any:
+        with av.open(path) as container:
+            frames = [frame.to_ndarray() for frame in container.decode(video=0)]  # costly
+        return frames[index % 90 :][:8]
+
+    def seek(index: int) -> Any:
+        with av.open(path) as container:
+            video = container.streams.video[0]
+            container.seek(start := int(index % 90 / 25 / video.time_base), stream=video)
+            wanted = (frame for frame in container.decode(video) if frame.pts >= start)
+            return [frame.to_ndarray() for frame in itertools.islice(wanted, 8)]
+
+    yield load, seek

@@ -148,6 +148,12 @@ REMEDIES = (
         unless=_SEARCHES,  # which an array would repeat
     ),
     Remedy(
+        "WebDataset's unused fields",
+        rf"{_FRAME}/webdataset/autodecode\.py (?s:.*){_PIL_DECODES}",
+        "Decode only the fields that you use, with .decode(..., only=[...]): it decodes them all, even those that "
+        "to_tuple then drops. For JPEGs much larger than you train on, open the bytes yourself and call image.draft.",
+    ),
+    Remedy(
         "JPEG decoding in PIL",
         _PIL_DECODES,
         "Call image.draft('RGB', (width, height)) right after Image.open (for an ImageFolder, in a loader= function), "
@@ -189,6 +195,21 @@ REMEDIES = (
         "Write the file again with one sample to a chunk, as in chunks=(1, height, width), if the dataset's .chunks "
         "now hold many. HDF5 unpacks every chunk that a read touches.",
         unless=rf"^source: .*{_WHOLE}",
+    ),
+    Remedy(
+        "a video decoded whole",
+        r"^source: .*(\[.* for \w+ in [\w.]+\.decode\([^()]*\)\]|list\([\w.]+\.decode\()",
+        "Decode only the frames that you use: call container.seek() with the clip's start, and stop after its last "
+        "frame. This line decodes every frame to the end of the video.",
+        unless=r"^source: .*audio|^in: .*/(transformers|tokenizers|json)/",
+    ),
+    Remedy(
+        "tensors made from lists",
+        r"^source: .*torch\.(as_tensor|tensor|\w+Tensor)\([\w.]+(\[[^\]]*\])*[,)]"
+        r"|^(under|in): .*/datasets/formatting/formatting\.py PythonArrowExtractor\.",
+        "Keep the numbers in NumPy arrays, if they are in Python lists now, since a list is converted one number at a "
+        "time. For a Hugging Face dataset, call dataset.with_format('numpy').",
+        unless=r"^state: blocked|^in: .*-packages/(?!datasets/(formatting|arrow_dataset))",
     ),
     Remedy(
         "seeking in video",

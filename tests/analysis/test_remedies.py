@@ -36,6 +36,11 @@ def named(source, *beneath, stage="sample", state="running", blocked_on=None):
         ("x = self.rows[index]['image']", HF_DECODE, None),
         ("x = self.counts[rows]", "/env/scipy/sparse/_csc.py _csc_base._get_arrayXslice", "rows of a CSC matrix"),
         ("x = self.counts[:, genes]", "/env/scipy/sparse/_csc.py _csc_base._get_sliceXarray", None),
+        ("frames = [frame.to_image() for frame in container.decode(video=0)]", "", "a video decoded whole"),
+        ("for frame in container.decode(stream):", "", "seeking in video"),
+        ("return torch.tensor(row['ids'])", "", "tensors made from lists"),
+        ("return torch.tensor(augment(image))", "", None),
+        ("return torch.tensor(self.x[i])", "/env/site-packages/zarr/core.py Array.__getitem__", None),
         ("total = sum(values)", "/env/other.py helper", None),
     ],
 )

@@ -26,7 +26,7 @@ def find(case: Case) -> Finding | None:
             {"loading_seconds": loading, "overhead_seconds": fetching},
             waits["loading"],
         )
-    if loader.wait_share("overhead", "transfer") < _MUCH or overhead < loading or loader.memory.per_batch > 1e6:
+    if loader.wait_share("overhead", "transfer") < _MUCH or overhead < fetching or loader.memory.per_batch > 1e6:
         return None
     workers = loader.model.setting("workers")
     no_workers = f" Data this cheap may load faster with {loader.model.worker_setting}=0."
