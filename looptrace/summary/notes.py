@@ -152,7 +152,7 @@ def _budget(job: JobProfile) -> list[str]:
         "A run takes only a twentieth of the disk's free space." if is_short_of_space else "--budget raises the limit."
     )
     if job.job.write_failure:  # Its own note says where the records stop.
-        return [f"{note} Totals may not cover the whole job."]
+        return [] if is_short_of_space else [f"{note} Totals may not cover the whole job."]
     if budget.spent_at is None:
         return [f"{note} Every batch was recorded, so totals are exact. {remedy}"]
     note += (

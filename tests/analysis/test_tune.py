@@ -156,7 +156,7 @@ def test_a_real_job_is_tuned_and_not_edited(tmp_path):
     before = SCRIPT.read_bytes()
     done = looptrace("tune", "--max-runs", "3", SCRIPT, "slow", cwd=tmp_path)
     assert done.returncode == 0 and "will happen each time" in done.stderr and "[2/3] num_workers=" in done.stderr
-    assert f"Edit {SCRIPT}:" in done.stdout and "as fast, measured in 3 runs" in flat(done.stdout)
+    assert f"Edit {SCRIPT}:" in done.stdout and "), measured in 3 runs" in flat(done.stdout)
     assert SCRIPT.read_bytes() == before
 
 

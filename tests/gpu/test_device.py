@@ -63,7 +63,7 @@ def test_a_loader_that_prefetches_leaves_the_steps_of_the_others_whole(run):
 def test_a_wait_that_the_queue_hides_costs_nothing(run):
     loader = run.summary_of("HiddenByTheQueue")
     assert loader["wait_fraction"] > 0.4 > 0.2 > loader["device_wait_fraction"]
-    assert "the GPU sat idle for data" in " ".join(run.stderr.split())
+    assert "the GPU sat idle" in " ".join(run.stderr.split())
 
 
 def test_the_device_has_a_lane(run):

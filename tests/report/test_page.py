@@ -220,7 +220,7 @@ def test_which_threads_resized_a_batch(visit, recorded):
 
 def test_a_killed_run_says_so_and_marks_its_last_sample(visit, recorded):
     page = visit(recorded("killed"))
-    expect(page.locator(".notice.alarm")).to_contain_text("killed by SIGKILL")
+    expect(page.locator(".whole-job")).to_contain_text("killed by SIGKILL")
     search(page, "5")
     expect(page.locator(".inspector .unfinished")).to_be_visible()
 

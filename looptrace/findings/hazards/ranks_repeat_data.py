@@ -51,7 +51,7 @@ def _what_is_the_same(loader: LoaderProfile) -> str | None:
     # The ranks that were not traced, or that have no such loader, may well get other data.
     if len(data) < len(ranks) or sorted(each.rank for each in ranks) != list(range(loader.world_size)):
         return None
-    if loader.empty_steps.share > _SKIPS_MANY and len({tuple(each.empty_steps.pattern) for each in ranks}) > 1:
+    if _take_turns(ranks):
         return None  # Each skips the others' batches, which only wastes loading.
     if _agree([each.batches for each in data]):
         return _BATCHES
@@ -61,6 +61,14 @@ def _what_is_the_same(loader: LoaderProfile) -> str | None:
     if _agree([each.indices for each in data]):
         return _INDICES
     return _EPOCHS if _agree([each.whole_epoch for each in data]) else None
+
+
+def _take_turns(ranks: list[LoaderProfile]) -> bool:
+    """A rank that is last to reach an all-reduce has a short step too, so nearly no batch may have two steps."""
+    if any(each.empty_steps.share <= _SKIPS_MANY for each in ranks):
+        return False
+    steps = [pattern.count(False) for pattern in zip(*(each.empty_steps.pattern for each in ranks), strict=False)]
+    return sum(count <= 1 for count in steps) > 0.9 * len(steps)
 
 
 def _agree(values: list[int | None]) -> bool:
