@@ -56,12 +56,18 @@ def _lines(loader: LoaderProfile, entry: Json, *stages: str) -> list[Json]:
 
 
 def _stream_stages(entry: Json) -> list[Json]:
-    def flow(stage: Json) -> str | None:
-        is_changed = stage["elements_in"] and stage["elements_in"] != stage["elements_out"]
-        return f"{stage['elements_in']:,} elements in, {stage['elements_out']:,} out" if is_changed else None
+    def detail(stage: Json) -> str | None:
+        """The costliest line inside the user's function, and what the stage does to the number of elements."""
+        lines = (
+            x for x in entry["hotspots"] if x["function"].split(".<locals>")[0] == stage["function"] and stands_out(x)
+        )
+        parts = [f"its costliest line is {line['place']}" for line in lines][:1]
+        if stage["elements_in"] and stage["elements_in"] != stage["elements_out"]:
+            parts.append(f"{stage['elements_in']:,} elements in, {stage['elements_out']:,} out")
+        return "; ".join(parts) or None
 
     return [
-        _part(x["share"], f"{x['name']}({x['function']})" if x["function"] else x["name"], x["place"], flow(x))
+        _part(x["share"], f"{x['name']}({x['function']})" if x["function"] else x["name"], x["place"], detail(x))
         for x in entry["stream_stages"]
     ]
 

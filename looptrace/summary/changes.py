@@ -77,6 +77,8 @@ def _from_a_setting(loader: LoaderProfile, suggestion: Suggestion) -> Advice:
         how = f"{override} {loader.phrases['raise']} The gain is for {words.settings(arguments)}."
         advice = _simulated(suggestion, how)
         return replace(advice, place=place, caveats=tuple(x for x in advice.caveats if override[1:] not in x))
+    if loader.model.may_repeat_data and suggestion.changes.get(loader.model.worker_setting) == 1:
+        suggestion = replace(suggestion, is_setting=True, risk=None)  # One worker has nothing to share.
     if suggestion.is_setting:
         return replace(_simulated(suggestion, text), place=place, kind="setting")
     if loader.model.may_repeat_data:  # The edit that must come first takes the place of the risk.
@@ -155,13 +157,13 @@ def _from_lines(loader: LoaderProfile, verdict: Verdict, entry: Json) -> Iterato
             if (gain or _WORTH_LISTING) >= _WORTH_LISTING:
                 yield Advice(line["advice"], place, "code" if is_theirs else "option", gain, is_upper_bound=True)
             continue
-        where = f"at {line['place']}" if is_theirs or not line["detail"] else f"({line['detail']})"
+        where = f"at {line['place']}"
         if line["state"] == "blocked":
             text = f"Cut the time that each sample spends waiting {where}."
         elif is_theirs:
             text = f"Make {line['place']} cheaper, or do its work once, before training."
         else:
-            text = f"Have the library do less for each sample {where}, or do that work once, before training."
+            text = f"Ask less of the library, which spends its time {where}, or do that work once, before training."
         # Python of the user's own can often be made many times faster. A wait, or a library's work, seldom can.
         if (is_theirs and line["state"] != "blocked") or not (line["gain"] and verdict.advisor):
             yield Advice(text, place, gain=line["gain"], is_upper_bound=True)

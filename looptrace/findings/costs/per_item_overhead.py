@@ -16,7 +16,8 @@ def find(case: Case) -> Finding | None:
         return None
     loading, overhead = fetching * (1 - loader.collate_share), waits["overhead"] + waits["transfer"]
     each = f"Loading a sample takes {words.duration(loading / loader.samples)}"
-    is_one_by_one = loader.samples_per_fetch > 4 and not loader.is_stream
+    # Stacking takes about as long as indexing. A collate_fn that takes far longer is doing work of its own.
+    is_one_by_one = loader.samples_per_fetch > 4 and not loader.is_stream and loader.collate_share < 0.9
     if is_one_by_one and loading / loader.samples < _TRIVIAL_SAMPLE_S and loader.wait_share("loading") >= _MUCH:
         return Finding(
             "per-item-overhead",
