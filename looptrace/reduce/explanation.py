@@ -79,7 +79,10 @@ def _inner_threads(loader: LoaderTrace) -> Topics:
     helpers = lanes.filter(pl.col("role") == "thread", "has_spans")
     if helpers.height:
         each = words.count(helpers.height / helpers["process"].n_unique(), "thread")
-        yield "Threads", f"Loading may start threads, and here {each} in each worker took part. Each has a lane."
+        yield (
+            "Threads",
+            f"Loading may start threads, and here {each} in each worker took part. Each has a row in the timeline.",
+        )
 
 
 def _inside_a_sample(loader: LoaderTrace) -> Topics:

@@ -26,7 +26,7 @@ class Transfer(Cause):
         views = unseen_storage(loader)
         return Finding(
             "transfer",
-            f"Getting a loaded batch to the loop costs it {words.duration(per_batch)}, most of that in {part}."
+            f"The loop waits {words.duration(per_batch)} for each batch once it is loaded, mostly in {part}."
             + words.when(size, f" A batch is {words.size(size)}{parts}.")
             + words.when(views, f" {views}"),
             self._remedy(part, size, tensors),

@@ -21,7 +21,7 @@ def find(case: Case) -> Finding | None:
     if is_one_by_one and loading / loader.samples < _TRIVIAL_SAMPLE_S and loader.wait_share("loading") >= _MUCH:
         return Finding(
             "per-item-overhead",
-            f"{each}: the time goes in asking for samples one by one, and stacking them again.",
+            "The samples are so small that the time goes in asking for them one by one, and stacking them again.",
             "Index the data with a whole batch of indices at once: slice it in the loop, or pass batch_size=None and "
             "sampler=BatchSampler(...), or define __getitems__.",
             {"loading_seconds": loading, "overhead_seconds": fetching},

@@ -47,7 +47,7 @@ def _operator_threads(loader: LoaderTrace) -> Topics:
     text = (
         f"num_threads={loader.settings['num_threads']} made the pool that runs CPU operators, in pid {loader.main.pid}"
     )
-    yield "num_threads", text + words.when(ids, f": thread {ids}") + ". Each has a lane in the timeline."
+    yield "num_threads", text + words.when(ids, f": thread {ids}") + ". Each has a row in the timeline."
     seconds = (loader.of_kind("operator", "operator_setup").select(LENGTH.sum()).item() or 0) / 1e9
     fed = max(1, loader.of_kind("feed").filter(pl.col("outcome") == "done").height)
     times = [f"{name} {words.duration(share * seconds / fed)}" for name, share in loader.operator_shares.items()]

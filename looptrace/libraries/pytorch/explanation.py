@@ -38,7 +38,10 @@ def _builders(loader: LoaderTrace) -> Topics:
     if batches.is_empty():
         return
     if loader.model.worker_count == 1:
-        yield "Batches", "The worker builds each whole batch, sample after sample. More would take a batch each."
+        yield (
+            "Batches",
+            "The worker builds each whole batch, sample after sample. More workers would each build whole batches too.",
+        )
         return
     turns = ", ".join(batches.head(min(12, 2 * loader.model.worker_count + 1))["worker_id"].cast(pl.String))
     counts = batches["worker_id"].value_counts()["count"].to_numpy()
