@@ -224,6 +224,7 @@ REMEDIES = (
         r"|^source: .*(?i:tokeni[sz]er)\.encode(_batch)?\(",
         "Tokenise the texts once, before training, and load the ids. With Hugging Face datasets, use "
         "dataset.map(tokenise, batched=True), which keeps them on disk.",
+        unless=rf"{_FRAME}/datasets/iterable_dataset\.py",  # A stream's map keeps nothing.
     ),
     Remedy(
         "a query with no index",

@@ -55,12 +55,15 @@ def _lines(loader: LoaderProfile, entry: Json, *stages: str) -> list[Json]:
     return list(parts.values())
 
 
+def is_in_stage(hotspot: Json, stage: Json) -> bool:
+    """Whether the line is in the function that the user gave to a stream's stage, or in a function inside that one."""
+    return bool(stage["function"]) and stage["function"].rpartition(".")[2] in hotspot["function"].split(".")
+
+
 def _stream_stages(entry: Json) -> list[Json]:
     def detail(stage: Json) -> str | None:
         """The costliest line inside the user's function, and what the stage does to the number of elements."""
-        lines = (
-            x for x in entry["hotspots"] if x["function"].split(".<locals>")[0] == stage["function"] and stands_out(x)
-        )
+        lines = (x for x in entry["hotspots"] if is_in_stage(x, stage) and stands_out(x))
         parts = [f"its costliest line is {line['place']}" for line in lines][:1]
         if stage["elements_in"] and stage["elements_in"] != stage["elements_out"]:
             parts.append(f"{stage['elements_in']:,} elements in, {stage['elements_out']:,} out")

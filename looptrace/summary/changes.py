@@ -14,6 +14,7 @@ from looptrace.plugins import Settings
 from looptrace.profile.loader import LoaderProfile
 from looptrace.simulate.speedups import named_parts, speed_up
 from looptrace.simulate.suggestions import Suggestion
+from looptrace.summary.breakdown import is_in_stage
 from looptrace.summary.schema import Json
 
 _WORTH_LISTING = 1.05
@@ -148,9 +149,14 @@ def _is_costly(hotspot: Json) -> bool:
 
 
 def _from_lines(loader: LoaderProfile, verdict: Verdict, entry: Json) -> Iterator[Advice]:
-    for stage in (x for x in entry["stream_stages"] if x["advice"] and (x["gain"] or 2) >= _WORTH_LISTING):
-        yield Advice(stage["advice"], stage["place"], gain=stage["gain"], is_upper_bound=True)
-    for line in (x for x in entry["hotspots"] if x["stage"] in ("sample", "collate") and _is_costly(x)):
+    lines = [x for x in entry["hotspots"] if x["stage"] in ("sample", "collate") and _is_costly(x)]
+    stages = [x for x in entry["stream_stages"] if x["advice"] and (x["gain"] or _WORTH_LISTING) >= _WORTH_LISTING]
+    for stage in stages:
+        # The remedy for the call inside a library's own stage says more than advice for any stage of its kind.
+        remedied = (x for x in lines if x["advice"] and x["edit_at"] == stage["place"] and not stage["function"])
+        if not any(line["share"] > stage["share"] / 2 for line in remedied):
+            yield Advice(stage["advice"], stage["place"], gain=stage["gain"], is_upper_bound=True)
+    for line in (x for x in lines if x["advice"] or not any(is_in_stage(x, stage) for stage in stages)):
         place, is_theirs = line["edit_at"], line["edit_at"] == line["place"]
         if line["advice"]:
             gain = line["advice_gain"]

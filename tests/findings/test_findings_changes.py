@@ -8,6 +8,7 @@ from pytest import approx
 from looptrace.profile.evidence import Cost, Device
 from looptrace.profile.lines import Line, Lines, StackTime
 from looptrace.report.brief import brief_of
+from looptrace.summary.breakdown import is_in_stage
 from looptrace.summary.job import summarize
 
 REMEDY = "Take the columns out once."
@@ -83,3 +84,8 @@ def test_the_breakdown_adds_up_and_the_list_is_in_order(counts):
     assert sum(int(part.share.removesuffix("%")) for part in loader.breakdown) == 100
     gains = [change["gain"] for change in found["changes"] if change["kind"] == "code"]
     assert gains and gains == sorted(gains, reverse=True)
+
+
+def test_a_line_is_matched_with_the_stage_whose_function_holds_it():
+    names = ["tokenize", "train.<locals>.tokenize", "tokenize.<locals>.<genexpr>", "detokenize"]
+    assert [is_in_stage({"function": name}, {"function": "tokenize"}) for name in names] == [True, True, True, False]
