@@ -20,7 +20,9 @@ def breakdown_of(loader: LoaderProfile, cause: Finding, entry: Json) -> Json | N
         return None
     role = cause.role
     if role == "operators" and loader.operator_shares:
-        return _of("Their time goes to", [_part(share, name) for name, share in loader.operator_shares.items()])
+        return _of(
+            "The operators' time goes to", [_part(share, name) for name, share in loader.operator_shares.items()]
+        )
     if role in _OUTSIDE_SAMPLES:
         stage, title = _OUTSIDE_SAMPLES[role]
         return _of(title, _lines(loader, entry, stage))

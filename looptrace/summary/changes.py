@@ -17,7 +17,7 @@ from looptrace.simulate.suggestions import Suggestion
 from looptrace.summary.breakdown import is_in_stage
 from looptrace.summary.schema import Json
 
-_WORTH_LISTING = 1.05
+_WORTH_LISTING, _WORTH_GUESSING = 1.05, 1.15  # The second is for advice that names no particular remedy.
 _AS_GOOD = 0.9  # A setting is surer and quicker to try, so it goes before an edit unless that gains clearly more.
 _HALF = "if that halves its time"
 _MOST = 10
@@ -177,7 +177,7 @@ def _from_lines(loader: LoaderProfile, verdict: Verdict, entry: Json) -> Iterato
             halved = speed_up(loader, {line["stage"]: 1 / (1 - line["share"] / 2)})
             if (
                 gain := verdict.advisor.gain(verdict.advisor.stand_in(loader), {loader.name: halved})
-            ) >= _WORTH_LISTING:
+            ) >= _WORTH_GUESSING:
                 yield Advice(text, place, gain=gain, condition=_HALF)
 
 
