@@ -16,18 +16,33 @@ from looptrace.cli.reading import profile_and_warn
     type=click.Choice(["chrome", "parquet", "speedscope", "markdown"], case_sensitive=False),
     default="chrome",
     show_default=True,
+    help="A Chrome trace, Parquet tables, the sampled stacks for speedscope, or the verdict in Markdown.",
 )
 @click.option(
-    "--from", "start", type=values.moment, metavar="T", help="Start this long into the run: 90s, 1.5m, 250ms."
+    "--from", "start", type=values.moment, metavar="T", help="Start at this time in the run, such as 90s or 1.5m."
 )
-@click.option("--to", "end", type=values.moment, metavar="T", help="End this long into the run.")
+@click.option("--to", "end", type=values.moment, metavar="T", help="End at this time in the run.")
 @click.option(
-    "--rank", "ranks", type=click.IntRange(0), multiple=True, metavar="N", help="Only this rank. It may be repeated."
+    "--rank",
+    "ranks",
+    type=click.IntRange(0),
+    multiple=True,
+    metavar="N",
+    help="Export only this rank. Repeat it for more.",
 )
 @click.option(
-    "--with", "torch_trace", type=values.PATH, metavar="FILE", help="Merge a torch.profiler trace (.json, .json.gz)."
+    "--with",
+    "torch_trace",
+    type=values.PATH,
+    metavar="FILE",
+    help="Merge in a torch.profiler trace of the same run (.json or .json.gz).",
 )
-@click.option("-o", "--output", type=values.PATH, help="The file, or for Parquet the folder. Default: inside the run.")
+@click.option(
+    "-o",
+    "--output",
+    type=values.PATH,
+    help="The file to write, or the folder for Parquet. By default it goes into the run's folder.",
+)
 def export(
     run: Path,
     form: str,
@@ -37,7 +52,10 @@ def export(
     torch_trace: Path | None,
     output: Path | None,
 ) -> None:
-    """Write a run or a window of it in full, or print its verdict in Markdown. RUN defaults to the latest."""
+    """Export a run's full trace, or print its verdict.
+
+    RUN is a run's folder, and defaults to the latest run.
+    """
     from looptrace.report import export as exports
     from looptrace.report.outputs import output_folder
 
@@ -48,7 +66,7 @@ def export(
     if form == "markdown":
         if start is not None or end is not None or ranks:
             raise click.UsageError(
-                "The verdict is of the whole run, so --format markdown takes no --from, --to or --rank."
+                "The verdict covers the whole run, so --format markdown takes no --from, --to or --rank."
             )
         profiled = profile_and_warn(run)
         if output is None:

@@ -15,10 +15,15 @@ from looptrace.format import REPORT_FILE, TRACE_FILE
 
 @click.command("open")
 @run_argument
-@click.option("--perfetto", is_flag=True, help="Show trace.json in an offline Perfetto, served on loopback only.")
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="For --perfetto. Default: any that is free.")
+@click.option("--perfetto", is_flag=True, help="Open trace.json instead, in an offline Perfetto on 127.0.0.1.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, help="The port for --perfetto. By default, any free one."
+)
 def open_run(run: Path, perfetto: bool, port: int) -> None:
-    """Show a run's report in the browser. RUN defaults to the latest."""
+    """Show a run's report in the browser.
+
+    RUN is a run's folder, and defaults to the latest run.
+    """
     from looptrace.report.outputs import built
 
     if perfetto:
@@ -43,7 +48,7 @@ def _serve(trace: Path, port: int) -> None:
         click.echo(f"Perfetto is at {address} until you press Ctrl-C.")
         if not _browse(address):
             click.echo(
-                "This machine has no display or no browser. Forward the port from your own, and open it there:\n\n"
+                "This machine has no display or no browser. Run this on your own, and open that address there:\n\n"
                 f"  ssh -N -L {port}:{LOOPBACK}:{port} {socket.gethostname()}"
             )
         server.serve_forever()

@@ -11,12 +11,27 @@ from looptrace.cli.values import run_argument
 
 @click.command()
 @run_argument
-@click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help=", ".join(settings.PREDICTABLE) + ".")
-@click.option("--faster", multiple=True, metavar="STAGE=FACTOR", help="Speed up a stage: sample, step, an operator...")
+@click.option(
+    "--set",
+    "changes",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help=f"Predict with this setting changed. NAME is one of {', '.join(settings.PREDICTABLE)}.",
+)
+@click.option(
+    "--faster",
+    multiple=True,
+    metavar="STAGE=FACTOR",
+    help="Predict as if a stage were this many times faster, as in sample=2, step=1.5 or Resize=3.",
+)
 @settings.loader_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print the predictions as JSON.")
 def predict(run: Path, changes: list[str], faster: list[str], loader: str | None, as_json: bool) -> None:
-    """Predict other settings from one run. With none given, print the scaling curve and a recommendation."""
+    """Predict the speed with other settings, from one run.
+
+    The job is not run again. With no --set or --faster, this prints the rate for each number of workers, and
+    recommends settings. RUN is a run's folder, and defaults to the latest run.
+    """
     wanted, speed_ups = settings.single(changes, settings.PREDICTABLE), settings.speed_ups(faster)
     from looptrace.report.predictions import print_predictions
     from looptrace.report.progress import progress

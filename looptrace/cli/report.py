@@ -9,11 +9,12 @@ from looptrace.launch.folder import latest_run
 
 @click.command()
 @click.argument("runs", metavar="[RUN]...", nargs=-1, type=values.PATH)
-@click.option("-o", "--output", type=values.PATH, metavar="DIR", help="Where to put a merged run.")
+@click.option("-o", "--output", type=values.PATH, metavar="DIR", help="The folder for the merged run.")
 def report(runs: tuple[Path, ...], output: Path | None) -> None:
-    """Rebuild a run's outputs, also of a killed or live run. RUN defaults to the latest.
+    """Rebuild a run's report, or merge several nodes' runs.
 
-    Given the runs that one job's nodes wrote, merge them into a new run.
+    RUN is a run's folder, and defaults to the latest run. Its job may have been killed, or may still be running.
+    If you give the folders that the nodes of one job wrote, they are merged into a new run.
     """
     from looptrace.launch.merge import merge
     from looptrace.report.outputs import publish

@@ -16,16 +16,21 @@ if TYPE_CHECKING:
 
 _OPTIONS = (
     click.option(
-        "--stop-after", default="30s", show_default=True, metavar="LIMIT", help="How long each run may go on."
+        "--stop-after",
+        default="30s",
+        show_default=True,
+        metavar="LIMIT",
+        help="Stop each run this long after its first batch, such as 60s or 200batches.",
     ),
     click.option(
         "--give-up-after",
         type=values.moment,
         metavar="TIME",
-        help="End a run whose loading makes no progress for this long, from its start on. Default: 10 times the limit.",
+        help="End a run if loading does not start, or stops making progress, for this long. "
+        "The default is 10 times --stop-after and at least 15s, or 5m if that is a number of batches.",
     ),
     click.option("--keep-logs", is_flag=True, help="Save the job's output beside each run. It may hold credentials."),
-    click.option("-o", "--output", type=values.PATH, metavar="DIR", help="Where to put the runs."),
+    click.option("-o", "--output", type=values.PATH, metavar="DIR", help="A new or empty folder for the runs."),
 )
 
 

@@ -166,6 +166,8 @@ watch_option = click.option(
     multiple=True,
     type=_watched_name,
     metavar="NAME",
-    help="A function or class that loads batches, such as get_batch or package.data:Reader.",
+    help="Trace this function or class as a loader, such as get_batch or package.data:Reader.",
 )
-loader_option = click.option("--loader", metavar="TEXT", help="Only loaders whose name, as reported, contains this.")
+loader_option = click.option(
+    "--loader", metavar="TEXT", help="Apply changes only to loaders whose name in the report contains this text."
+)

@@ -14,12 +14,14 @@ from looptrace.cli.launching import JobCommand, job_command
     multiple=True,
     required=True,
     metavar="NAME=A,B,C",
-    help="Values to try. Several --set make a grid.",
+    help="The values to try, such as num_workers=0,2,4. With several --set, every combination is tried.",
 )
 @settings.loader_option
 @rerunning.options
-@click.option("--repeats", type=click.IntRange(1), default=2, show_default=True, help="Runs of each setting.")
-@click.option("--no-native", is_flag=True, help="Keep looptrace's C++ library out of DALI.")
+@click.option(
+    "--repeats", type=click.IntRange(1), default=2, show_default=True, help="How many times to run each setting."
+)
+@click.option("--no-native", is_flag=True, help="Load none of looptrace's C++ into the job.")
 def sweep(
     choices: list[str],
     loader: str | None,
@@ -31,7 +33,11 @@ def sweep(
     no_native: bool,
     words: list[str],
 ) -> None:
-    """Run a job under each of several settings, and show measured beside predicted."""
+    """Measure a job's speed with each of several settings.
+
+    The job is run once for each repeat of each setting, and twice with its own settings. A table then shows each
+    measured rate beside the predicted one.
+    """
     grid, (_, label) = settings.choices(choices, settings.IMPOSABLE), job_command(words)
     options = [f"--loader={loader or ''}", *(["--no-native"] if no_native else [])]
     runner = rerunning.runner_for(words, options, stop_after, give_up_after, keep_logs)

@@ -15,6 +15,7 @@ from looptrace.simulate.simulator import Simulator
 from looptrace.summary.schema import SCHEMA_VERSION, Json, plain, prediction_json
 
 _NEAR_THE_BEST = 0.95
+_MAY_BE_DRIFT = "So the differences between these rates may come from the order of the runs, and not from the settings."
 
 
 def tabulate(settings: list[Settings], originals: list[Trial], trials: list[Trial], only: str | None) -> Json:
@@ -73,7 +74,8 @@ def _table(
     rates = [sum(loader["samples_per_second"] for loader in ranks(run)) for run in originals]
     best, doubt = _best_beyond_doubt(rows, originals, rates)
     if basis and (device := next((loader["unseen_device"] for loader in ranks(basis)), None)):
-        doubt = f"{doubt or ''} These are the rates of loading: looptrace cannot see how busy {device} was.".strip()
+        unseen = f"These are only the rates of loading, since looptrace cannot see whether {device} kept up."
+        doubt = f"{doubt or ''} {unseen}".strip()
     return {
         "name": name,
         "predicted_from": basis and words.settings(basis.settings),
@@ -88,7 +90,7 @@ def _best_beyond_doubt(rows: list[Json], originals: list[Trial], rates: list[flo
     """A setting is the best only if the order of the runs cannot explain it. Returns it, and any doubt in words."""
     best = _best(rows)
     if len(originals) < 2:
-        return None, "The script's own settings were not measured again, so the order of the runs may explain these."
+        return None, f"The script's own settings were not measured again after the trials. {_MAY_BE_DRIFT}"
     if fault := originals[0].error or fairness.objection(originals[1], originals[0], {}):
         is_only_the_scripts = originals[0].has_crashed and originals[1].has_crashed
         doubt = f"The script's own settings could not be measured both before and after the trials: {fault}."
@@ -99,8 +101,8 @@ def _best_beyond_doubt(rows: list[Json], originals: list[Trial], rates: list[flo
     measured = [row for row in rows if row.get("samples_per_second")]
     repeats_agree = all(len(row["runs"]) > 1 and row["high"] <= fairness.DRIFT * row["low"] for row in measured)
     if best and is_only_the_scripts and repeats_agree:
-        return best["label"], f"{doubt} The repeats of each setting agree, so their order does not explain these."
-    return None, f"{doubt} The order of the runs may explain these rates."
+        return best["label"], f"{doubt} But each setting's repeats agree, so the settings can still be compared."
+    return None, f"{doubt} {_MAY_BE_DRIFT}"
 
 
 def _distance(settings: Settings, own: Settings) -> float:

@@ -27,7 +27,7 @@ from looptrace.summary.job import summarize
 
 def read_window(run: Path, ranks: set[int], start_s: float | None, end_s: float | None) -> tuple[Capture, Stretch]:
     """Only the records that are asked for are read. With no `ranks`, that is those of all."""
-    with progress("reading the capture"):
+    with progress("reading the run"):
         recording = recording_of_ranks(profile_run(run), ranks) if ranks else Recording.of_run(run)
         window = _window_of(recording, start_s, end_s)
         return recording.read(ranks or None, window=None if start_s is None and end_s is None else window), window

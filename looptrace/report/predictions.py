@@ -40,7 +40,8 @@ def _entry(entry: Json, has_ranks: bool) -> Iterator[RenderableType]:
     check = entry["self_check"]
     modelled = words.number(check["replayed_samples_per_second"])
     checked = (
-        f"As a check, the model gives {modelled} samples/s for the settings that were run ({check['error']:+.1%})."
+        f"As a check, simulating the settings that were run gives {modelled} samples/s, "
+        f"which differs from the measured rate by {check['error']:+.1%}."
     )
     yield paragraph(text(check["warning"], "yellow") if check["warning"] else text(checked, "dim"))
     yield ""
@@ -49,10 +50,12 @@ def _entry(entry: Json, has_ranks: bool) -> Iterator[RenderableType]:
 def _curve(curve: Json) -> RenderableType:
     top = max(point["samples_per_second"] for point in curve["points"])
     rows: list[list[RenderableType]] = [
-        [text(name, "dim") for name in (curve["setting"], "samples/s", "range", "memory", "")]
+        [text(name, "dim") for name in (curve["setting"], "samples/s", "likely range", "memory", "")]
     ]
     for point in curve["points"]:
-        mark = words.when(point["value"] == curve["current"], " now") + words.when(not point["fits"], " would not fit")
+        mark = words.when(point["value"] == curve["current"], " now") + words.when(
+            not point["fits"], " would not fit in memory"
+        )
         figures = point["value"], words.number(point["samples_per_second"]), span(point)
         memory = words.size(point["memory_bytes"]) if point["memory_bytes"] >= 1e6 else "-"
         length = max(1, round(_BAR_WIDTH * point["samples_per_second"] / top))
@@ -63,9 +66,10 @@ def _curve(curve: Json) -> RenderableType:
 def _outcome(entry: Json) -> RenderableType:
     is_advice = "curves" in entry
     if not entry["label"]:
-        return paragraph(text("Keep the present settings: no other is faster." if is_advice else "Unchanged.", "bold"))
+        keep = "Keep the present settings: no others are predicted to be clearly faster."
+        return paragraph(text(keep if is_advice else "None of the changes applies to this loader.", "bold"))
     figures = f": about {words.number(entry['samples_per_second'])} samples/s ({span(entry)})"
-    figures += f", {entry['gain']:.2f}x the present rate"
+    figures += f", {entry['gain']:.2f}x the measured rate"
     extra = entry["extra_memory_bytes"]
     figures += words.when(abs(extra) >= 1e7, f"; {words.size(abs(extra))} {'more' if extra > 0 else 'less'} memory")
     warning = text(f". It would not fit in {entry['lacks']}." if entry["lacks"] else "", "bold red")

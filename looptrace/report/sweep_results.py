@@ -12,7 +12,7 @@ from looptrace.report.files import replacing
 from looptrace.report.html.document import document
 from looptrace.report.terminal import Json, grid, paragraph, show, text, unbroken
 
-_HEADINGS = ("samples/s", "predicted", "steady", "start-up", "disk", "cause")
+_HEADINGS = ("samples/s", "predicted", "after warm-up", "first batch", "disk reads", "cause")
 
 
 def publish_sweep(results: Json, folder: Path, terminal: IO[str]) -> None:
@@ -30,7 +30,7 @@ def _table(table: Json) -> Iterator[RenderableType]:
     for row in table["rows"]:
         style = "bold" if row["label"] == table["best"] else ""
         rows.append([text(cell, style) for cell in (*row["settings"].values(), *_figures(row))])
-    yield from ("", text(table["name"] or "No loader took these settings", "bold"), "")
+    yield from ("", text(table["name"] or "No loader has these settings", "bold"), "")
     yield from (grid(rows, right=tuple(range(len(rows[0]) - 1))), "")
     for row in table["rows"]:
         if row["error"]:
@@ -38,8 +38,10 @@ def _table(table: Json) -> Iterator[RenderableType]:
     if table["doubt"]:
         yield paragraph(text(table["doubt"], "yellow"))
     if table["best"]:
-        yield paragraph(text(f"Best: {table['best']}", "bold") + text(", the cheapest within 5% of the fastest."))
-        yield paragraph(text(f"Predictions are from one run, with {table['predicted_from']}.", "dim"))
+        yield paragraph(
+            text(f"Best: {table['best']}", "bold") + text(", the lowest that came within 5% of the fastest.")
+        )
+        yield paragraph(text(f"The predictions come from one run, with {table['predicted_from']}.", "dim"))
 
 
 def _figures(row: Json) -> list[str]:

@@ -39,7 +39,7 @@ def test_a_frame_is_as_wide_as_its_share_and_can_be_zoomed_into(visit, recorded)
 @in_a_browser
 def test_slow_samples_are_set_against_ordinary_ones_and_each_stage_has_a_graph(visit, recorded):
     page = visit(recorded("rare_branch"))
-    page.get_by_role("tab", name="Slow against ordinary").click()
+    page.get_by_role("tab", name="Slow vs. ordinary samples").click()
     slow, ordinary = page.locator(".flames").all()
     expect(frame(slow, RARE)).to_have_count(1)
     expect(frame(ordinary, "rare_branch.py:9")).to_have_count(1)

@@ -20,7 +20,7 @@ const whyUnmeasured = (row) => (row.runs.length ? "not measured" : "not run");
 const COLUMNS = [
   ["Settings", (row) => row.label, "words"],
   ["Samples/s", (row) => estimate(row.samples_per_second)],
-  ["Once running", (row) => estimate(row.steady_samples_per_second)],
+  ["After warm-up", (row) => estimate(row.steady_samples_per_second)],
   ["Predicted", (row) => estimate(row.predicted?.samples_per_second)],
   ["The prediction was", miss],
   ["Time to the first batch", (row) => seconds(row.start_up_seconds)],
@@ -54,14 +54,14 @@ function chart(rows) {
 
 function loaderSection({ name, rows, best, doubt, predicted_from: basis }, at) {
   const caption = sentences(
-    best && "It is the cheapest of the settings that came within 5% of the fastest.",
+    best && "Of the settings that came within 5% of the fastest, this has the lowest values.",
     rows.some((row) => row.high > row.low) && "The line on a measured bar runs from its slowest run to its fastest.",
     rows.some((row) => row.predicted) &&
       `Predictions come from one run with ${basis}, and their lines show how far off they may be.`,
   );
   return section(
     `loader-${at}`,
-    name ?? "No loader took these settings",
+    name ?? "No loader has these settings",
     card(
       best ? `Best: ${best}` : "No setting can be called the best",
       caption,

@@ -22,8 +22,8 @@ const WORK = {
     "custom",
     "A transform's time leaves out any transforms inside it. “loading” is the rest of each sample's time.",
   ],
-  call: ["Costliest functions", "custom", "A function's time leaves out those that it calls. Only the few samples that --detail traced, and so slowed, are counted."],
-  operator: ["Time per operator", "operator", "From each operator's start to its end on the CPU. Work that it leaves running on a GPU is not counted."],
+  call: ["Costliest functions", "custom", "A function's time leaves out those that it calls. This covers only the few samples that --detail traced, which ran slower than usual."],
+  operator: ["Time per operator", "operator", "Each operator is timed from its start to its end on the CPU. Work that it leaves running on a GPU is not counted."],
   python_function: ["Time per python_function", "custom"],
   span: ["Code that you marked with looptrace.span", "custom", "Each time includes any marked code inside it."],
 };
@@ -41,7 +41,7 @@ const LINE_COLOURS = {
   "batches ready": "step",
 };
 
-const LINE_NAMES = { "batches in flight": "asked of the workers", "batches ready": "ready for the loop" };
+const LINE_NAMES = { "batches in flight": "requested from the workers", "batches ready": "ready for the loop" };
 
 /** Of a long run, counts are scaled up from the parts that were read. */
 const counted = (amount) => (isSampled ? `about ${estimate(amount)}` : number(amount));
@@ -82,7 +82,7 @@ function timings(distributions) {
   const show = (each) =>
     fill(
       holder,
-      plot(`${each.name}: how often it took each time`, 175, () => histogram(each)),
+      plot(`${each.name}: a histogram of its times`, 175, () => histogram(each)),
     );
   show(known[0]);
   const time = (heading, name) => [heading, (row) => duration(row[name])];
@@ -90,7 +90,7 @@ function timings(distributions) {
     ["", (row) => row.name, "text"],
     ["Count", (row) => counted(row.count)],
     ["Mean", (row) => duration(row.total / row.count)],
-    ...[time("Median", "p50"), time("90% within", "p90"), time("99% within", "p99")],
+    ...[time("Median", "p50"), time("90th percentile", "p90"), time("99th percentile", "p99")],
     time(isSampled ? "Longest seen" : "Longest", "longest"),
   ];
   return cardWith(
@@ -188,7 +188,7 @@ function epochs({ epochs = [] }) {
   if (epochs.length < 2) return null;
   const describe = ({ epoch, samples, seconds: time, samples_per_second: rate, wait_fraction: waited }) =>
     plain(
-      `Epoch ${epoch}: ${number(samples)} samples in ${seconds(time)}, ${number(rate) ?? "?"} a second, waiting ${percent(waited) ?? "?"}`,
+      `Epoch ${epoch}: ${number(samples)} samples in ${seconds(time)}, ${number(rate) ?? "?"} a second, ${percent(waited) ?? "?"} of it spent waiting`,
     );
   const part = (name, colour, share) => ({
     type: "bar",
@@ -200,7 +200,7 @@ function epochs({ epochs = [] }) {
     hoverinfo: "text",
   });
   const figure = () => ({
-    traces: [part("waiting", "wait", (waited) => waited), part("stepping", "step", (waited) => 1 - waited)],
+    traces: [part("waiting", "wait", (waited) => waited), part("the rest of the loop", "step", (waited) => 1 - waited)],
     layout: {
       barmode: "stack",
       bargap: epochs.length < 6 ? 0.55 : 0.2,

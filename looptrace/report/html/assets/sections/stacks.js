@@ -14,7 +14,7 @@ const STAGES = {
   startup: "Starting the loader",
   step: "The loop's step",
   wait: "The loop's wait",
-  handoff: "Passing batches on",
+  handoff: "Passing batches to the loop",
   setup: "Outside the loop",
   idle: "Idle and other threads",
 };
@@ -76,7 +76,7 @@ export class Stacks {
       this.#isComparing = isComparing;
       this.#draw();
     };
-    const label = (isComparing) => (isComparing ? "Slow against ordinary" : "All samples");
+    const label = (isComparing) => (isComparing ? "Slow vs. ordinary samples" : "All samples");
     const hasSlow = this.#samples.some((sample) => sample.isSlow && sample.stage === this.#stage.id);
     this.#isComparing = false;
     fill(this.#comparison, hasSlow && tabs([false, true], label, pick));
@@ -106,7 +106,7 @@ export class Stacks {
       : `over ${recordedPart}`;
     const scope = sentences(
       `Where ${this.#rank == null ? "the" : `rank ${this.#rank}'s`} time went ${when}, estimated from snapshots of the Python stack.`,
-      isSampled && "Only those from some parts of this long run were read.",
+      isSampled && "Only the snapshots from some parts of this long run were read.",
       !range && this.#hasTimeline && "Shift + drag in the timeline to choose a range.",
     );
     fill(this.#scope, scope);

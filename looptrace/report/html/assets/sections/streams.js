@@ -10,8 +10,8 @@ export function streamStages({ stream_stages: stages = [] }) {
     ["Function", (stage) => stage.function, "text"],
     ["Added at", (stage) => stage.place, "text"],
     ["Share", (stage) => percent(stage.share)],
-    ["In", (stage) => number(stage.elements_in)],
-    ["Out", (stage) => number(stage.elements_out)],
+    ["Elements in", (stage) => number(stage.elements_in)],
+    ["Elements out", (stage) => number(stage.elements_out)],
     ["Without it", ({ gain }) => (gain >= 1.05 ? `up to ${gain.toFixed(1)}x faster` : null)],
   ];
   const caption = "Each stage's share of a sample's loading time, without the stages before it.";

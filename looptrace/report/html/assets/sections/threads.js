@@ -13,7 +13,7 @@ export function threads(loader) {
   all.sort(({ owner: a }, { owner: b }) => order(a) - order(b));
   const working = all.filter((lane) => lane.role !== "thread");
   const choices = [
-    ["Loop and loaders", working],
+    ["Training and loading threads", working],
     ["All", all],
   ].filter(([, lanes], at) => lanes.length && (at || lanes.length < all.length));
   const holder = h("");
@@ -22,7 +22,7 @@ export function threads(loader) {
   const title = `${count(all.length, "thread")} in ${count(new Set(all.map((lane) => lane.process)).size, "process", "processes")}`;
   const whose = hasRanks && loader ? `Rank ${loader.rank} had ` : "";
   const choice = choices.length > 1 && tabs(choices, ([name, lanes]) => `${name} (${lanes.length})`, show);
-  const caption = h("p.caption", "Times on a core and waiting for one are as last read before each thread ended.");
+  const caption = h("p.caption", "Time on a core and time waiting for one are read at intervals, so they miss a thread's last moments.");
   return section("threads", "Processes and threads", cardWith(whose + title, choice, holder, caption));
 }
 

@@ -12,10 +12,10 @@ export function verdict(loader) {
   const { name, rank, samples_per_second: rate, steady_samples_per_second: steady } = loader;
   const idle = loader.device_wait_fraction;
   const figures = [
-    figure(number(rate), "samples/s", steady != null && `${number(steady)} once running`),
+    figure(number(rate), "samples/s", steady != null && `${number(steady)} after warm-up`),
     idle == null
       ? figure(percent(loader.wait_fraction), "of the time waiting", "in the training loop")
-      : figure(percent(idle), "of the GPU's time idle for data", `the host waited ${percent(loader.wait_fraction)}`),
+      : figure(percent(idle), "of the GPU's time spent waiting", `the host waited ${percent(loader.wait_fraction)}`),
     figure(number(loader.samples), "samples", `in ${count(loader.batches, "batch", "batches")}`),
   ];
   return h(

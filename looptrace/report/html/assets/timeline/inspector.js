@@ -32,7 +32,7 @@ export function describeBar(bars, id) {
       ["loader", ownerTitle(bars.row(id))],
       ["started at", moment(bars.start[id], 1e3)],
       [{ sample: "index", fetch: "indices" }[kind] ?? "sample", key == null ? null : shortened(String(key).replace(/(?<=^\[[-\d,]*),/g, ", "), LONGEST_KEY)],
-      ["place in its batch", columns.index_in_batch(id)],
+      ["position in its batch", columns.index_in_batch(id)],
       ["dataset index", columns.dataset_index(id)],
       ["operator", operator === name ? null : operator],
       ["defined at", site],
@@ -44,7 +44,7 @@ export function describeBar(bars, id) {
       ["on a core", microseconds(columns.cpu_us(id))],
       ["waiting for a core", microseconds(columns.queued_us(id))],
       ["thread", lane.name],
-      ["known to the OS as", lane.role === "device" ? null : `pid ${data.processes[lane.process].pid}, tid ${lane.tid}`],
+      ["process and thread ids", lane.role === "device" ? null : `pid ${data.processes[lane.process].pid}, tid ${lane.tid}`],
     ]),
   );
 }
@@ -84,7 +84,7 @@ export function describeJourney(bars, journey, onPick) {
       h(
         "button.more.culprit",
         { onclick: () => onPick(culprit) },
-        `The slow one is ${bars.title(culprit)}: ${duration(lengthOf(bars, culprit))} in ${bars.lane(culprit).name}`,
+        `The loop was held up by ${bars.title(culprit)}: ${duration(lengthOf(bars, culprit))} in ${bars.lane(culprit).name}`,
       ),
     table(columns, stages, (stage) => onPick(longestOf(bars, stage.ids))),
     isThinned(journey) && h("p.caption", "Some bars are left out of this part of the timeline, so stages may be missing."),
@@ -98,7 +98,7 @@ function outcomeOf(bars, { ids }) {
   const made = ofKinds("fetch", "serialize", "operator").map((id) => bars.end[id]);
   const lead = made.length ? bars.start[wait] - Math.max(...made) : 0;
   const waited = `The loop waited ${duration(lengthOf(bars, wait))} for it`;
-  return lead > 0 ? `${waited}; it was made ${duration(lead)} before the loop asked.` : `${waited}.`;
+  return lead > 0 ? `${waited}; it had been loaded ${duration(lead)} before the loop asked.` : `${waited}.`;
 }
 
 export function describeRange(bars, range, chosen) {

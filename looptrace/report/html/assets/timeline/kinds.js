@@ -33,6 +33,10 @@ export const MEANINGS = {
   send: "The packed batch was sent to the training process.",
   receive: "The training process unpacked the batch.",
   pin: "The batch was copied to memory that the GPU can read quickly.",
+  collect: "DALI took a batch of an external source from its Python workers.",
+  feed: "The external sources' data was handed to the DALI pipeline.",
+  output: "The training process waited for DALI's operators to finish a batch.",
+  reader_wait: "A DALI reader operator waited for the thread that reads its files.",
   operator_task: "One thread's part of an operator's work on a batch.",
   device_wait: "The GPU had run out of work, and the next batch had not come.",
 };

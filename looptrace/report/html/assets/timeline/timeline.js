@@ -22,10 +22,10 @@ const HINTS = [
   ["Drag", "to pan"],
   ["Ctrl + scroll", "or pinch to zoom"],
   ["Shift + drag", "for a range's totals"],
-  ["R", "totals for all in view"],
-  ["W A S D", "zoom and pan"],
-  ["F", "zoom to the selection"],
-  ["Esc", "clear it"],
+  ["R", "for the totals of all in view"],
+  ["W A S D", "to zoom and pan"],
+  ["F", "to zoom to the selection"],
+  ["Esc", "to clear it"],
 ];
 
 export class Timeline {
