@@ -26,8 +26,8 @@ export function verdict(loader) {
     brief.explanation && h("p.explanation", prose(brief.explanation)),
     h(
       ".answer",
-      h(".column", whatToChange(), breakdown(brief.breakdown_title, brief.breakdown), outsideLoaders()),
-      h(".column", h(".figures", figures), scalingCurves(loader)),
+      h(".column", whatToChange(), breakdown(brief.breakdown_title, brief.breakdown)),
+      h(".column", h(".figures", figures), outsideLoaders(), scalingCurves(loader)),
     ),
     everyLine(loader.hotspots),
     settings(loader),
