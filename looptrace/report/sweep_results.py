@@ -12,7 +12,8 @@ from looptrace.report.files import replacing
 from looptrace.report.html.document import document
 from looptrace.report.terminal import Json, grid, paragraph, show, text, unbroken
 
-_HEADINGS = ("samples/s", "predicted", "after warm-up", "first batch", "disk reads", "cause")
+# They take two lines, so that the table fits in 80 columns.
+_HEADINGS = ("measured\nsamples/s", "predicted\nsamples/s", "after\nwarm-up", "first\nbatch", "disk\nreads", "cause")
 
 
 def publish_sweep(results: Json, folder: Path, terminal: IO[str]) -> None:
@@ -38,9 +39,7 @@ def _table(table: Json) -> Iterator[RenderableType]:
     if table["doubt"]:
         yield paragraph(text(table["doubt"], "yellow"))
     if table["best"]:
-        yield paragraph(
-            text(f"Best: {table['best']}", "bold") + text(", the lowest that came within 5% of the fastest.")
-        )
+        yield paragraph(text(f"Best: {table['best']}", "bold") + text(", the lowest within 5% of the fastest."))
         yield paragraph(text(f"The predictions come from one run, with {table['predicted_from']}.", "dim"))
 
 
