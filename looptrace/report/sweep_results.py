@@ -13,7 +13,10 @@ from looptrace.report.html.document import document
 from looptrace.report.terminal import Json, grid, paragraph, show, text, unbroken
 
 # They take two lines, so that the table fits in 80 columns.
-_HEADINGS = ("measured\nsamples/s", "predicted\nsamples/s", "after\nwarm-up", "first\nbatch", "disk\nreads", "cause")
+_HEADINGS = (
+    ("measured", "predicted", "after", "first", "disk", ""),
+    ("samples/s", "samples/s", "warm-up", "batch", "reads", "cause"),
+)
 
 
 def publish_sweep(results: Json, folder: Path, terminal: IO[str]) -> None:
@@ -27,7 +30,8 @@ def publish_sweep(results: Json, folder: Path, terminal: IO[str]) -> None:
 
 def _table(table: Json) -> Iterator[RenderableType]:
     names = list(table["rows"][0]["settings"])
-    rows = [[text(heading, "dim") for heading in (*names, *_HEADINGS)]]
+    headings = ([""] * len(names) + [*_HEADINGS[0]], [*names, *_HEADINGS[1]])
+    rows = [[text(heading, "dim") for heading in line] for line in headings]
     for row in table["rows"]:
         style = "bold" if row["label"] == table["best"] else ""
         rows.append([text(cell, style) for cell in (*row["settings"].values(), *_figures(row))])
