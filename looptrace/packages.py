@@ -33,6 +33,11 @@ def short_path(file: str, libraries: Iterable[str] = ()) -> str:
     return file.rpartition("-packages/" if "-packages/" in file else "/")[2]
 
 
+def short_place(file: str, line: int | None, libraries: Iterable[str] = ()) -> str:
+    """As in "train.py:88"."""
+    return f"{short_path(file, libraries)}:{line}"
+
+
 def _as_if_installed(file: str, libraries: Iterable[str]) -> str:
     folder = next((folder for folder in libraries if (file + "/").startswith(folder + "/")), None)
     return f"/site-packages{file[folder.rfind('/') :]}" if folder else file

@@ -39,6 +39,8 @@ class Finding:
     advice_is: Literal["a fix", "a setting", "general", "no change"] = "a fix"
     """How its advice enters the ranked list of changes. "A fix" would save up to `cost_seconds`. The next two give way
     to the simulated settings and to the costly lines, where there are any. The last is only something to know."""
+    is_paid_once: bool = False
+    """A longer job would not pay its `cost_seconds` again."""
     role: str | None = None
     """For a cause, the part of the wait that it accounts for. It is filled in from its class."""
     restates_a_sample: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from looptrace import words
-from looptrace.packages import short_path
+from looptrace.packages import short_place
 from looptrace.profile.lines import Line, Lines, StackTime, pooled
 from looptrace.profile.loader import LoaderProfile, once_per_loader
 from looptrace.simulate.changes import Change
@@ -110,7 +110,7 @@ def _costliest(table: Lines, most_a_stage: int) -> Iterator[_Costly]:
             share = min(1.0, time.seconds / (whole.seconds or 1))
             if time.stacks >= _FEWEST_STACKS and share >= _LEAST_SHARE:
                 hotspot = {name: getattr(line, name) for name in _AS_THEY_ARE + _IN_WORDS} | {
-                    "place": f"{line.short_file or short_path(line.file)}:{line.line}",
+                    "place": line.short_place or short_place(line.file, line.line),
                     "share": share,
                     "error": 2 * math.sqrt((share * (1 - share) + 1 / count) / count),
                     "seconds": time.seconds,

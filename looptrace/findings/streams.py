@@ -3,7 +3,7 @@
 from typing import Any
 
 from looptrace import words
-from looptrace.packages import short_path
+from looptrace.packages import short_place
 from looptrace.profile.loader import LoaderProfile
 from looptrace.profile.streams import StreamStage
 from looptrace.simulate.changes import Change
@@ -41,7 +41,7 @@ def _gain(loader: LoaderProfile, stage: StreamStage, simulator: Simulator) -> fl
 
 
 def _place(stage: StreamStage) -> str | None:
-    return stage.place and f"{short_path(stage.place[0])}:{stage.place[1]}"
+    return stage.place and short_place(*stage.place)
 
 
 def _called(stage: StreamStage) -> str:

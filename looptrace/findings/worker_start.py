@@ -1,7 +1,7 @@
 """Words on a worker's start, which a cause and a cost share."""
 
 from looptrace import words
-from looptrace.packages import short_path
+from looptrace.packages import short_place
 from looptrace.profile.evidence import FirstUse
 from looptrace.profile.loader import LoaderProfile
 
@@ -9,7 +9,7 @@ from looptrace.profile.loader import LoaderProfile
 def where_it_goes(first_use: FirstUse | None) -> str:
     """A sentence with the user's line and its caller, if the stacks showed them."""
     places = (first_use.line, first_use.caller) if first_use else ()
-    names = [f"{short_path(file)}:{line}" for file, line in filter(None, places)]
+    names = [short_place(*place) for place in places if place]
     return words.when(names, f" Most of that goes to {', called from '.join(names)}.")
 
 

@@ -63,8 +63,8 @@ class Line(Struct, kw_only=True):
     detail: str | None = None
     advice: str | None = None
     edit_at: str | None = None
-    short_file: str | None = None
-    """As `short_path` gives it with the run's own list of libraries."""
+    short_place: str | None = None
+    """As `packages.short_place` gives it with the run's own list of libraries."""
     by_role: dict[str, StackTime] = {}
     """A line's time may lie in several of the simulation's costs."""
     remedied: dict[str, StackTime] = {}

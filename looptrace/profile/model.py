@@ -57,9 +57,17 @@ class LoaderModel(Struct, kw_only=True, dict=True):
         thread = [Stage("relay", "overhead", "prefetcher", buffer=self.prefetched)] if self.prefetched else []
         return [*self.own_stages(settings, spread), *thread]
 
+    def spelling(self, name: str) -> str:
+        """A setting's name as the user's script has it. Every sentence that names a setting should use this."""
+        with_workers = self.completed({} if self.worker_count else {self.worker_setting: 1})
+        return next((x.spelling for x in self.tunable(with_workers) if x.name == name), None) or name
+
+    @property
+    def spelled_workers(self) -> str:
+        return self.spelling(self.worker_setting)
+
     def spelled(self, settings: Settings) -> Settings:
-        spellings = {setting.name: setting.spelling for setting in self.tunable(self.completed(settings))}
-        return {spellings.get(name) or name: value for name, value in settings.items()}
+        return {self.spelling(name): value for name, value in settings.items()}
 
     def setting(self, role: str, settings: Settings | None = None) -> Setting | None:
         return next((setting for setting in self.tunable(settings or self.settings) if setting.role == role), None)

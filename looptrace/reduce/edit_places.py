@@ -4,7 +4,7 @@ import ast
 import linecache
 import warnings
 
-from looptrace.packages import package_of, short_path
+from looptrace.packages import package_of, short_place
 from looptrace.reduce.source_lines import source_line
 from looptrace.reduce.trace import LoaderTrace
 
@@ -19,7 +19,7 @@ def where_the_dataset_is_built(loader: LoaderTrace) -> str | None:
         return None
     if source_line(capture, file, line):
         line = dataset_line("".join(linecache.getlines(file)), line)
-    return f"{short_path(file)}:{line}"
+    return short_place(file, line)
 
 
 def dataset_line(source: str, line: int) -> int:

@@ -8,7 +8,7 @@ import polars as pl
 from msgspec import structs
 
 from looptrace import words
-from looptrace.packages import short_path
+from looptrace.packages import short_place
 from looptrace.profile.chain import IN_THE_LOOP
 from looptrace.profile.graph import Cut
 from looptrace.profile.lines import Line, Lines, StackTime
@@ -94,7 +94,7 @@ def _place(call: Call) -> tuple[str, int | str]:
 
 def _line(capture: Capture, calls: list[Call]) -> Line:
     def place(frame: Frame) -> str:
-        return f"{short_path(frame.file, capture.libraries)}:{frame.line}"
+        return short_place(frame.file, frame.line, capture.libraries)
 
     stage, state = calls[0].stage, commonest(calls, lambda call: call.state)
     file, line = commonest(calls, lambda call: call.frame[:2])
@@ -108,7 +108,7 @@ def _line(capture: Capture, calls: list[Call]) -> Line:
         stage=stage,
         file=file,
         line=line,
-        short_file=short_path(file, capture.libraries),
+        short_place=short_place(file, line, capture.libraries),
         function=min(functions, key=lambda name: ("<" in name, name)),  # not its comprehension
         state=state,
         inside=inside,

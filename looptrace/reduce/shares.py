@@ -9,7 +9,8 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,13 +45,13 @@ def reduce_launches(folders: list[Path]) -> Iterator[Reduced | Unreadable]:
 
 def _reduce_launch(folder: Path, may_share: bool = False, keeps_tables: bool = False) -> Reduced | Unreadable:
     try:
-        recording = _opened(folder)
+        recording = open_alone(folder)
     except Unreadable as why:
         return why
     ranks = list(recording.ranks)
     if keeps_tables and len(ranks) == 1:
         capture = recording.read(ranks, MOST_RECORDS)
-        return Reduced(profile_launch(recording, [profile_rank(recording, capture)]), capture)
+        return Reduced(reduce_captures(recording, [capture]), capture)
     count = _process_count(len(ranks)) if may_share else 1
     shares = [tuple(ranks[start::count]) for start in range(count)]
     with _Helpers([[(folder, share)] for share in shares[1:]]) as helpers:
@@ -67,15 +68,20 @@ def _reduce_launch(folder: Path, may_share: bool = False, keeps_tables: bool = F
     return Reduced(whole)
 
 
-def _opened(folder: Path) -> Recording:
+def open_alone(folder: Path) -> Recording:
+    """One launcher's records, on its own clock."""
     launch = open_launch(folder)
     return Recording(folder, [launch], Cluster([launch.facts]), [])
 
 
+def reduce_captures(recording: Recording, captures: Iterable[Capture]) -> LaunchProfile:
+    """Each capture holds one of the recording's ranks."""
+    return profile_launch(recording, list(map(partial(profile_rank, recording), captures)))
+
+
 def _reduce_ranks(recording: Recording, ranks: tuple[int, ...]) -> Reduced:
     """One at a time, so that the memory that this takes does not grow with their number."""
-    profiles = [profile_rank(recording, recording.read([rank], MOST_RECORDS)) for rank in ranks]
-    return Reduced(profile_launch(recording, profiles))
+    return Reduced(reduce_captures(recording, (recording.read([rank], MOST_RECORDS) for rank in ranks)))
 
 
 def _process_count(ranks: int) -> int:
@@ -126,5 +132,5 @@ def main() -> None:
     """A helper's whole life."""
     results, sys.stdout = sys.stdout.buffer, sys.stderr  # A plug-in may print.
     tasks: list[Task] = pickle.load(sys.stdin.buffer)
-    done = {(x, ranks): _reduce_ranks(_opened(x), ranks) if ranks else _reduce_launch(x) for x, ranks in tasks}
+    done = {(x, ranks): _reduce_ranks(open_alone(x), ranks) if ranks else _reduce_launch(x) for x, ranks in tasks}
     pickle.dump(done, results)

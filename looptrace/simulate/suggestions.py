@@ -28,6 +28,7 @@ class Suggestion:
     """It needs no change to any code."""
     is_a_rewrite: bool = False
     """It is the remedy for the loader's cause, where no setting lifts that."""
+    saves_only_memory: bool = False
 
 
 def best_settings(simulator: Simulator, loader: LoaderProfile) -> list[Settings]:
@@ -61,7 +62,8 @@ def suggest(
     together = {} if plan else _together(simulator, loader, changes)
     plan = {**(plan or {name: Change.of(theirs) for name, theirs in together.items()}), loader.name: change}
     prediction = predict(simulator, loader, plan)
-    notes = [f"together with {words.settings(theirs)} for {name}" for name, theirs in together.items()]
+    partners = (each for each in loader.partners if each.name in together)
+    notes = [f"together with {words.settings(x.model.spelled(together[x.name]))} for {x.name}" for x in partners]
     if prediction.steady_gain > 1.2 * prediction.gain and not prediction.is_of_loading_alone:
         notes.append(f"{words.times(prediction.steady_gain)} once past the warm-up")
     settings = [
@@ -131,7 +133,7 @@ def fewer_workers(simulator: Simulator, loader: LoaderProfile, best: Settings) -
     if saved < _MEMORY_WORTH_SAVING and 2 * fewer[0] > loader.model.worker_count:
         return None
     note = f"the same speed, and {words.size(saved)} less memory" if saved >= 1e6 else "the same speed"
-    return Suggestion(words.settings(changes), changes, prediction, note)
+    return Suggestion(words.settings(loader.model.spelled(changes)), changes, prediction, note, saves_only_memory=True)
 
 
 def if_rewritten(simulator: Simulator, loader: LoaderProfile, rewrite: tuple[str, Change]) -> Suggestion | None:

@@ -9,7 +9,7 @@ from looptrace import words
 from looptrace.findings.finding import Finding
 from looptrace.findings.hotspots import stands_out
 from looptrace.findings.verdict import Verdict
-from looptrace.packages import short_path
+from looptrace.packages import short_place
 from looptrace.plugins import Settings
 from looptrace.profile.loader import LoaderProfile
 from looptrace.simulate.speedups import named_parts, speed_up
@@ -38,6 +38,7 @@ class Advice:
     note: str | None = None
     settings: Settings = field(default_factory=dict)
     caveats: tuple[str, ...] = ()
+    saves_only_memory: bool = False
 
 
 def changes_of(loader: LoaderProfile, verdict: Verdict, entry: Json, loop_seconds: float) -> list[Json]:
@@ -72,21 +73,19 @@ def ranked(changes: list[Json]) -> list[Json]:
 
 def _from_a_setting(loader: LoaderProfile, suggestion: Suggestion) -> Advice:
     arguments, where = loader.model.as_the_user_writes(suggestion.changes)
-    place = f"{short_path(loader.file)}:{loader.line}"
+    place = short_place(loader.file, loader.line)
     text = f"Set {words.settings(arguments)} {where[0].lower()}{where[1:]} at {place}."
     if (override := loader.phrases["overridden"]) and loader.model.worker_setting in suggestion.changes:
         how = f"{override} {loader.phrases['raise']} The gain is for {words.settings(arguments)}."
         advice = _simulated(suggestion, how)
         return replace(advice, place=place, caveats=tuple(x for x in advice.caveats if override[1:] not in x))
-    if loader.model.may_repeat_data and suggestion.changes.get(loader.model.worker_setting) == 1:
-        suggestion = replace(suggestion, is_setting=True, risk=None)  # One worker has nothing to share.
     if suggestion.is_setting:
         return replace(_simulated(suggestion, text), place=place, kind="setting")
     if loader.model.may_repeat_data:  # The edit that must come first takes the place of the risk.
         return replace(
             _simulated(replace(suggestion, risk=None), f"{loader.phrases['shard']} Only then s{text[1:]}"), place=place
         )
-    how = loader.phrases["raise"].format(setting=loader.model.worker_setting, count=loader.model.worker_count)
+    how = loader.phrases["raise"].format(setting=loader.model.spelled_workers, count=loader.model.worker_count)
     return replace(_simulated(suggestion, f"{how} The gain is for {words.settings(arguments)}."), place=place)
 
 
@@ -97,13 +96,14 @@ def _simulated(suggestion: Suggestion, text: str) -> Advice:
         gain=suggestion.prediction.gain,
         note=suggestion.note,
         settings=suggestion.changes,
+        saves_only_memory=suggestion.saves_only_memory,
         caveats=(*filter(None, [suggestion.risk]), *assumed),
     )
 
 
 def _from_a_finding(loader: LoaderProfile, finding: Finding) -> Advice:
     advice = Advice(finding.advice, _place_of(finding), is_upper_bound=True)
-    if finding.id == "slow-start":
+    if finding.is_paid_once:
         return replace(advice, once=finding.cost_seconds)
     # Nothing can be promised from cores that other programs hold.
     if not finding.cost_seconds or loader.cores.are_held_by_other_programs:
@@ -114,7 +114,7 @@ def _from_a_finding(loader: LoaderProfile, finding: Finding) -> Advice:
 
 
 def _place_of(finding: Finding) -> str | None:
-    return finding.place and f"{short_path(finding.place[0])}:{finding.place[1]}"
+    return finding.place and short_place(*finding.place)
 
 
 def _from_the_cause(
@@ -131,7 +131,7 @@ def _from_the_cause(
         yield replace(_simulated(rewrite, text), place=place, is_upper_bound=True)
     elif cause.advice_is == "a setting":
         if not any((each.gain or 1) >= _WORTH_LISTING for each in settings):
-            yield Advice(cause.advice, f"{short_path(loader.file)}:{loader.line}", "setting")
+            yield Advice(cause.advice, short_place(loader.file, loader.line), "setting")
     elif cause.advice_is == "a fix":
         priced = _from_a_finding(loader, cause if verdict.advisor else replace(cause, cost_seconds=None))
         yield replace(priced, place=place)
@@ -183,12 +183,11 @@ def _from_lines(loader: LoaderProfile, verdict: Verdict, entry: Json) -> Iterato
 
 def _as_json(loader: LoaderProfile, advice: Advice, loop_seconds: float) -> Json:
     saved = advice.once or (advice.gain and max(0.0, loader.seconds * (1 - 1 / advice.gain)))
+    saved = 0 if advice.saves_only_memory else saved
     is_inside_the_loop = not advice.once or advice.once <= loader.waited
     whole = max(loop_seconds, loader.seconds) + (0 if is_inside_the_loop else advice.once or 0)
     gain = None if saved is None else whole / max(whole - saved, 1e-3 * whole)
     is_unseen = bool(loader.unseen_device) and not advice.once
-    if advice.gain and advice.kind == "setting" and advice.gain < 1.02 and "warm-up" not in (advice.note or ""):
-        saved = 0
     return {
         "text": advice.text,
         "place": advice.place,
@@ -212,7 +211,7 @@ def _outcome(advice: Advice, gain: float | None, unseen_device: str | None) -> s
     elif advice.gain and unseen_device:
         loading = f"loading up to {words.times(advice.gain)}, if {unseen_device} can keep up"
         speed = words.when(advice.gain >= _WORTH_LISTING, loading)
-    elif gain and gain >= 1.01 and not (advice.note or "").startswith("the same speed"):
+    elif gain and gain >= 1.01 and not advice.saves_only_memory:
         speed = bound + words.times(gain)
         if advice.gain and advice.gain > 1.15 * gain:  # The job has other loaders, or other work between its epochs.
             speed += f" over the job, and {words.times(advice.gain)} for this loader"

@@ -78,7 +78,7 @@ def flaws(job: JobProfile) -> list[str]:
 
 def _job(job: JobProfile, main: list[Case], verdicts: list[Verdict]) -> Json:
     own, findings = job.main_loaders, [finding for verdict in verdicts for finding in verdict.findings]
-    starts = {each.evidence["in"]: each.cost_seconds or 0.0 for each in findings if each.id == "slow-start"}
+    starts = {each.evidence["in"]: each.cost_seconds or 0.0 for each in findings if each.is_paid_once}
     # Workers that start inside the first epoch are in its wait already.
     lost = _lost_seconds(main) + sum(cost for cost in starts.values() if all(x.warm_up_seconds < cost for x in own))
     lost += max((x.hang.beyond for x in job.loaders if x.hang), default=0)  # In any rank, a hang holds up all.

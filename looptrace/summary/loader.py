@@ -7,7 +7,7 @@ from looptrace.findings.finding import Case, Finding
 from looptrace.findings.hotspots import hotspots_of
 from looptrace.findings.streams import stream_stages_of
 from looptrace.findings.verdict import Verdict
-from looptrace.packages import short_path
+from looptrace.packages import short_place
 from looptrace.profile.evidence import Epoch
 from looptrace.profile.loader import LoaderProfile
 from looptrace.simulate.suggestions import Suggestion
@@ -102,10 +102,9 @@ def _window(start: int, end: int, shift: int) -> Json:
 
 
 def _finding(finding: Finding, shift: int) -> Json:
-    place = finding.place and f"{short_path(finding.place[0])}:{finding.place[1]}"
     fields = ("id", "kind", "message", "evidence", "advice", "cost_seconds", "changes_data")
     return {name: getattr(finding, name) for name in fields} | {
-        "place": place,
+        "place": finding.place and short_place(*finding.place),
         "window": finding.window and _window(*finding.window, shift),
     }
 

@@ -89,3 +89,17 @@ def test_the_breakdown_adds_up_and_the_list_is_in_order(counts):
 def test_a_line_is_matched_with_the_stage_whose_function_holds_it():
     names = ["tokenize", "train.<locals>.tokenize", "tokenize.<locals>.<genexpr>", "detokenize"]
     assert [is_in_stage({"function": name}, {"function": "tokenize"}) for name in names] == [True, True, True, False]
+
+
+def test_a_stream_that_may_not_shard_itself_can_have_one_worker_but_no_more():
+    def changes(**times):
+        found = summary(workers=0, is_stream=True, model={"is_stream": True}, **times)["changes"]
+        return [(change["kind"], change["settings"]["num_workers"], "Only then" in change["text"]) for change in found]
+
+    assert changes(blocked=10, step=10) == [("setting", 1, False)]
+    assert changes(blocked=40, step=10) == [("code", 4, True)]
+
+
+def test_a_setting_that_only_saves_memory_promises_no_speed():
+    [change] = summary(workers=8, step=50)["changes"]
+    assert (change["settings"], change["saved_seconds"], change["outcome"]) == ({"num_workers": 1}, 0, "the same speed")

@@ -1,7 +1,13 @@
 """Advice for a loader that a library built is in that library's own words."""
 
+import re
+
 import pytest
-from hand_built import rank, verdict
+from hand_built import cost, job, rank, verdict
+
+from looptrace.profile.evidence import Cache, Memory, ProcessRecord
+from looptrace.profile.waits import START_UP
+from looptrace.summary.job import summarize
 
 
 def request(package="ultralytics", function="train", argument="workers", asked=2, given=0, on=None):
@@ -53,3 +59,32 @@ def test_advice_uses_the_librarys_spelling_and_only_settings_that_it_takes(model
     assert said.suggestions[0].label.startswith(f"{spelling}=") and not model.phrases["overridden"]
     assert model.as_the_user_writes({"num_workers": 4})[0] == {spelling: 4}
     assert (model.setting("depth") is not None) == has_depth
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"epochs": 8, "stages": {"start-up": cost("startup", blocked=500)}, "waits": {START_UP: [500] + [0] * 11}},
+        {"epochs": 3, "cache": Cache(name="seen", entries=64, samples=64, refills=2)},
+        {"workers": 8, "step": 50},
+        {"workers": 4, "model": {"is_stream": True, "shards": 2}},
+        {"memory": Memory(per_worker=2e9, available=1e9)},
+        {"worker_records": [ProcessRecord(pid=2, label="worker 0", ran_out_of=["shm"])]},
+    ],
+    ids=["slow to start", "lost cache", "too many workers", "few shards", "little memory", "no shared memory"],
+)
+def test_nothing_that_is_said_under_a_trainer_has_torchs_spelling(fields):
+    model = {"built_by": "transformers", **fields.get("model", {})}
+    summary = summarize(job(rank(**{**fields, "model": model})))
+    [loader] = summary["loaders"]
+    said = [each[part] for each in loader["findings"] for part in ("message", "advice")]
+    said = " ".join([*said, *(x["text"] for x in summary["changes"]), *(x["label"] for x in loader["suggestions"])])
+    assert "dataloader_" in said
+    assert not re.findall(r"\b(num_workers|persistent_workers|prefetch_factor|in_order)\b", said)
+
+
+def test_a_trainer_keeps_the_loader_that_it_would_build_anew_if_that_has_persistent_workers():
+    def is_offered(**model):
+        return rank(model={"is_rebuilt": True, **model}).loaders[0].model.persistence is not None
+
+    assert is_offered(built_by="transformers") and not is_offered()

@@ -26,7 +26,7 @@ class IdleWorkers(Cause):
         return has_few_shards and not is_short_of_cores(self.loader)
 
     def describe(self) -> Finding:
-        loader, asked, setting = self.loader, self.model.worker_count, self.model.worker_setting
+        loader, asked, setting = self.loader, self.model.worker_count, self.model.spelled_workers
         rewrite = loader.phrases["spread"], _ANY_WORKER_LOADS_ANYTHING
         if source := loader.phrases.get("source with state"):
             return Finding(

@@ -28,7 +28,7 @@ class ShallowPrefetch(Cause):
         assert search
         setting = max(self._depths, key=lambda setting: search.gain(search.best_of(setting, {})))
         name, depth, deeper = (
-            setting.spelling or setting.name,
+            self.model.spelling(setting.name),
             self.model.settings[setting.name],
             search.best_of(setting, {}),
         )

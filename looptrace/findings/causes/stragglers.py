@@ -26,9 +26,9 @@ class Stragglers(Cause):
             message += " They fall on different ranks at different times, and every rank waits for each."
             reason = "each rank's slow samples hold up all the ranks"
         depth, order = self.model.setting("depth"), self.model.setting("order")
-        remedies = [f"raise {depth.spelling or depth.name}, which costs memory"] if depth else []
+        remedies = [f"raise {self.model.spelling(depth.name)}, which costs memory"] if depth else []
         if order and loader.settings[order.name] and has_several:
-            remedies.append(f"set {order.name}=False, which changes the order of batches")
+            remedies.append(f"set {self.model.spelling(order.name)}=False, which changes the order of batches")
         return Finding(
             "stragglers",
             message,

@@ -56,19 +56,19 @@ class TooFewWorkers(Cause):
         if self.model.prefetched:
             return "One thread of the program does all the loading", "one thread does all the loading"
         return self.loader.phrases["no workers"].format(
-            setting=self.model.worker_setting
+            setting=self.model.spelled_workers
         ), "the training loop stops to load each batch itself"
 
     def _advice(self) -> tuple[str, str | None]:
         """With what there is too little of for the best number of workers, if anything."""
-        loader, setting, ranks = self.loader, self.model.worker_setting, self.loader.cores.ranks_on_host
+        loader, setting, ranks = self.loader, self.model.spelled_workers, self.loader.cores.ranks_on_host
         enough = self.case.search.enough_workers if self.case.search else {}
         if enough and (needs := footprint(loader, self.model.completed(enough))).obstacle:
             whose = words.when(ranks > 1, f" for the {ranks} ranks on this machine")
             return (
-                f"{words.settings(enough)} would gain most, but needs {words.size(needs.extra * ranks)} more{whose}, "
-                f"and there is too little {needs.obstacle} for that. Ask the scheduler for more, or make each worker "
-                "hold less."
+                f"{words.settings(self.model.spelled(enough))} would gain most, but needs "
+                f"{words.size(needs.extra * ranks)} more{whose}, and there is too little {needs.obstacle} for that. "
+                "Ask the scheduler for more, or make each worker hold less."
             ), needs.obstacle
         if self.model.may_repeat_data:
             return f"{loader.phrases['shard']} Only then raise {setting}.", None

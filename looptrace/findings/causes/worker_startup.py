@@ -33,7 +33,7 @@ class WorkerStartup(Cause):
         elif loader.abandoned_epochs > 1 and loader.batches < 2 * loader.epoch_count:
             advice = "Each iterator gave the loop one batch: make one, outside the loop, and keep it."
         elif epochs > 1 and (setting := self.model.persistence):
-            advice = f"Set {setting.name}=True. {setting.risk} {advice}"
+            advice = f"Set {self.model.spelling(setting.name)}=True. {setting.risk} {advice}"
         elif epochs > 1:
             advice = f"{loader.phrases['rebuilt']} {advice}"
         stopping = loader.recurring_waits.get(SHUT_DOWN, 0.0)
@@ -53,7 +53,9 @@ class WorkerStartup(Cause):
         """No worker was started, so the cost is the one that the simulation assumes."""
         loader, setting = self.loader, self.model.persistence
         epoch = words.duration(loader.seconds / loader.epoch_count)
-        keeping = f"Add workers only with {setting.name}=True. {setting.risk}" if setting else loader.phrases["rebuilt"]
+        keeping = loader.phrases["rebuilt"]
+        if setting:
+            keeping = f"Add workers only with {self.model.spelling(setting.name)}=True. {setting.risk}"
         return Finding(
             "worker-startup",
             f"The loop loads its own data, and an epoch lasts only {epoch}. "

@@ -30,7 +30,7 @@ def find(case: Case) -> Finding | None:
     if loader.wait_share("overhead", "transfer") < _MUCH or overhead < fetching or loader.memory.per_batch > 1e6:
         return None
     workers = loader.model.setting("workers")
-    no_workers = f" Data this cheap may load faster with {loader.model.worker_setting}=0."
+    no_workers = f" Data this cheap may load faster with {loader.model.spelled_workers}=0."
     return Finding(
         "per-item-overhead",
         f"{each}, and handling it another {words.duration(overhead / loader.samples)}.",

@@ -1,5 +1,7 @@
 """Much of the job went by before its first batch."""
 
+from dataclasses import replace
+
 from looptrace import words
 from looptrace.findings.finding import Case, Finding
 from looptrace.findings.worker_start import where_it_goes, why_slow_to_start
@@ -12,7 +14,8 @@ _MUCH, _NOTICEABLE, _LEAST_S = 0.25, 0.1, 1.0
 
 def find(case: Case) -> Finding | None:
     found = filter(None, (_in_the_first_batch(case.loader), _before_loading_begins(case.loader)))
-    return max(found, key=lambda finding: finding.cost_seconds or 0, default=None)
+    costliest = max(found, key=lambda finding: finding.cost_seconds or 0, default=None)
+    return costliest and replace(costliest, is_paid_once=True)
 
 
 def _in_the_first_batch(loader: LoaderProfile) -> Finding | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from looptrace import words
 from looptrace.findings.finding import Case, Finding
-from looptrace.packages import short_path
+from looptrace.packages import short_place
 from looptrace.profile.evidence import Phase
 from looptrace.profile.graph import Cut
 from looptrace.profile.loader import LoaderProfile
@@ -75,7 +75,7 @@ def _skipped(loader: LoaderProfile) -> Finding | None:
     is_in_few_runs = empty.long_runs <= loader.epoch_count and (1 - empty.share) * empty.steps >= 4 * empty.runs
     if not ((is_much or is_costly) and (empty.drained_epochs or is_in_few_runs)):
         return None
-    who = f"The line at {short_path(empty.place[0])}:{empty.place[1]}" if empty.place else "The loop"
+    who = f"The line at {short_place(*empty.place)}" if empty.place else "The loop"
     share, took = words.percent(empty.share_in_long_runs), f"That took {words.duration(empty.seconds)}."
     message = f"{who} takes {share} of the batches in long runs, with no step after them. {took}"
     advice = "If they are not needed, leave them out in the sampler or the dataset, so that they are never loaded."

@@ -21,7 +21,7 @@ def find(case: Case) -> Finding | None:
         "shm-pressure",
         f"/dev/shm {state}."
         + words.when(per_batch, f" Each batch in flight, or kept by the loop, takes {words.size(per_batch)} there."),
-        f"Enlarge it (docker run --shm-size, or --ipc=host), or lower {loader.model.worker_setting} or the prefetch "
+        f"Enlarge it (docker run --shm-size, or --ipc=host), or lower {loader.model.spelled_workers} or the prefetch "
         "depth.",
         {"shm_size": size, "shm_peak": peak, "exhausted": has_run_out},
         is_fatal=has_run_out,

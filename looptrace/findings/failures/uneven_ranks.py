@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from looptrace import words
 from looptrace.findings.finding import Case, Finding
-from looptrace.packages import short_path
+from looptrace.packages import short_place
 from looptrace.profile.evidence import LastStep
 from looptrace.profile.loader import LoaderProfile, once_per_loader
 
@@ -31,7 +31,7 @@ def find(case: Case) -> Finding | None:
     ran_out, waiting = sorted(x.rank for x in short), sorted(x.loader.rank for x in stuck)
     last_epoch = short[0].epochs[-1]
     in_all = words.when(short[0].epoch_count > 1, f" in all, with {last_epoch.batches:,} in its last epoch")
-    where = f" at {short_path(step.place[0])}:{step.place[1]}" if step.place else ""
+    where = f" at {short_place(*step.place)}" if step.place else ""
     fate = f"was stuck in that step{where} for {words.duration(seconds)}" if step.has_hung else "failed in that step"
     return Finding(
         "uneven-ranks",

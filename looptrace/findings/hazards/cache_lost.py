@@ -9,7 +9,9 @@ def find(case: Case) -> Finding | None:
     if (cache := loader.cache) is None or not cache.refills:
         return None
     setting = loader.model.persistence
-    advice = f"{setting.name}=True keeps the cache. {setting.risk} " if setting else f"{loader.phrases['rebuilt']} "
+    advice = f"{loader.phrases['rebuilt']} "
+    if setting:
+        advice = f"{loader.model.spelling(setting.name)}=True keeps the cache. {setting.risk} "
     if loader.is_reshuffled and loader.model.worker_count > 1:
         advice += f"With shuffling, each of the {loader.model.worker_count} workers slowly fills its own copy, so the "
         advice += "real fix is one cache that they share: a memory-mapped file, or data loaded before workers start."

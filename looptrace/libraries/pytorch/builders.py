@@ -28,6 +28,10 @@ class Builder(NamedTuple):
     """What to do about that."""
     is_fixed: bool = False
     """Nothing that the user can pass gives it more workers."""
+    own_phrases: tuple[tuple[str, str], ...] = ()
+    """For advice on the DataLoader's other arguments, which it takes under other names."""
+    keeps_a_persistent_loader: bool = False
+    """It builds a loader anew for each pass, as for evaluation, only if that has no persistent workers."""
 
     def offered(self, settings: list[Setting]) -> list[Setting]:
         """Only those that the user can give it, under its names for them."""
@@ -38,6 +42,10 @@ class Builder(NamedTuple):
 
     @property
     def phrases(self) -> dict[str, str]:
+        return dict(self.own_phrases) | self._on_workers
+
+    @property
+    def _on_workers(self) -> dict[str, str]:
         workers = self.spellings["num_workers"]
         if self.remedy:
             no_workers = f"{self.override} So loading and the step take turns in one thread"
@@ -49,14 +57,27 @@ class Builder(NamedTuple):
 
 
 _SETTINGS = ("num_workers", "prefetch_factor", "persistent_workers", "in_order")
-_TRAINER = Builder("In the Trainer's TrainingArguments", {name: f"dataloader_{name}" for name in _SETTINGS})
+_TRAINER = Builder(
+    "In the Trainer's TrainingArguments",
+    {name: f"dataloader_{name}" for name in _SETTINGS},
+    own_phrases=(
+        ("collate", "data_collator"),
+        ("fork", "dataloader_multiprocessing_context='fork'"),
+        ("larger batches", "Raise per_device_train_batch_size (for evaluation, per_device_eval_batch_size)"),
+        ("pin less", "Pin less: return uint8 and convert on the GPU, or try dataloader_pin_memory=False."),
+        ("rebuilt", "The Trainer builds this DataLoader anew each time, so run it less often, or with fewer workers."),
+    ),
+    keeps_a_persistent_loader=True,
+)
 _BY_PACKAGE = {
     **dict.fromkeys(("transformers", "trl", "sentence_transformers"), _TRAINER),
     "timm": Builder(
         "In create_loader (--workers, in timm's scripts)",
         {name: name for name in ("num_workers", "persistent_workers")},
     ),
-    "ultralytics": Builder("In the arguments of train()", {"num_workers": "workers"}),
+    "ultralytics": Builder(
+        "In the arguments of train()", {"num_workers": "workers"}, own_phrases=(("larger batches", "Raise batch"),)
+    ),
 }
 _OF_THE_TRAINER = "trainer.args.workers"
 _CALLBACK = 'model.add_callback("on_pretrain_routine_start", {})'
@@ -73,7 +94,7 @@ def builder_of(package: str | None, request: Request | None) -> Builder | None:
         where = "After making the trainer, and before its loaders are built"
     # Of another library, only the argument for workers was seen. Its other arguments are usually the DataLoader's.
     others = known.spellings if known else {name: name for name in _SETTINGS}
-    builder = Builder(where, others | {"num_workers": request.argument})
+    builder = Builder(where, others | {"num_workers": request.argument}, own_phrases=known.own_phrases if known else ())
     if request.on:
         return _without_workers(builder, request)
     if request.asked is None or request.given >= request.asked:
@@ -100,9 +121,9 @@ def _without_workers(builder: Builder, request: Request) -> Builder:
     if request.argument == _OF_THE_TRAINER:
         return builder._replace(override=override, remedy=f"{builder.where}, set {_OF_THE_TRAINER} = 2.")
     callback = _CALLBACK.format(f'lambda trainer: setattr(trainer.args, "workers", {request.asked or 2})')
-    return Builder(
-        f"In a function f(trainer) that you add before train() with {_CALLBACK.format('f')}",
-        {"num_workers": _OF_THE_TRAINER},
-        override,
-        f"Set it again after that, by adding this before train(): {callback}",
+    return builder._replace(
+        where=f"In a function f(trainer) that you add before train() with {_CALLBACK.format('f')}",
+        spellings={"num_workers": _OF_THE_TRAINER},
+        override=override,
+        remedy=f"Set it again after that, by adding this before train(): {callback}",
     )

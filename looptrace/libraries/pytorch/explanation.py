@@ -25,7 +25,8 @@ def _lookahead(loader: LoaderTrace) -> Topics:
     if not stale:
         yield "Sampler", "It is drawn only when the loop asks for a batch, so it always sees the latest step."
         return
-    formula = f" (num_workers x prefetch_factor is {in_flight(loader.model.graph)})"
+    factors = " x ".join(map(loader.model.spelling, ("num_workers", "prefetch_factor")))
+    formula = f" ({factors} is {in_flight(loader.model.graph)})"
     yield (
         "Sampler",
         f"It runs in the main process, {words.count(stale, 'batch')} ahead of the loop{formula}. A batch that it "

@@ -61,6 +61,12 @@ class Model(LoaderModel):
         return builder_of(self.built_by, self.request)
 
     @property
+    def _stays_rebuilt(self) -> bool:
+        """Whether it would be built anew even with persistent workers."""
+        would_be_kept = self.builder and self.builder.keeps_a_persistent_loader
+        return self.is_rebuilt and bool(self.settings["persistent_workers"] or not would_be_kept)
+
+    @property
     def phrases(self) -> dict[str, str]:
         unbatched = {} if self.settings["batch_size"] else {"larger batches": "Make each batch that it returns larger"}
         return super().phrases | _PHRASES | unbatched | (self.builder.phrases if self.builder else {})
@@ -92,7 +98,7 @@ class Model(LoaderModel):
             routing="sharded" if self.is_stream else "round_robin",
             shards=None if spread else self.shards,
             ordered=settings["in_order"] is not False,
-            restarts_each_epoch=not settings["persistent_workers"] or self.is_rebuilt,
+            restarts_each_epoch=not settings["persistent_workers"] or self._stays_rebuilt,
             added_cpu=self.between_fetches + sharing,
             gil=self.gil * self.has_threads,
         )
@@ -102,11 +108,11 @@ class Model(LoaderModel):
 
     def tunable(self, settings: Settings) -> list[Setting]:
         risk = None if self.settings["num_workers"] else "Each worker will have its own copy of the dataset."
-        if self.may_repeat_data:
+        if may_repeat := self.may_repeat_data and settings["num_workers"] > 1:  # One worker has nothing to share.
             risk = "Nothing shows that this stream shards itself, so each worker may yield all of it."
-        found = [NUM_WORKERS._replace(risk=risk, needs_code=self.may_repeat_data)]
+        found = [NUM_WORKERS._replace(risk=risk, needs_code=may_repeat)]
         if settings["num_workers"]:
-            found += [PREFETCH_FACTOR] if self.is_rebuilt else [PREFETCH_FACTOR, PERSISTENT_WORKERS]
+            found += [PREFETCH_FACTOR] if self._stays_rebuilt else [PREFETCH_FACTOR, PERSISTENT_WORKERS]
             found += [] if settings["in_order"] is None else [IN_ORDER]  # Older versions of torch lack it.
         return self.builder.offered(found) if self.builder else found
 
@@ -130,6 +136,6 @@ class Model(LoaderModel):
             found.append(
                 f"Workers start by {method} and pass batches on at a typical cost: this run had none to measure."
             )
-        if self.is_rebuilt and settings["persistent_workers"] and not self.settings["persistent_workers"]:
+        if self._stays_rebuilt and settings["persistent_workers"] and not self.settings["persistent_workers"]:
             found.append("The DataLoader is still built anew for each epoch, so persistent_workers keeps no worker.")
         return found
