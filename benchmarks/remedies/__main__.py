@@ -36,12 +36,17 @@ class Samples(Dataset):
         return list(map(self.load, indices))
 
 
+def counted(samples: list[Any]) -> tuple[int, Any]:
+    """With the first sample, since a remedy may need to see that a batch holds something."""
+    return len(samples), samples[0]
+
+
 def rate(load: Load | Batched, seconds: float) -> float:
     """Samples a second, from a loader with no workers and no step."""
-    loader = DataLoader(Samples(load), batch_size=8, shuffle=True, collate_fn=len)
+    loader = DataLoader(Samples(load), batch_size=8, shuffle=True, collate_fn=counted)
     began, count = time.perf_counter(), 0
     while True:
-        for size in loader:
+        for size, _ in loader:
             count += size
             if (spent := time.perf_counter() - began) > seconds:
                 return count / spent
@@ -58,7 +63,8 @@ def tried(case: Case) -> bool:
         hotspot = first_hotspot(load, Path(folder, "run"))
         rates = [(rate(load, TIMED_S), rate(fixed, TIMED_S)) for _ in range(ROUNDS)] if fixed else []
     faults, figures = [], "| | | "
-    if not linecache.getline(hotspot["file"], hotspot["line"]).endswith("# costly\n"):
+    is_marked = linecache.getline(hotspot["file"], hotspot["line"]).endswith("# costly\n")
+    if not (case.runs_in in hotspot["file"] if case.runs_in else is_marked):
         faults.append(f"named `{hotspot['source']}`")
     if (given := NAMES.get(hotspot["advice"])) != case.remedy:
         faults.append(f"advised {given}")

@@ -49,14 +49,16 @@ class Case(NamedTuple):
     """The entry's name, or None for a lookalike, which must get no advice."""
     about: str
     prepare: Callable[[Path], contextlib.AbstractContextManager[Pair]]
+    runs_in: str | None
+    """For a library that does the work on its own threads: the folder of the line to name, in place of `# costly`."""
 
 
 CASES: dict[str, Case] = {}
 
 
-def case(remedy: str | None, about: str) -> Callable[[Callable[[Path], Loads]], None]:
+def case(remedy: str | None, about: str, runs_in: str | None = None) -> Callable[[Callable[[Path], Loads]], None]:
     def add(function: Callable[[Path], Loads]) -> None:
-        CASES[function.__name__] = Case(remedy, about, contextlib.contextmanager(function))
+        CASES[function.__name__] = Case(remedy, about, contextlib.contextmanager(function), runs_in)
 
     return add
 
@@ -228,6 +230,26 @@ def hdf5_chunks(folder: Path) -> Loads:
             return file["x"][index]  # costly
 
         yield load, lambda index: file["rows"][index]
+
+
+@case("an array read whole", "one row of a 4 MB `.npy`")
+def npy_whole(folder: Path) -> Loads:
+    np.save(path := folder / "0.npy", tiles())
+
+    def load(index: int) -> Any:
+        return np.load(path)[index].copy()  # costly
+
+    yield load, lambda index: np.array(np.load(path, mmap_mode="r")[index])
+
+
+@case("a file read whole", "one record of a 4 MB file, against a seek")
+def file_whole(folder: Path) -> Loads:
+    tiles().tofile(path := folder / "0.bin")
+
+    def load(index: int) -> Any:
+        return np.fromfile(path, np.float32).reshape(-1, 4096)[index].copy()  # costly
+
+    yield load, lambda index: np.fromfile(path, np.float32, count=4096, offset=4 * 4096 * index)
 
 
 @case("seeking in video", "PyAV, 320x240 H.264, a key frame in 250")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from cases import SAMPLES, Loads, case, picture, random
+from cases import SAMPLES, Loads, case, picture, random, tiles
 from PIL import Image
 
 
@@ -267,3 +267,46 @@ def whole_video(folder: Path) -> Loads:
             return [frame.to_ndarray() for frame in itertools.islice(wanted, 8)]
 
     yield load, seek
+
+
+@case("Zarr chunks", "Zstandard, 64 samples to a chunk", runs_in="/zarr/codecs/")
+def zarr_chunks(folder: Path) -> Loads:
+    import zarr
+
+    large, small = (zarr.create_array(folder / str(n), data=tiles().repeat(4, 1), chunks=(n, 256, 64)) for n in (64, 1))
+
+    def load(index: int, fields: Any = large) -> Any:
+        return fields[index]
+
+    yield load, lambda index: load(index, small)
+
+
+@case("compressed DICOM pixels", "512x512, RLE, against arrays in memory")
+def dicom_pixels(folder: Path) -> Loads:
+    import pydicom
+
+    scan = pydicom.Dataset()
+    scan.SOPClassUID = pydicom.uid.CTImageStorage
+    scan.set_pixel_data(picture(512, 512)[..., 0].astype(np.uint16) * 8, "MONOCHROME2", 12)
+    scan.compress(pydicom.uid.RLELossless)
+    scan.save_as(path := folder / "0.dcm", enforce_file_format=True)
+    kept = scan.pixel_array
+
+    def load(index: int) -> Any:
+        pixels = pydicom.dcmread(path).pixel_array  # costly
+        return pixels.astype(np.float32)
+
+    yield load, lambda index: kept.astype(np.float32)
+
+
+@case("a TIFF read whole", "128x128 of a 12 MB slide")
+def tiff_patch(folder: Path) -> Loads:
+    import tifffile
+
+    tifffile.imwrite(path := folder / "0.tif", picture(2000, 2000))
+
+    def load(index: int) -> Any:
+        slide = tifffile.imread(path)  # costly
+        return slide[index : index + 128, :128].copy()
+
+    yield load, lambda index: np.array(tifffile.memmap(path, mode="r")[index : index + 128, :128])

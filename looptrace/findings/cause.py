@@ -12,6 +12,8 @@ CLEAR_GAIN = 1.15
 FRICTION = 0.25
 """Beside a short step, the fixed costs of taking a batch can add up to this share, though none is worth chasing."""
 
+_A_LARGE_PART = 0.15
+
 
 class Cause:
     """One possible answer to why a loader's loop waits. Its lever is the simulated change that would lift it."""
@@ -57,6 +59,12 @@ class Cause:
     def may_lie_behind_workers(self) -> bool:
         """Whether its lever is worth pricing together with more workers, when neither gains alone."""
         return True
+
+    def seconds_beside_others(self) -> float:
+        """What it costs, if it is worth reporting though another cause is chosen. Otherwise zero."""
+        if self.role and self.is_told_beside_others and self.loader.wait_share(self.role) >= _A_LARGE_PART:
+            return self.loader.role_waits[self.role]
+        return 0.0
 
     def describe(self) -> Finding:
         raise NotImplementedError

@@ -2,13 +2,23 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from looptrace.profile.evidence import Window
 from looptrace.profile.loader import LoaderProfile
 from looptrace.simulate.changes import NO_CHANGE, Change
 from looptrace.simulate.search import Search
 from looptrace.simulate.simulator import Simulator
+
+
+class Effect(NamedTuple):
+    """What following a finding's advice would do."""
+
+    change: Change
+    condition: str
+    """The end of a sentence about the gain, as in "from less copying alone"."""
+    is_the_least: bool = False
+    """The advice saves more than this, by an amount that the run cannot show."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,8 @@ class Finding:
     """It kept the loop from its next batch, so it takes the place of the cause, and no advice on speed is given."""
     changes_data: bool = False
     """The loop gets wrong data. `tune` and `sweep` refuse a setting that brings it on."""
+    is_certain: bool = True
+    """False if the run cannot rule out a sound program that looks the same, which its message then names."""
     reason: str | None = None
     """For a cause, the clause that follows "More workers will not help:". For a fatal failure, one for the job."""
     remark: str | None = None
@@ -39,6 +51,8 @@ class Finding:
     advice_is: Literal["a fix", "a setting", "general", "no change"] = "a fix"
     """How its advice enters the ranked list of changes. "A fix" would save up to `cost_seconds`. The next two give way
     to the simulated settings and to the costly lines, where there are any. The last is only something to know."""
+    effect: Effect | None = None
+    """For a fix that would not simply save its `cost_seconds`: what to price it by."""
     is_paid_once: bool = False
     """A longer job would not pay its `cost_seconds` again."""
     role: str | None = None

@@ -10,6 +10,7 @@ from looptrace.profile.lines import Line, Lines, StackTime, pooled
 from looptrace.profile.loader import LoaderProfile, once_per_loader
 from looptrace.simulate.changes import Change
 from looptrace.simulate.simulator import Simulator
+from looptrace.simulate.speedups import LOADING
 
 Json = dict[str, Any]
 
@@ -56,7 +57,8 @@ def hotspots_of(loader: LoaderProfile, simulator: Simulator | None) -> list[Json
                 for change in changes
             )
             seconds = hotspot["share"] * loader.lines.by_stage[line.stage].seconds
-            found.append(_priced({**hotspot, "seconds": seconds}, *gains))
+            filling = _seconds_to_fill(loader, changes[-1]) if line.is_cached_by_advice else None
+            found.append(_priced({**hotspot, "seconds": seconds, "cache_fill_seconds": filling}, *gains))
     return sorted(found, key=lambda hotspot: (-round(hotspot["gain"] or 0, 2), -hotspot["seconds"]))[:_MOST]
 
 
@@ -114,10 +116,19 @@ def _costliest(table: Lines, most_a_stage: int) -> Iterator[_Costly]:
                     "share": share,
                     "error": 2 * math.sqrt((share * (1 - share) + 1 / count) / count),
                     "seconds": time.seconds,
+                    "cache_fill_seconds": None,
                     "in_slow_samples": time.slow_seconds / (time.seconds or 1),
                 }
                 removal, remedy = (_without(part, table) for part in (line.by_role, line.remedied or line.by_role))
                 yield _Costly(line, hotspot, removal, remedy)
+
+
+def _seconds_to_fill(loader: LoaderProfile, remedy: Change) -> float:
+    """One thread does what a cache removes, once for each sample up to the largest index that the run saw."""
+    cuts = (cut for cut in remedy.cuts if cut.role in LOADING)
+    removed = sum(cut.cpu * loader.loading.cpu + cut.blocked * loader.loading.blocked for cut in cuts)
+    in_an_epoch = max((epoch.samples for epoch in loader.epochs), default=loader.samples)
+    return removed * (loader.largest_index + 1 if loader.largest_index else in_an_epoch) / max(1, loader.samples)
 
 
 def _without(by_role: dict[str, StackTime], table: Lines) -> Change:

@@ -16,19 +16,17 @@ _FEWEST_FILTERED = 20
 
 
 def stream_stages_of(loader: LoaderProfile, simulator: Simulator | None) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": stage.name,
-            "function": stage.function,
-            "place": _place(stage),
-            "share": stage.share,
-            "elements_in": stage.elements_in,
-            "elements_out": stage.elements_out,
-            "gain": _gain(loader, stage, simulator) if simulator and _takes(stage, _WORTH_PRICING) else None,
-            "advice": _advice(loader, stage) if _takes(stage, _COSTLY) else None,
-        }
-        for stage in loader.stream_stages
-    ]
+    def described(stage: StreamStage) -> dict[str, Any]:
+        advice = _advice(loader, stage) if _takes(stage, _COSTLY) else None
+        later = _cheap_selective_filter(loader.stream_stages, stage) if advice and not stage.advice else None
+        gain, advice_gain = (
+            _gain(loader, stage, part, simulator) if simulator and _takes(stage, _WORTH_PRICING) else None
+            for part in (1.0, _dropped(later) if later else 1.0)
+        )
+        figures = {name: getattr(stage, name) for name in ("name", "function", "share", "elements_in", "elements_out")}
+        return figures | {"place": _place(stage), "gain": gain, "advice": advice, "advice_gain": advice_gain}
+
+    return list(map(described, loader.stream_stages))
 
 
 def _takes(stage: StreamStage, share: float) -> bool:
@@ -36,28 +34,34 @@ def _takes(stage: StreamStage, share: float) -> bool:
     return stage.share >= share and (not stage.is_one_off or bool(stage.advice))
 
 
-def _gain(loader: LoaderProfile, stage: StreamStage, simulator: Simulator) -> float:
-    return max(1.0, simulator.gain(loader, {loader.name: Change(cuts=tuple(map(stage.removal, LOADING)))}))
+def _gain(loader: LoaderProfile, stage: StreamStage, part: float, simulator: Simulator) -> float:
+    """With that part of the stage's time gone."""
+    cuts = tuple(stage.removal(role, part) for role in LOADING)
+    return max(1.0, simulator.gain(loader, {loader.name: Change(cuts=cuts)}))
 
 
 def _place(stage: StreamStage) -> str | None:
     return stage.place and short_place(*stage.place)
 
 
-def _called(stage: StreamStage) -> str:
+def called(stage: StreamStage) -> str:
     """As in "the filter not_repetitive". A lambda has only its place to be known by."""
     if stage.function in (None, "<lambda>"):
         return f"the {stage.name}" + words.when(stage.place, f" at {_place(stage)}")
     return f"the {stage.name} {stage.function}"
 
 
+def advice_of_its_library(stage: StreamStage) -> str | None:
+    return stage.advice and stage.advice.replace("{stage}", called(stage))
+
+
 def _advice(loader: LoaderProfile, stage: StreamStage) -> str | None:
-    it = _called(stage)
-    if stage.advice:
-        return stage.advice.replace("{stage}", it)
-    if stage.role in ("decode", "map") and (later := _cheap_selective_filter(loader.stream_stages, stage)):
+    it = called(stage)
+    if own := advice_of_its_library(stage):
+        return own
+    if later := _cheap_selective_filter(loader.stream_stages, stage):
         return (
-            f"Move {_called(later)} before {it}, if it can decide without that stage's result: "
+            f"Move {called(later)} before {it}, if it can decide without that stage's result: "
             f"it drops {words.percent(_dropped(later))} of what reaches it."
         )
     if stage.role == "filter":
@@ -79,9 +83,9 @@ def _dropped(stage: StreamStage) -> float:
 
 
 def _cheap_selective_filter(stages: list[StreamStage], costly: StreamStage) -> StreamStage | None:
-    """One that comes after the costly stage, and throws away much of its work."""
+    """One that comes after a costly decode or map, and throws away much of its work."""
     later = costly
-    while later.feeds is not None:
+    while later.feeds is not None and costly.role in ("decode", "map"):
         later = stages[later.feeds]
         is_selective = (later.elements_in or 0) >= _FEWEST_FILTERED and _dropped(later) >= _SELECTIVE
         if later.role == "filter" and is_selective and later.share < costly.share:

@@ -9,7 +9,7 @@ from looptrace.findings.choice import choose, told
 from looptrace.findings.finding import Case, Finding, unknown
 from looptrace.findings.phases import JudgedPhase, judged_phases
 from looptrace.profile.loader import LoaderProfile
-from looptrace.profile.waits import FEWEST_BATCHES, HARDLY_WAITS
+from looptrace.profile.waits import FEWEST_BATCHES
 from looptrace.simulate.changes import Change
 from looptrace.simulate.search import WORTHWHILE
 from looptrace.simulate.simulator import Simulator, with_partners
@@ -60,11 +60,8 @@ def judge(case: Case, is_advised: bool = True) -> Verdict:
 
 
 def _lesser_causes(case: Case, chosen: Finding) -> list[Finding]:
-    found = (
-        told(cause(case), case.loader.role_waits[cause.role])
-        for cause in causes()
-        if cause.role and cause.is_told_beside_others and case.loader.wait_share(cause.role) >= 1.5 * HARDLY_WAITS
-    )
+    candidates = (cause(case) for cause in causes())
+    found = (told(cause, seconds) for cause in candidates if (seconds := cause.seconds_beside_others()))
     return [] if chosen.id in ("unknown", "consumer-bound") else [each for each in found if each.id != chosen.id]
 
 

@@ -1,6 +1,7 @@
 """Tensors that are views are sent to the loop with the whole of their storage."""
 
 from looptrace import words
+from looptrace.findings.finding import Effect
 from looptrace.profile.graph import Cut
 from looptrace.profile.loader import LoaderProfile
 from looptrace.simulate.changes import Change
@@ -21,8 +22,12 @@ def unseen_storage(loader: LoaderProfile) -> str | None:
     )
 
 
-def without_unseen_storage(loader: LoaderProfile) -> Change:
-    """Only the worker's copying is taken to shrink. What the loop pays for each tensor stays."""
+def effect_of_cloning(loader: LoaderProfile) -> Effect:
+    """Only the worker's copying, and the loop's wait for it, are known to shrink.
+
+    Loading often gets much cheaper too, since memory that is freed at once is used again without page faults.
+    """
     _, shown, hidden = loader.tensors
     share = hidden / (shown + hidden)
-    return Change(cuts=(Cut("serialize", share, share),))
+    change = Change(cuts=(Cut("serialize", share, share), Cut("receive", 0.0, share)))
+    return Effect(change, "from less copying alone", is_the_least=True)

@@ -38,6 +38,8 @@ class Cores(Struct, kw_only=True):
     """The part of `others` that is neither the hypervisor's nor any of this job's processes'."""
     compute_threads: float = 1.0
     """Threads that did real work, per worker."""
+    helpers_in_pools: float = 1.0
+    """The share of `helpers` that was used by threads which last, and not by ones that come and go with a sample."""
     declared_threads: int = 1
     """The most compute threads that any worker's library was set to use."""
     is_loading_queued: bool = False

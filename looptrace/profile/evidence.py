@@ -214,6 +214,8 @@ class LastStep(Struct, kw_only=True):
     has_hung: bool
     place: tuple[str, int] | None = None
     """The user's line on which it stood."""
+    was_left_behind: bool = False
+    """It lies past the budget, where the launcher saw that another rank ran out as this one took its batch."""
 
 
 class ProcessRecord(Struct, kw_only=True):
@@ -364,6 +366,16 @@ class FirstUse(Struct, kw_only=True):
     caller: Place | None = None
     place: Place | None = None
     """Whichever of the two sets it off."""
+
+
+class StreamEnd(Struct, kw_only=True):
+    """Work that each loading process did once in each epoch, as its part of the stream ran out."""
+
+    seconds: float
+    """Each time."""
+    window: Window
+    line: Place | None = None
+    """The user's innermost line that holds most of it."""
 
 
 class Order(NamedTuple):

@@ -24,9 +24,10 @@ class Work(NamedTuple):
 CPU, BLOCKED, SHARED, HELPERS = range(len(Work._fields))
 """The columns of an array that holds a `Work` in each row."""
 
-ONCE = ("spawn", "start-up", "shut-down", "prepare", "draw", "first-use")
+ONCE = ("spawn", "start-up", "shut-down", "prepare", "draw", "first-use", "stream-end")
 """The names of the costs that are not paid by each batch. Each worker pays the first three, and each epoch the next
-two. The last is paid on the way to the job's first sample, by each process that loads."""
+two. Each process that loads pays "first-use" on the way to the job's first sample, and "stream-end" whenever its part
+of a stream runs out."""
 
 
 class Cut(NamedTuple):

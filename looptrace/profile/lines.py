@@ -69,6 +69,8 @@ class Line(Struct, kw_only=True):
     """A line's time may lie in several of the simulation's costs."""
     remedied: dict[str, StackTime] = {}
     """By role, the time that `advice` would remove from this line and from others. Empty if that is not known."""
+    is_cached_by_advice: bool = False
+    """Each run of the job would still spend that time once on every sample, to fill the cache."""
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -84,6 +86,8 @@ class Lines(Struct, kw_only=True):
     by_stage: dict[str, StackTime] = {}
     """Of all stacks, and not only those of the lines above."""
     by_role: dict[str, StackTime] = {}
+    on_other_threads: float = 0.0
+    """The seconds for which loading waited for Python threads that were running its work."""
 
 
 def pooled(tables: list[Lines]) -> Lines:

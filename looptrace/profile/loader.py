@@ -133,6 +133,8 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     reader_waits: e.Time = e.Time()
     helpers_useful_share: float = 1.0
     """Of the CPU time of its samples' helper threads. For the rest they spun, waiting for work."""
+    time_slicing_cost: float = 0.0
+    """The share by which its loading's CPU time grows on a core that it shares with another thread."""
     collate_share: float = 0.0
     transform_shares: dict[str, float] = {}
     """Of a sample's time, costliest first. What is in no transform is under "loading"."""
@@ -173,6 +175,8 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     is_reshuffled: bool = False
     read_ahead: float = 0.0
     """For a stream that fills a buffer before it yields: how many batches' worth each worker holds back."""
+    works_in_bursts: bool = False
+    """A stream does most of its work in every so many batches, as when it decodes a row group at a time."""
     first_fetch: e.Cost = e.Cost()
     """The mean of each worker's first in an epoch."""
     slow_fetches: e.SlowFetches | None = None
@@ -190,6 +194,8 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     first_worker_start: e.Cost = e.Cost()
     first_use: e.FirstUse | None = None
     """It is left out of `loading`, `seconds_per_sample`, `lines` and each batch's costs."""
+    stream_end: e.StreamEnd | None = None
+    """It is left out of the same."""
     order: e.Order = e.Order()
     largest_index: int = 0
     retained: list[dict[str, Any]] = []

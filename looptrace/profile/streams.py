@@ -26,10 +26,12 @@ class StreamStage(Struct, kw_only=True):
     """The place in the list of the stage that takes its elements."""
     is_one_off: bool = False
     """Most of its time went in one call in each process, so its share says little of a longer run."""
+    holds_the_end: bool = False
+    """The loader's `stream_end` is spent in it. Its shares leave that out."""
     is_on_threads: bool = False
     """The library runs it on threads of its own."""
     advice: str | None = None
     """Its library's own, in which `{stage}` stands for the stage."""
 
-    def removal(self, role: str) -> Cut:
-        return Cut(role, self.cpu_share, self.blocked_share, helpers=self.cpu_share)
+    def removal(self, role: str, part: float) -> Cut:
+        return Cut(role, part * self.cpu_share, part * self.blocked_share)

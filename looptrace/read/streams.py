@@ -9,6 +9,8 @@ import polars as pl
 from looptrace.format import StageTally
 from looptrace.read.tables import Capture, Loader, Process
 
+_TIMES = StageTally.IN_FETCH, StageTally.ON_THREADS
+
 
 class Spent(NamedTuple):
     """Seconds of a thread's time."""
@@ -34,10 +36,14 @@ class StageTotals:
         return Spent((wall - off_core) / 1e9, queued / 1e9, (off_core - queued) / 1e9)
 
     @property
+    def longest_calls(self) -> float:
+        """The seconds that its longest call in each process took, added up."""
+        return sum(self.words[where + 3] for where in _TIMES) / 1e9
+
+    @property
     def is_one_off(self) -> bool:
         """Whether most of its time went in one call in each process, as on a lazy import."""
-        times = StageTally.IN_FETCH, StageTally.ON_THREADS
-        return sum(self.words[where + 3] for where in times) > sum(self.words[where] for where in times) / 2
+        return self.longest_calls > sum(self.words[where] for where in _TIMES) / 1e9 / 2
 
     @property
     def is_handed_on(self) -> bool:
@@ -90,12 +96,16 @@ def on_threads(stages: list[StageTotals]) -> Spent:
     return Spent(*(sum(column) for column in zip(*parts, strict=True)))
 
 
+def runs_on_threads(stages: list[StageTotals]) -> bool:
+    return any(stage.waits_for_threads or stage.is_handed_on for stage in stages)
+
+
 def with_threads_work(fetches: pl.DataFrame, stages: list[StageTotals]) -> pl.DataFrame:
     """A fetch that waits while the library's own threads run its stages is not blocked: that time is their work.
 
     So their CPU time, and their waits for a core, become the fetch's own, as far as it was waiting.
     """
-    if not any(stage.waits_for_threads or stage.is_handed_on for stage in stages):
+    if not runs_on_threads(stages):
         return fetches
     threads, cpu, queued = on_threads(stages), pl.col("cpu"), pl.col("queued")
     waited = sum(stage.spent(StageTally.IN_FETCH).blocked for stage in stages)

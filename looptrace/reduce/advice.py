@@ -3,20 +3,23 @@
 import functools
 import itertools
 import re
-from typing import Any
 
 import polars as pl
+from msgspec import structs
 
-from looptrace.profile.lines import Line
+from looptrace.profile.lines import Line, StackTime
 from looptrace.read.origins import Frame
 from looptrace.reduce.calls import NOT_READY, Call, grouped, seconds, time_by
+from looptrace.reduce.disk import bytes_read_a_sample, bytes_returned_a_sample
 from looptrace.reduce.edit_places import where_the_dataset_is_built
-from looptrace.reduce.remedies import REPEATED, Remedy, remedy_for
+from looptrace.reduce.remedies import KEEPS_LITTLE, REPEATED, Remedy, remedy_for
 from looptrace.reduce.source_lines import source_line
 from looptrace.reduce.trace import LoaderTrace
 
 _VOTERS = 15
 _MOST_TRANSFORMS = 200
+_TIMES_WHAT_IT_KEEPS = 10
+_LITTLE_BYTES = 100_000  # A sample that returns less is taken to return this, so that small files never count.
 # As MONAI decides where its cache ends: at a random transform, or at a plain function, which might be one.
 _MAY_BE_RANDOM = re.compile(r"^(Rand|OneOf|SomeOf|[^A-Z])")
 
@@ -27,19 +30,38 @@ class Advisor:
     def __init__(self, loader: LoaderTrace, calls: list[Call]) -> None:
         self._loader, self._calls = loader, calls
 
-    def on(self, line: Line, calls: list[Call]) -> dict[str, Any]:
-        """The fields to set in a line, given its own calls."""
-        remedy = self._remedy(line, calls)
-        datasets = (each for each in calls[0].frames[calls[0].floor :] if each.is_a_librarys_work or not each.package)
-        is_an_argument = remedy and remedy.is_an_argument and next(datasets, calls[0].frame).package
+    def advised(self, lines: list[tuple[Line, list[Call]]]) -> list[Line]:
+        """Each line comes with its own calls. A remedy that suits several lines is priced for all of them together."""
+        remedies = [self._remedy(line, calls) for line, calls in lines]
+        removed = {
+            remedy: self._removed_by(remedy, [x for x, its in zip(lines, remedies, strict=True) if its == remedy])
+            for remedy in filter(None, remedies)
+        }
+        return [
+            structs.replace(
+                line,
+                edit_at=self._edit_place(line, calls[0], remedy),
+                advice=remedy and remedy.advice,
+                remedied=removed[remedy] if remedy else {},
+                is_cached_by_advice=bool(remedy and remedy.is_a_cache),
+            )
+            for (line, calls), remedy in zip(lines, remedies, strict=True)
+        ]
+
+    def _edit_place(self, line: Line, call: Call, remedy: Remedy | None) -> str | None:
+        datasets = (each for each in call.frames[call.floor :] if each.is_a_librarys_work or not each.package)
+        is_an_argument = remedy and remedy.is_an_argument and next(datasets, call.frame).package
         is_elsewhere = line.stage in ("sample", "collate") and (is_an_argument or not line.edit_at)
-        fields: dict[str, Any] = {"edit_at": self._dataset_place} if is_elsewhere else {}
-        if remedy and remedy.removes:
+        return self._dataset_place if is_elsewhere else line.edit_at
+
+    def _removed_by(self, remedy: Remedy, lines: list[tuple[Line, list[Call]]]) -> dict[str, StackTime]:
+        stages, calls = {line.stage for line, _ in lines}, [call for _, own in lines for call in own]
+        if remedy.spans_lines:
+            calls = [call for call in self._calls if call.stage in stages]
+        if remedy.removes:
             pattern = re.compile(remedy.removes, re.MULTILINE)
-            among = [call for call in self._calls if call.stage == line.stage] if remedy.spans_lines else calls
-            removed = (call for call in among if pattern.search("\n".join(self._facts(call))))
-            fields["remedied"] = time_by(removed, lambda call: call.role)
-        return fields | {"advice": remedy and remedy.advice}
+            calls = [call for call in calls if pattern.search("\n".join(self._facts(call)))]
+        return time_by(calls, lambda call: call.role)
 
     def _remedy(self, line: Line, calls: list[Call]) -> Remedy | None:
         """A line's stacks differ, so some that are spread evenly over its time each have a vote."""
@@ -58,7 +80,15 @@ class Advisor:
 
         above = call.frames[call.floor : len(call.frames) - len(call.beneath)]
         is_repeated = any(frame.owner in self._before_any_randomness for frame in call.frames)
-        return [*named("under", above), *named("in", call.beneath), *[REPEATED] * is_repeated]
+        signs = [REPEATED] * is_repeated + [KEEPS_LITTLE] * self._keeps_little
+        return [*named("under", above), *named("in", call.beneath), *signs]
+
+    @functools.cached_property
+    def _keeps_little(self) -> bool:
+        """A stream is left out, since it may read much only to filter it, and cannot seek."""
+        if self._loader.facts.get("stream") or not (kept := bytes_returned_a_sample(self._loader)):
+            return False
+        return bytes_read_a_sample(self._loader) >= _TIMES_WHAT_IT_KEEPS * max(kept, _LITTLE_BYTES)
 
     @functools.cached_property
     def _dataset_place(self) -> str | None:

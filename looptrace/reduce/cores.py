@@ -66,7 +66,8 @@ def cores_of(loader: LoaderTrace) -> Cores:
         ranks=max(1, len(ranks)),
         ranks_on_host=max(1, len(ranks)),
         loading=loading,
-        helpers=max(0.0, helping - 2 * hand_off),
+        helpers=(helpers := max(0.0, helping - 2 * hand_off)),
+        helpers_in_pools=_in_pools(loader, helpers / loading) if helpers and loading else 1.0,
         own=min(own, given),
         others=max(0.0, min(others, given - own)),
         compute_threads=_compute_threads(loader),
@@ -110,6 +111,13 @@ def _operator_work(loader: LoaderTrace) -> pl.DataFrame:
 
 def _rate(loader: LoaderTrace, gauge: str, process: int | None, time: Intervals) -> float:
     return (loader.gauges.growth(gauge, process, time) or 0.0) / max(time.seconds * 1e9, 1)
+
+
+def _in_pools(loader: LoaderTrace, helping: float) -> float:
+    """`helping` is the helpers' CPU time over the workers' own. The launcher's visits see only threads that last."""
+    lanes = loader.capture.lanes.filter(pl.col("process").is_in([worker.id for worker in loader.workers]))
+    seen, own = (float(lanes.filter(role=role)["cpu"].sum()) for role in ("thread", "worker"))
+    return min(1.0, seen / own / helping) if own else 1.0
 
 
 def _compute_threads(loader: LoaderTrace) -> float:

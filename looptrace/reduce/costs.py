@@ -7,9 +7,12 @@ from looptrace.profile.graph import BLOCKED, ONCE, SHARED, Work, loading_stage
 from looptrace.profile.loader import once_per_loader
 from looptrace.profile.workload import StageCost
 from looptrace.read.intervals import Shares
+from looptrace.reduce.accounting import lazy_starts
 from looptrace.reduce.contention import find_shared_resource
 from looptrace.reduce.cores import cores_of
+from looptrace.reduce.streams import has_bursts
 from looptrace.reduce.sums import LENGTH, Records, seconds_in
+from looptrace.reduce.time_slicing import time_slicing_cost
 from looptrace.reduce.trace import LoaderTrace
 
 _BATCH = ["epoch", "batch"]
@@ -23,6 +26,9 @@ def stage_costs(loader: LoaderTrace) -> dict[str, StageCost]:
         # It is taken to be part of any worker's start, unless the run had later workers that were spared it.
         is_once_a_job = len(loader.generations) > 1 and loader.first_uses["epoch"].n_unique() == 1
         records["first-use"] = Records("setup" if is_once_a_job else "startup", _first_use(loader))
+    if loader.stream_ends.height:
+        ending = loader.whole_time(loader.stream_ends, is_weighted=False)
+        records["stream-end"] = Records("overhead", Work(ending.cpu, ending.blocked).times(1 / ending.spans))
     works = {name: np.zeros((1, len(Work._fields))) for name in ONCE}
     for name, (role, work, _) in records.items():
         if isinstance(work, Work) or work.is_empty():
@@ -32,8 +38,9 @@ def stage_costs(loader: LoaderTrace) -> dict[str, StageCost]:
     if (resource := find_shared_resource(loader)) and (stage := loading_stage(loader.model.graph)):
         queueing = works[stage.name] = np.broadcast_to(works[stage.name], (loader.dispatched.height, 4)).copy()
         queueing[:, SHARED], queueing[:, BLOCKED] = resource.alone * loader.dispatched["size"].to_numpy(), 0
+    starts_long = loader.read_ahead or has_bursts(loader)  # Its first batch then holds work on later samples.
     for name, (role, _, _) in records.items() if loader.model.deals_batches else ():
-        if len(works[name]) > 1 and (role == "transfer" or (role == "loading" and not loader.read_ahead)):
+        if len(works[name]) > 1 and (role == "transfer" or (role == "loading" and not starts_long)):
             works["start-up"] += _take_out_first_use(loader, works[name])
     absent = Records("overhead", Work())
     described = {name: records.get(name, absent) for name in works}
@@ -69,7 +76,8 @@ def _passing_on(loader: LoaderTrace, work: pl.DataFrame) -> Shares:
 
 
 def _loading(loader: LoaderTrace, work: pl.DataFrame) -> Shares:
-    cpu, blocked, _, helpers = _per_batch(loader, work).T
+    cpu, blocked, queued, helpers = _per_batch(loader, work).T
+    cpu = cpu / (1 + time_slicing_cost(loader) * (queued / cpu.clip(1e-9)).clip(0, 1))
     cores, hand_offs = cores_of(loader), seconds_in(loader.of_kind("serialize", "send"), pl.col("cpu"))
     helpers = helpers * (loader.loads_alone and helpers.sum() - 2 * hand_offs > 0.05 * cpu.sum())
     if cores.are_full:  # A fetch waited for its helpers while they waited for cores, which is crowding too.
@@ -93,7 +101,7 @@ def _take_out_first_use(loader: LoaderTrace, costs: Shares) -> Shares:
         .to_numpy()
     )
     first_use = np.zeros(costs.shape[1])
-    if is_first.sum() > 1 and not is_first.all():
+    if (is_first.sum() > 1 or (is_first.any() and lazy_starts(loader).height)) and not is_first.all():
         epoch = loader.dispatched["epoch"].to_numpy()
         others = ~is_first & np.isin(epoch, epoch[is_first])
         usual = costs[others if others.any() else ~is_first].mean(axis=0)

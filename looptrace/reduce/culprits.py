@@ -1,11 +1,11 @@
-"""The user's lines behind time that is not spent on ordinary samples: a first use, or batches that get no step."""
+"""The user's lines behind time that is not spent on ordinary samples: a one-off cost, or batches with no step."""
 
 from collections import Counter
 
 import polars as pl
 from msgspec import structs
 
-from looptrace.profile.evidence import FirstUse, Place
+from looptrace.profile.evidence import FirstUse, Place, StreamEnd
 from looptrace.read.intervals import Intervals
 from looptrace.read.origins import from_the_loaders_call, with_packages
 from looptrace.reduce.trace import LoaderTrace
@@ -34,6 +34,18 @@ def first_use(loader: LoaderTrace) -> FirstUse | None:
     place = next((place for place in path if seen[place] <= _RARE * ordinary.total()), path[-1])
     caller = place if place != path[-1] else path[-2] if len(path) > 1 else None
     return structs.replace(found, line=path[-1], caller=caller, place=place)
+
+
+def stream_end(loader: LoaderTrace) -> StreamEnd | None:
+    if (spans := loader.stream_ends).is_empty():
+        return None
+    stacks = loader.run_stacks().filter(pl.col("span").is_in(spans["span"].implode()))
+    path = _shared_by_most(_paths(from_the_loaders_call(loader.capture.frames), loader.capture.libraries, stacks))
+    return StreamEnd(
+        seconds=loader.whole_time(spans, is_weighted=False).mean,
+        window=(spans["start"][0], spans["end"][0]),
+        line=path[-1] if path else None,
+    )
 
 
 def line_that_asks(loader: LoaderTrace, during: Intervals, otherwise: Intervals) -> Place | None:

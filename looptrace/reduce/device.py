@@ -11,6 +11,13 @@ from looptrace.reduce.trace import LoaderTrace
 _LEAST_MEASURED = 0.5  # of the batches
 
 
+def uses_gpu(loader: LoaderTrace) -> bool:
+    """Or any other device that works through a queue while the host runs ahead."""
+    on_device = loader.of_kind("operator")["stage"].is_in(["mixed", "gpu"]).any()
+    signs = (note.get("uses_cuda") or note["topic"] in ("device", "accelerator") for note in loader.main.notes)
+    return bool(on_device) or any(signs)
+
+
 def is_timed_on_the_device(loader: LoaderTrace) -> bool:
     return loader.of_kind("device_step").height >= max(1, _LEAST_MEASURED * loader.delivered.height)
 
@@ -34,7 +41,7 @@ def starved(loader: LoaderTrace) -> Intervals:
 
 
 def device_of(loader: LoaderTrace) -> Device | None:
-    if not loader.uses_gpu and not is_timed_on_the_device(loader):
+    if not uses_gpu(loader) and not is_timed_on_the_device(loader):
         return None
     time = loader.working_time
     return Device(
@@ -48,7 +55,7 @@ def device_of(loader: LoaderTrace) -> Device | None:
 def utilisation(loader: LoaderTrace) -> float | None:
     """By NVML, of this loop's own GPU. A rank that waits in a collective reads 100%, so ranks have no figure."""
     ranks = {each.rank for each in loader.capture.loaders}
-    if not loader.uses_gpu or len(ranks) > 1 or (loader.facts.get("world_size") or 1) > 1:
+    if not uses_gpu(loader) or len(ranks) > 1 or (loader.facts.get("world_size") or 1) > 1:
         return None
     readings, time = loader.gauges.readings("gpu_busy", None), loader.working_time
     if readings["name"].n_unique() != 1 or not time.seconds:

@@ -1,4 +1,4 @@
-"""Finds the point at which a loader's reads began to miss the page cache, and measures both sides of it."""
+"""How much a loader reads, and the point at which its reads began to miss the page cache."""
 
 import numpy as np
 import polars as pl
@@ -38,6 +38,18 @@ def disk_onset(loader: LoaderTrace) -> DiskOnset | None:
         for bins in (is_cached & (np.arange(len(is_cached)) < first), is_on_disk)
     )
     return DiskOnset(window=(int(edges[first]), int(edges[last + 1])), before=before, after=after)
+
+
+def bytes_read_a_sample(loader: LoaderTrace) -> float:
+    """By calls such as read(), whether or not the bytes were cached."""
+    reading = _reading(loader, loader.steady)
+    return reading.asked_for / max(reading.samples, 1)
+
+
+def bytes_returned_a_sample(loader: LoaderTrace) -> float:
+    """Zero if that is not known."""
+    sent, size = (loader.delivered[name].fill_null(0).to_numpy().max(initial=0) for name in ("bytes", "size"))
+    return float((sent or next((note["bytes"] for note in loader.noted("batch")), 0)) / max(1, size))
 
 
 def _bytes_in_bins(loader: LoaderTrace, gauge: str, edges: Times) -> Shares:

@@ -7,6 +7,7 @@ import polars as pl
 
 from looptrace import words
 from looptrace.read.inside import time_inside
+from looptrace.reduce.device import uses_gpu
 from looptrace.reduce.sums import LENGTH
 from looptrace.reduce.trace import LoaderTrace, Topics
 
@@ -103,7 +104,7 @@ def _gpu(loader: LoaderTrace) -> Topics:
             "The host runs ahead of it, so each wait was also timed there, by events on the loop's stream. Only the "
             "part for which the GPU had nothing queued counts as lost. Work on other streams is not seen.",
         )
-    elif loader.uses_gpu:
+    elif uses_gpu(loader):
         yield (
             "The GPU",
             "Waits were measured on the host, which runs ahead of the GPU. A short wait proves that the loader keeps "

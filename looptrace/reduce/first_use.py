@@ -5,7 +5,7 @@ Such a cost is an index that is built lazily, or a stream that is read up to whe
 
 import polars as pl
 
-_SHORTEST_NS = 250_000_000
+SHORTEST_NS = 250_000_000
 _FEWEST_OTHERS = 8
 _TIMES_THE_USUAL, _TIMES_THE_SLOWEST = 10, 3
 
@@ -24,27 +24,34 @@ def split_off_first_use(fetches: pl.DataFrame, is_in_a_begun_epoch: pl.Expr) -> 
         & pl.col("epoch").eq_missing(pl.col("epoch").first().over("process"))
         & is_in_a_begun_epoch.fill_null(True)
     )
-
-    def of_others(amount: pl.Expr) -> pl.Expr:
-        return amount.filter(~pl.col("is_first"))
-
-    def usual(amount: pl.Expr) -> pl.Expr:
-        return of_others(amount).mean().over("source").cast(pl.Int64)
-
-    if fetches.is_empty() or fetches.select(_length.max()).item() < _SHORTEST_NS:
+    if fetches.is_empty() or fetches.select(_length.max()).item() < SHORTEST_NS:
         return fetches, fetches.clear()
-    stands_out = (
-        pl.col("is_first")
-        & (_length >= pl.max_horizontal(_SHORTEST_NS, _TIMES_THE_USUAL * usual(_length)))
-        & (_length >= _TIMES_THE_SLOWEST * of_others(_length).max().over("source"))
-        & (of_others(_length).len().over("source") >= _FEWEST_OTHERS)
-    )
-    marked = fetches.with_columns(is_first=is_first).with_columns(pays=stands_out.fill_null(False))
-    ordinary = {name: usual(pl.col(name)) for name in _AMOUNTS} | {
-        "start": pl.col("end") - usual(_length),
-        "collate_start": pl.col("end") - usual(pl.col("end") - pl.col("collate_start")),
+    marked = fetches.with_columns(is_ordinary=~is_first)
+    rest, paid = cut_to_the_usual(marked.with_columns(pays=stands_out(_length)))
+    return rest.select(fetches.columns), paid.select(fetches.columns)
+
+
+def stands_out(amount: pl.Expr) -> pl.Expr:
+    """Whether a fetch that is not marked `is_ordinary` took far more of this than any of those that are."""
+    others = amount.filter(pl.col("is_ordinary"))
+    return (
+        ~pl.col("is_ordinary")
+        & (amount >= pl.max_horizontal(SHORTEST_NS, _TIMES_THE_USUAL * _usual(amount)))
+        & (amount >= _TIMES_THE_SLOWEST * others.max().over("source"))
+        & (others.len().over("source") >= _FEWEST_OTHERS)
+    ).fill_null(False)
+
+
+def cut_to_the_usual(marked: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each fetch that `pays` is made like those marked `is_ordinary`. Returns all, and the parts that were cut off."""
+    ordinary = {name: _usual(pl.col(name)) for name in _AMOUNTS} | {
+        "start": pl.col("end") - _usual(_length),
+        "collate_start": pl.col("end") - _usual(pl.col("end") - pl.col("collate_start")),
     }
     beyond = {name: (pl.col(name) - ordinary[name]).clip(0) for name in _AMOUNTS} | {"end": ordinary["start"]}
     cut = {name: pl.when("pays").then(amount).otherwise(name) for name, amount in ordinary.items()}
-    rest, paid = marked.with_columns(**cut), marked.with_columns(**beyond).filter("pays")
-    return rest.select(fetches.columns), paid.select(fetches.columns)
+    return marked.with_columns(**cut), marked.with_columns(**beyond).filter("pays")
+
+
+def _usual(amount: pl.Expr) -> pl.Expr:
+    return amount.filter(pl.col("is_ordinary")).mean().over("source").cast(pl.Int64)

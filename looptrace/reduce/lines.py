@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 
 import polars as pl
-from msgspec import structs
 
 from looptrace import words
 from looptrace.packages import short_place
@@ -14,9 +13,10 @@ from looptrace.profile.graph import Cut
 from looptrace.profile.lines import Line, Lines, StackTime
 from looptrace.read import Capture
 from looptrace.read.origins import Frame, with_packages
+from looptrace.read.streams import runs_on_threads
 from looptrace.reduce.advice import Advisor
 from looptrace.reduce.calls import LOADING, SUMS, Call, calls_of, commonest, grouped, seconds, time_by
-from looptrace.reduce.handed_on import charged_to_the_work
+from looptrace.reduce.handed_on import THREAD, charged_to_the_work
 from looptrace.reduce.inside_libraries import descended, described, is_a_transform
 from looptrace.reduce.source_lines import quotable_line, source_line
 from looptrace.reduce.trace import LoaderTrace
@@ -49,6 +49,8 @@ def loader_lines(loader: LoaderTrace) -> Lines:
     )
     stacks = stacks.with_columns(role=role, stage=pl.when(is_feeding).then(pl.lit("sample")).otherwise(stage))
     calls = list(_past_the_loops_line(loader, charged_to_the_work(loader, stacks.drop_nulls("role"))))
+    if runs_on_threads(loader.stream):  # Their work counts as the fetches' own CPU time, so it must here too.
+        calls = [x._replace(time=x.time._replace(ready=x.time.beside_helpers)) if x.runs_on else x for x in calls]
     return _table(loader.capture, calls, Advisor(loader, calls))
 
 
@@ -80,12 +82,14 @@ def _table(capture: Capture, calls: list[Call], advisor: Advisor | None) -> Line
         if stage in LOADING:
             theirs = descended([call for call in led if call.frame.package], whole)
             led = [*(call for call in led if not call.frame.package), *theirs]
-        for here in list(grouped(led, _place).values())[:_MOST_A_STAGE]:
-            if seconds(here) >= _LEAST_SHARE * whole:
-                line = _line(capture, here)
-                lines.append(structs.replace(line, **advisor.on(line, here)) if advisor else line)
-    by_stage, by_role = time_by(calls, lambda call: call.stage), time_by(calls, lambda call: call.role)
-    return Lines(lines=lines, by_stage=by_stage, by_role=by_role)
+        costliest = list(grouped(led, _place).values())[:_MOST_A_STAGE]
+        lines += [(_line(capture, here), here) for here in costliest if seconds(here) >= _LEAST_SHARE * whole]
+    return Lines(
+        lines=advisor.advised(lines) if advisor else [line for line, _ in lines],
+        by_stage=time_by(calls, lambda call: call.stage),
+        by_role=time_by(calls, lambda call: call.role),
+        on_other_threads=seconds(call for call in calls if call.runs_on == THREAD and call.is_ready),
+    )
 
 
 def _place(call: Call) -> tuple[str, int | str]:

@@ -14,7 +14,7 @@ from looptrace.reduce.accounting import lazy_starts, wait_seconds, waits_between
 from looptrace.reduce.caches import find_cache, is_reshuffled
 from looptrace.reduce.contention import find_shared_resource
 from looptrace.reduce.cores import cores_of
-from looptrace.reduce.culprits import first_use
+from looptrace.reduce.culprits import first_use, stream_end
 from looptrace.reduce.device import device_of, starved
 from looptrace.reduce.disk import disk_onset
 from looptrace.reduce.empty_steps import empty_steps
@@ -23,8 +23,9 @@ from looptrace.reduce.lines import loader_lines
 from looptrace.reduce.phases import phases_of
 from looptrace.reduce.rank_data import rank_data
 from looptrace.reduce.stages import describe_stages
-from looptrace.reduce.streams import stream_stages
+from looptrace.reduce.streams import has_bursts, stream_stages
 from looptrace.reduce.sums import LENGTH, seconds_in
+from looptrace.reduce.time_slicing import time_slicing_cost
 from looptrace.reduce.trace import LoaderTrace
 
 _MOST_EPOCHS, _MOST_EPOCHS_SPLIT, _MOST_ACTIVE = 2000, 50, 64
@@ -165,6 +166,7 @@ def _work(loader: LoaderTrace) -> dict[str, Any]:
         "lazy_starts": time(lazy_starts(loader)),
         "reader_waits": time(of_kind("reader_wait")),
         "helpers_useful_share": helpers_useful_share(loader),
+        "time_slicing_cost": time_slicing_cost(loader),
         "collate_share": loader.collate_share,
         "transform_shares": loader.transform_shares,
         "stream_stages": stream_stages(loader),
@@ -185,6 +187,7 @@ def _evidence(loader: LoaderTrace) -> dict[str, Any]:
         "shared_resource": (resource := find_shared_resource(loader)),
         "kernel_waits": processes.kernel_waits(loader) if resource else {},
         "read_ahead": loader.read_ahead,
+        "works_in_bursts": has_bursts(loader),
         "first_fetch": evidence.first_fetch(loader),
         "slow_fetches": evidence.slow_fetches(loader),
         "serial": evidence.serial_loading(loader),
@@ -197,6 +200,7 @@ def _evidence(loader: LoaderTrace) -> dict[str, Any]:
         "own_code_at_start": evidence.own_code_at_start(loader),
         "first_worker_start": evidence.first_worker_start(loader),
         "first_use": first_use(loader),
+        "stream_end": stream_end(loader),
     }
 
 

@@ -1,4 +1,4 @@
-"""Finds a stream that reads far ahead before its first sample, as a shuffle buffer does."""
+"""Finds a stream that reads far ahead before its first sample, as a shuffle buffer does, or in bursts."""
 
 import numpy as np
 import polars as pl
@@ -6,6 +6,7 @@ import polars as pl
 from looptrace.read.intervals import Shares
 
 _FEWEST_BATCHES = 4
+_OWN = pl.col("end") - pl.col("start") - pl.col("queued").fill_null(0)
 
 
 def batches_held_back(fetches: pl.DataFrame, most_held: float) -> float:
@@ -15,9 +16,8 @@ def batches_held_back(fetches: pl.DataFrame, most_held: float) -> float:
     batches), or as it drains: the last batches of the epoch then cost next to nothing, where those before
     them did not. If all but the first are cheap, that may have been work of any kind.
     """
-    own = pl.col("end") - pl.col("start") - pl.col("queued").fill_null(0)
     found = []
-    for lengths in fetches.group_by("epoch", "worker_id").agg(length=own).head(64)["length"]:
+    for lengths in fetches.group_by("epoch", "worker_id").agg(length=_OWN).head(64)["length"]:
         first, *rest = lengths.to_list()
         if len(rest) < _FEWEST_BATCHES:
             continue
@@ -32,6 +32,19 @@ def batches_held_back(fetches: pl.DataFrame, most_held: float) -> float:
         is_seen = unfinished >= _FEWEST_BATCHES and most_held / 3 < unfinished < 3 * most_held
         found.append(held if has_drained else unfinished if is_seen else 0.0)
     return float(np.median(found)) if found else 0.0
+
+
+def works_in_bursts(fetches: pl.DataFrame) -> bool:
+    """Whether, in most workers, most of the time goes to fetches that stand out and come at regular intervals."""
+
+    def is_bursty(lengths: Shares) -> bool:
+        is_burst = lengths > 5 * np.percentile(lengths, 25)
+        gaps = np.diff(np.flatnonzero(is_burst))
+        is_regular = len(gaps) > 1 and np.mean(np.abs(gaps - np.median(gaps)) <= np.median(gaps) / 5) > 0.75
+        return bool(is_regular and lengths[is_burst].sum() > lengths.sum() / 2)
+
+    passes = fetches.group_by("epoch", "worker_id", maintain_order=True).agg(length=_OWN).head(64)["length"]
+    return 2 * sum(is_bursty(lengths.to_numpy()) for lengths in passes) > len(passes)
 
 
 def _refills_in_bursts(first: float, rest: Shares) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 _LOADING = ("sample", "collate")
 REPEATED = "repeated: in a transform that comes before any random one"
+KEEPS_LITTLE = "keeps little: a sample reads many times the bytes that it returns"
 
 
 class Remedy(NamedTuple):
@@ -12,15 +13,17 @@ class Remedy(NamedTuple):
     sign: str
     """A pattern for the evidence, which has a line for each of: `state: `, `source: `, `blocked on: `; then
     `under: FILE FUNCTION` for each frame down to the costly line's own, and `in: FILE FUNCTION` for each beneath it;
-    and perhaps `REPEATED`. Python 3.10 gives FUNCTION without its class."""
+    and perhaps `REPEATED` and `KEEPS_LITTLE`. Python 3.10 gives FUNCTION without its class."""
     advice: str
     """It starts with the action."""
     unless: str | None = None
     """A pattern for the lookalikes that the advice would not help."""
     removes: str | None = None
-    """A pattern for the frames of the stacks that it removes. Without one, it is priced as if it removed the line."""
+    """A pattern for the frames of the stacks that it removes. Without one, it is priced as if it removed its lines."""
     spans_lines: bool = False
     """It removes such stacks from every line, as a cache does."""
+    is_a_cache: bool = False
+    """Every run of the job still does the removed work once for each sample, before its first epoch."""
     is_an_argument: bool = False
     """It is applied where the dataset is built, unless the dataset is the user's own."""
 
@@ -59,6 +62,7 @@ REMEDIES = (
         unless=rf"{_FRAME} \w*(Cache|Persistent)\w*Dataset\.",
         removes=f"^{REPEATED}",
         spans_lines=True,
+        is_a_cache=True,
         is_an_argument=True,
     ),
     Remedy(
@@ -68,6 +72,7 @@ REMEDIES = (
         "then decoded once, and not in every epoch.",
         removes=_LOAD_IMAGE,
         spans_lines=True,
+        is_a_cache=True,
         is_an_argument=True,
     ),
     Remedy(
@@ -197,6 +202,22 @@ REMEDIES = (
         unless=rf"^source: .*{_WHOLE}",
     ),
     Remedy(
+        "Zarr chunks",
+        rf"{_FRAME}/zarr/",
+        "Write the array again with one sample to a chunk, as in chunks=(1, height, width), if its .chunks now hold "
+        "many. Zarr reads and unpacks every chunk that an index touches.",
+        unless=rf"^source: .*{_WHOLE}|{_FRAME}/zarr/(api/|convenience|creation)",
+        removes=rf"{_FRAME}/(zarr/(codecs|storage)|numcodecs)\b|{_FRAME}/zarr/core\.py \S*_(decode|process)_chunk$",
+        spans_lines=True,
+    ),
+    Remedy(
+        "compressed DICOM pixels",
+        rf"{_FRAME}/pydicom/(pixels/decoders|pixel_data_handlers)/(rle|pillow|gdcm|pylibjpeg|p?y?jpeg_?ls)",
+        "Decompress each scan once, in __init__, and keep the arrays, if they fit in memory. Otherwise save the files "
+        "uncompressed, after Dataset.decompress().",
+        is_a_cache=True,
+    ),
+    Remedy(
         "a video decoded whole",
         r"^source: .*(\[.* for \w+ in [\w.]+\.decode\([^()]*\)\]|list\([\w.]+\.decode\()",
         "Decode only the frames that you use: call container.seek() with the clip's start, and stop after its last "
@@ -252,6 +273,25 @@ REMEDIES = (
         "more requests in flight. This line waits for the network.",
         # A Manager's list or dict is behind a socket too, and a pool's thread is what the advice would add.
         unless=r"^in: .*/multiprocessing/|^under: .*/concurrent/futures/thread\.py",
+    ),
+    Remedy(
+        "a TIFF read whole",
+        rf"{_FRAME}/tifffile/tifffile\.py \S*(imread|asarray)$(?s:.*)^{KEEPS_LITTLE}",
+        "Read only the part that you use: open the file with tifffile.memmap(path, mode='r') or, if it is compressed "
+        "in tiles, with zarr.open(tifffile.imread(path, aszarr=True)), and slice that. This line reads all of it.",
+    ),
+    Remedy(
+        "an array read whole",
+        rf"^in: .*/numpy/lib/_?format(_impl)?\.py read_array$(?s:.*)^{KEEPS_LITTLE}",
+        "Read only the part that you use: open the file with np.load(path, mmap_mode='r'), and slice that. This line "
+        "reads all of it.",
+        unless=r"^in: .*/(zipfile|numpy/lib/_?npyio(_impl)?\.py \S*__getitem__$)",
+    ),
+    Remedy(
+        "a file read whole",
+        rf"^source: .*(\b|_)(?i:(im|dcm)?read|loads?|fromfile)(_\w+)?\((?s:.*)^{KEEPS_LITTLE}",
+        "Read only the part of the file that you use, by a seek, a window or a memory map, or store each sample "
+        "ready to use. A sample reads over ten times the bytes that it returns.",
     ),
 )
 

@@ -2,18 +2,29 @@
 
 from looptrace.format import StageTally
 from looptrace.profile.evidence import Time
+from looptrace.profile.loader import once_per_loader
 from looptrace.profile.streams import StreamStage
 from looptrace.read.streams import Spent, StageTotals, on_threads
+from looptrace.reduce.read_ahead import works_in_bursts
 from looptrace.reduce.trace import LoaderTrace
 
 _IN_FETCH, _ON_THREADS = StageTally.IN_FETCH, StageTally.ON_THREADS
+
+
+@once_per_loader
+def has_bursts(loader: LoaderTrace) -> bool:
+    return bool(loader.facts.get("stream")) and works_in_bursts(loader.fetches)
 
 
 def stream_stages(loader: LoaderTrace) -> list[StreamStage]:
     stages, loading = loader.stream, loader.whole_time(loader.of_kind("fetch"))
     if not (stages and loading.seconds):
         return []
-    own = _own_times(stages, loading)
+    own, ending = _own_times(stages, loading), loader.whole_time(loader.stream_ends)
+    if (at_the_end := _holder_of(ending, own)) is not None:
+        spent = ending.cpu, ending.queued, ending.blocked
+        own[at_the_end] = Spent(*(max(0.0, each - less) for each, less in zip(own[at_the_end], spent, strict=True)))
+    loading = Time(*(each - less for each, less in zip(loading, ending, strict=True)))
     # Once the capture's budget is spent, the stages' totals go on growing and the fetches' do not.
     in_stages = Spent(*map(sum, zip(*own.values(), strict=True)))
     whole = max(loading.seconds, sum(in_stages) / max(1 - loader.collate_share, 1e-9))
@@ -30,11 +41,19 @@ def stream_stages(loader: LoaderTrace) -> list[StreamStage]:
             elements_in=_elements_in(stage),
             elements_out=stage.words[StageTally.ELEMENTS],
             feeds=consumers.get(stage),
-            is_one_off=stage.is_one_off,
+            is_one_off=stage.is_one_off and stage is not at_the_end,
+            holds_the_end=stage is at_the_end,
             is_on_threads=stage.about["has_pool"] or stage.words[_ON_THREADS] > 0,
         )
         for stage in stages
     ]
+
+
+def _holder_of(ending: Time, own: dict[StageTotals, Spent]) -> StageTotals | None:
+    """The stage in which the stream's end is spent. None if that lies outside them all, in the user's own code."""
+    holders = (stage for stage in own if ending.spans and sum(own[stage]) > 0.8 * ending.seconds)
+    holders = (stage for stage in holders if stage.longest_calls > 0.8 * ending.mean)
+    return max(holders, key=lambda stage: stage.longest_calls, default=None)
 
 
 def _ratio(part: float, whole: float) -> float:

@@ -22,6 +22,7 @@ from looptrace.reduce.first_use import split_off_first_use
 from looptrace.reduce.gauges import Gauges
 from looptrace.reduce.passes import find_passes
 from looptrace.reduce.read_ahead import batches_held_back
+from looptrace.reduce.stream_ends import split_off_stream_ends
 from looptrace.reduce.sums import BLOCKED, LENGTH, Records, share_of, work_in
 
 _DEEPEST_RELAY = 64  # an unbounded queue is simulated as this deep
@@ -311,13 +312,18 @@ class LoaderTrace(Dialect):
         return undisturbed if undisturbed.height else finished
 
     @cached_property
+    def _split_at_the_end(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        exhausted = self.of_kind("fetch").filter(outcome="exhausted") if self.facts.get("stream") else self._no_spans
+        return split_off_stream_ends(self.whole_fetches, exhausted)
+
+    @cached_property
     def _split_fetches(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        whole = self.whole_fetches  # Filling a buffer is no extra work, since the last batches cost that much less.
+        whole = self._split_at_the_end[0]  # Filling a buffer is no extra work: the last batches cost that much less.
         return (whole, whole.clear()) if self.read_ahead else split_off_first_use(whole, self.is_in_a_begun_epoch)
 
     @property
     def fetches(self) -> pl.DataFrame:
-        """Less their `first_uses`."""
+        """Less their `first_uses` and `stream_ends`."""
         return self._split_fetches[0]
 
     @property
@@ -325,10 +331,19 @@ class LoaderTrace(Dialect):
         """What each process did only once, at the start of its first fetch."""
         return self._split_fetches[1]
 
+    @property
+    def stream_ends(self) -> pl.DataFrame:
+        """What each process did once in each epoch, as its part of the stream ran out."""
+        return self._split_at_the_end[1]
+
+    @cached_property
+    def _unusual_fetches(self) -> list[int]:
+        return [*self.first_uses["span"], *self.stream_ends["span"]]
+
     @cached_property
     def stacks(self) -> pl.DataFrame:
         """Those sampled while a thread worked for this loader, or was in a step that this loader fed."""
-        stacks = self.run_stacks().filter(~pl.col("span").is_in(self.first_uses["span"].implode()))
+        stacks = self.run_stacks().filter(~pl.col("span").is_in(self._unusual_fetches))
         in_a_step = (pl.col("stage") == "step") & pl.col("loader").is_in([other.id for other in self.beside])
         return stacks.filter((pl.col("loader") == self.id) | (in_a_step & pl.Series(self.passes.holds(stacks["time"]))))
 
@@ -337,12 +352,9 @@ class LoaderTrace(Dialect):
         """For a stream that fills a buffer before it yields: how many batches' worth each worker holds back."""
         if not self.facts.get("stream"):
             return 0.0
-        return batches_held_back(self.whole_fetches.filter(self.is_in_a_begun_epoch), self._most_held)
-
-    @property
-    def _most_held(self) -> float:
         held = [seen.get("held", 0) for process in self.workers or [self.main] for seen in self.snapshots(process)]
-        return float(max(held, default=0) / max(1, self.settings.get("batch_size") or 1))
+        most_held = max(held, default=0) / max(1, self.settings.get("batch_size") or 1)
+        return batches_held_back(self._split_at_the_end[0].filter(self.is_in_a_begun_epoch), most_held)
 
     @cached_property
     def collate_share(self) -> float:
@@ -353,7 +365,7 @@ class LoaderTrace(Dialect):
         """Of a sample's time, costliest first. What is in no transform is under "loading"."""
         if "transform" not in self._kinds:
             return {}
-        inside = time_inside(self.capture, self.record, "transform", self.first_uses["span"].to_list())
+        inside = time_inside(self.capture, self.record, "transform", self._unusual_fetches)
         return dict(inside.select("name", "share").iter_rows())
 
     @cached_property
@@ -371,7 +383,7 @@ class LoaderTrace(Dialect):
         They stop where the budget began to thin them, since the gaps after that would look like idleness.
         """
         samples = self.loaded_samples.filter(~pl.col("unfinished"), pl.col("start").is_not_null())
-        samples = samples.filter(~pl.col("fetch").is_in(self.first_uses["span"].implode()))
+        samples = samples.filter(~pl.col("fetch").is_in(self._unusual_fetches))
         if (thinned_at := self.capture.budget.thinned_at) is not None:
             samples = samples.filter(pl.col("start") < thinned_at)
         return samples
@@ -436,10 +448,3 @@ class LoaderTrace(Dialect):
         if process is self.main:
             return self.noted("dataset")
         return [note for note in process.notes if note["topic"] == "dataset" and "loader" not in note]
-
-    @cached_property
-    def uses_gpu(self) -> bool:
-        """Or any other device that works through a queue while the host runs ahead."""
-        on_device = self.of_kind("operator")["stage"].is_in(["mixed", "gpu"]).any()
-        signs = (note.get("uses_cuda") or note["topic"] in ("device", "accelerator") for note in self.main.notes)
-        return bool(on_device) or any(signs)

@@ -96,7 +96,8 @@ def _worth_reading(changes: list[Json]) -> list[Json]:
     """The first few, without those that gain next to nothing, and with at most two ways to set each loader."""
     found: list[Json] = []
     for change in changes:
-        is_slight = change["gain"] and change["gain"] < _WORTH_READING and change["saved_seconds"] != 0
+        gain = change["gain_once_filled"] or change["gain"]
+        is_slight = gain and gain < _WORTH_READING and change["saved_seconds"] != 0
         settings = [
             each for each in (*found, change) if each["kind"] == "setting" and each["loader"] == change["loader"]
         ]
@@ -144,6 +145,7 @@ def _alarms(summary: Json, loaders: list[Json], has_ranks: bool) -> list[Alarm]:
         too = words.when(others, f" The same goes for {words.listing([title(x, has_ranks) for x, _ in others], 3)}.")
         is_failure = finding["kind"] == "failure"
         label = "Failed" if is_failure else "Wrong data" if finding["changes_data"] else "Warning"
+        label = label if finding["is_certain"] else f"Possibly {label.lower()}"
         found.append(
             Alarm(finding["id"], label, f"{whose}{finding['message']} {finding['advice']}{where}{too}", is_failure)
         )

@@ -33,6 +33,9 @@ class Pool:
         self.slowdown = 1.0
         self.users: list[tuple[float, int, Activity]] = []
 
+    def crowding_with_one_more(self) -> float:
+        return max(1.0, (len(self.users) + 1 + self.rivals) / self.capacity)
+
 
 class Engine:
     def __init__(self) -> None:

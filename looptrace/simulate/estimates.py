@@ -70,6 +70,8 @@ def _assumptions(loader: LoaderProfile, settings: Settings, change: Change, is_f
     had_hits = loader.model.keeps_workers()
     if (cache := loader.cache) and not had_hits and loader.model.keeps_workers(settings):
         found.append(f"A hit in {cache.name} saves nearly all of a sample's time.")
+    if loader.is_stream and loader.lazy_starts.spans and not had_hits and loader.model.keeps_workers(settings):
+        found.append("What a worker does before its first sample is kept, and not done again in the stream's __iter__.")
     if settings.get("cores", 0) > loader.cores.given:
         found.append("The added cores are as fast as these, and memory bandwidth keeps up.")
     if (stolen := _stolen_share(loader)) > _CROWDED_HOST:

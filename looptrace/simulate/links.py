@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from looptrace.profile.graph import Stage, Work
+from looptrace.profile.loader import LoaderProfile
 from looptrace.simulate.costs import Costs
 from looptrace.simulate.engine import Activity, Engine, Pool, Queue
 
@@ -19,6 +20,7 @@ Row = Generator[Any, None, int | None]
 class Site:
     """Where one loader runs, and what its work costs."""
 
+    loader: LoaderProfile
     engine: Engine
     cores: Pool
     worker_cores: Pool
@@ -50,8 +52,13 @@ class Site:
             yield max(earliest_end - engine.now, (1 - self.overlap) * blocked)
         yield from alongside
 
+    def end_stream(self, cores: Pool) -> Activity:
+        return self.do(self.costs.once["stream-end"].tolist(), cores)
+
     def work(self, stage: Stage, row: int, cores: Pool, share: float = 1.0) -> Activity:
         cpu, blocked, shared, helpers = self.batches[stage.name][row]
+        if self.loader.time_slicing_cost and stage.role in ("loading", "source"):
+            cpu *= 1 + self.loader.time_slicing_cost * min(1.0, cores.crowding_with_one_more() - 1)
         waiting = 1.0 if stage.runs_on == "sender" else share  # Each part takes as long to arrive as a whole.
         work = Work(max(0.0, cpu + stage.added_cpu) * share, blocked * waiting, shared * share, helpers * share)
         if stage.runs_on == "pool" and stage.parts > 1:
@@ -109,7 +116,9 @@ class _Inline(Link):
         return row
 
     def end(self, epoch: Epoch) -> Activity:
-        return self.before.end(epoch)
+        if not epoch.has_more and any(stage.role == "loading" for stage in self.stages):
+            yield from self.site.end_stream(self.site.cores)
+        yield from self.before.end(epoch)
 
 
 class _Prefetcher(_Inline):
@@ -142,6 +151,8 @@ class _Task:
     row: int
     worker: int
     parts_left: int
+    ends_stream: bool
+    """It is the last that its worker has data for."""
     is_dropped: bool = False
 
 
@@ -174,6 +185,11 @@ class _Buffer(_Inline):
         for turn, (row, builder) in enumerate(zip(epoch.rows, epoch.builders, strict=True)):
             shards.setdefault((places[builder] if self._head.shards else turn) % active, deque()).append(row)
         self._refills_shards = epoch.has_more
+        if self.site.loader.works_in_bursts and not self._head.shards and active != len(places):
+            # Workers that start together have their bursts together, so each repeats a recorded worker's batches.
+            rows = [[row for row, its in zip(epoch.rows, epoch.builders, strict=True) if its == x] for x in places]
+            for worker, own in shards.items():
+                shards[worker] = deque(itertools.islice(itertools.cycle(rows[worker % len(rows)]), len(own)))
         return shards
 
     def _start_workers(self, epoch: Epoch) -> Activity:
@@ -202,6 +218,8 @@ class _Buffer(_Inline):
                 task = yield from inbox.take()
                 for stage in () if task.is_dropped else stages:
                     yield from self.site.work(stage, task.row, cores, 1 / self._head.parts)
+                    if task.ends_stream and stage is self._head:
+                        yield from self.site.end_stream(cores)
                 outbox.put(task)
 
         self.site.engine.start(serve())
@@ -220,7 +238,7 @@ class _Buffer(_Inline):
         if shards is not None:
             row = shards[worker].popleft()
             shards[worker].extend([row] * self._refills_shards)
-        self._tasks.append(task := _Task(row, worker, head.parts))
+        self._tasks.append(task := _Task(row, worker, head.parts, shards is not None and not shards[worker]))
         self._load[worker] += 1
         for _ in range(head.parts):
             self._inboxes[worker].put(task)

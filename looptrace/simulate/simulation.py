@@ -124,7 +124,7 @@ class Simulation:
             changed_costs(loader, settings, change, outlook, rows),
             self._steady and not loader.counts_warm_up,
         )
-        site = Site(self._engine, cores, worker_cores, resource, outlook.overlap, costs, is_warm)
+        site = Site(loader, self._engine, cores, worker_cores, resource, outlook.overlap, costs, is_warm)
         return link_up(site, loader.model.stages(settings, "shards" in change.reliefs))
 
     def _pool_of_cores(self, loader: LoaderProfile) -> Pool:

@@ -102,7 +102,7 @@ def _window(start: int, end: int, shift: int) -> Json:
 
 
 def _finding(finding: Finding, shift: int) -> Json:
-    fields = ("id", "kind", "message", "evidence", "advice", "cost_seconds", "changes_data")
+    fields = ("id", "kind", "message", "evidence", "advice", "cost_seconds", "changes_data", "is_certain")
     return {name: getattr(finding, name) for name in fields} | {
         "place": finding.place and short_place(*finding.place),
         "window": finding.window and _window(*finding.window, shift),

@@ -61,7 +61,7 @@ def test_the_terminal_and_markdown_say_the_same(folder, summary):
 
 def test_a_failure_in_any_loader_comes_before_advice_on_speed(summary):
     [first] = summary["loaders"]
-    plain = {"place": None, "advice": "Look.", "changes_data": False}
+    plain = {"place": None, "advice": "Look.", "changes_data": False, "is_certain": True}
     hazard = {**plain, "id": "duplicate-samples", "kind": "hazard", "message": "Seen twice."}
     failure = {**plain, "id": "worker-died", "kind": "failure", "message": "It died."}
     second = {**first, "id": 1, "name": "Other", "wait_fraction": 0, "findings": [*first["findings"], hazard, failure]}
@@ -95,7 +95,7 @@ def test_the_quickest_cure_comes_first_and_the_others_follow(tmp_path):
 def test_very_many_loaders_with_the_same_faults_fit_one_screen(summary):
     [first] = summary["loaders"]
     hazard = {"id": "cache-lost", "kind": "hazard", "message": "It is lost.", "advice": "Keep it."}
-    findings = [*first["findings"], {**hazard, "place": None, "changes_data": False}]
+    findings = [*first["findings"], {**hazard, "place": None, "changes_data": False, "is_certain": True}]
     loaders = [{**first, "id": n, "name": f"Case{n}", "seconds": 0.01, "findings": findings} for n in range(200)]
     text = shown({**summary, "loaders": loaders, "notes": [f"{x['name']}: It has no workers." for x in loaders]})
     assert len(text.splitlines()) <= 36 and flat(text).count("It is lost.") == flat(text).count("has no workers") == 1

@@ -2,7 +2,7 @@
 
 import pytest
 
-from looptrace.reduce.remedies import REPEATED, remedy_for
+from looptrace.reduce.remedies import KEEPS_LITTLE, REPEATED, remedy_for
 
 PIL_LOAD = "/env/PIL/ImageFile.py ImageFile.load"
 H5_READ = "/env/h5py/_hl/dataset.py Dataset.__getitem__"
@@ -12,7 +12,7 @@ PANDAS = "/env/pandas/core/indexing.py _LocationIndexer.__getitem__"
 
 
 def named(source, *beneath, stage="sample", state="running", blocked_on=None):
-    frames = [frame if frame == REPEATED else f"in: {frame}" for frame in beneath]
+    frames = [frame if frame in (REPEATED, KEEPS_LITTLE) else f"in: {frame}" for frame in beneath]
     return (remedy := remedy_for(stage, state, source, frames, blocked_on)) and remedy.name
 
 
@@ -40,12 +40,29 @@ def named(source, *beneath, stage="sample", state="running", blocked_on=None):
         ("for frame in container.decode(stream):", "", "seeking in video"),
         ("return torch.tensor(row['ids'])", "", "tensors made from lists"),
         ("return torch.tensor(augment(image))", "", None),
-        ("return torch.tensor(self.x[i])", "/env/site-packages/zarr/core.py Array.__getitem__", None),
+        ("return torch.tensor(self.x[i])", "/env/site-packages/zarr/core.py Array.__getitem__", "Zarr chunks"),
+        ("x = self.x[:][i]", "/env/site-packages/zarr/core.py Array.__getitem__", None),
+        ("x = scan.pixel_array", "/env/pydicom/pixels/decoders/rle.py _rle_decode_frame", "compressed DICOM pixels"),
+        ("x = scan.pixel_array", "/env/pydicom/pixels/decoders/base.py Decoder.as_array", None),
         ("total = sum(values)", "/env/other.py helper", None),
     ],
 )
 def test_advice_needs_its_own_evidence(source, beneath, remedy):
     assert named(source, beneath) == remedy
+
+
+@pytest.mark.parametrize(
+    ("source", "beneath", "remedy"),
+    [
+        ("slide = tifffile.imread(path)", "/env/tifffile/tifffile.py imread", "a TIFF read whole"),
+        ("x = np.load(self.paths[i])", "/env/numpy/lib/_format_impl.py read_array", "an array read whole"),
+        ("scene = source.read()", "", "a file read whole"),
+        ("episode = torch.load(path)", "/env/torch/serialization.py load", "a file read whole"),
+        ("patch = augment(scene)", "", None),
+    ],
+)
+def test_a_read_is_too_large_only_if_the_sample_keeps_little_of_it(source, beneath, remedy):
+    assert named(source, beneath, KEEPS_LITTLE) == remedy and named(source, beneath) is None
 
 
 def test_a_socket_is_the_network_unless_a_manager_is_behind_it():

@@ -25,7 +25,7 @@ BATCH_SIZE = 8
 SECOND = 10**9
 _SETTINGS = {"batch_size": BATCH_SIZE, "prefetch_factor": 2, "persistent_workers": False, "in_order": True}
 _ONCE = {"spawn": "startup", "start-up": "startup", "shut-down": "startup", "prepare": "setup", "draw": "sampler"}
-_ONCE["first-use"] = "overhead"
+_ONCE |= {"first-use": "overhead", "stream-end": "overhead"}
 
 
 def cost(role, cpu=0, blocked=0, shared=0, helpers=0):
@@ -107,9 +107,9 @@ def _costs(stages, epochs, workers):
     )  # fmt: skip
 
 
-def job(*ranks, **launch):
-    """The ranks as one launch on one host. `launch` overrides fields of `Launch`."""
-    end = max(int(loader.seconds * SECOND) for each in ranks for loader in each.loaders)
+def job(*ranks, seconds=0, **launch):
+    """The ranks as one launch on one host, which lasts at least `seconds`. `launch` overrides fields of `Launch`."""
+    end = max(int(max(loader.seconds, seconds) * SECOND) for each in ranks for loader in each.loaders)
     facts = {"name": "run", "host": "host", "time": 0, "booted": {"host": 0}, "ended": end, "status": 0} | launch
     return merge([LaunchProfile(launch=Launch(**facts), ranks=list(ranks), duration=end, loader_count=1)], [])
 

@@ -10,6 +10,7 @@ from pytest import approx
 
 from looptrace.profile import waits as w
 from looptrace.profile.evidence import Cost, Device, Memory, SerialLoading, SharedResource, SlowFetches, Tensors, Time
+from looptrace.profile.lines import Lines
 from looptrace.simulate.changes import Change
 
 
@@ -146,15 +147,19 @@ def test_a_quota_restricts_the_cores_too():
 
 def test_thread_oversubscription():
     # 4 workers each run 4 threads for 20 ms a batch. On 4 cores, those 80 ms are a batch every 20 ms.
-    def pooled(cores, wait):
-        use = {"helpers": 60 / (wait + 5), "own": 80 / (wait + 5), "compute_threads": 4}
-        stages = {"load": cost("loading", cpu=20, helpers=60)}
-        return rank(workers=4, blocked=0, cpu=20, waits={w.QUEUED: wait}, stages=stages, cores=cores, core_use=use)
+    def pooled(cores, wait, on_python_threads=0.0, **use):
+        use |= {"helpers": 60 / (wait + 5), "own": 80 / (wait + 5), "compute_threads": 4}
+        work = {"stages": {"load": cost("loading", cpu=20, helpers=60)}, "waits": {w.QUEUED: wait}}
+        seen = {"loading": Time(96, 1.92, 1.92, 0, 0, 7.68), "lines": Lines(on_other_threads=on_python_threads)}
+        return rank(workers=4, blocked=0, cpu=20, cores=cores, core_use=use, **work, **seen)
 
     cause, _, _ = diagnosed("thread-oversubscription", pooled(cores=4, wait=15))
     assert cause.evidence == {"threads_per_worker": 4, "cores": 4, "helper_cores": 3}
     assert "OMP_NUM_THREADS=1" in cause.advice
     assert cause_of(pooled(cores=32, wait=0)) == "consumer-bound"
+    # No limit on thread pools reaches Python's threads, or those that come and go with each sample.
+    assert cause_of(pooled(cores=4, wait=15, on_python_threads=5.5)) == "cpu-saturated"
+    assert cause_of(pooled(cores=4, wait=15, helpers_in_pools=0.2)) == "cpu-saturated"
 
 
 def test_gil_bound():

@@ -1,11 +1,12 @@
 """The one ranked list of changes, and the breakdown of a sample beside it."""
 
-from hand_built import job, rank
+from hand_built import cost, job, rank
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from looptrace.profile.evidence import Cost, Device
+from looptrace.profile import waits
+from looptrace.profile.evidence import Cost, Device, Tensors
 from looptrace.profile.lines import Line, Lines, StackTime
 from looptrace.report.brief import brief_of
 from looptrace.summary.breakdown import is_in_stage
@@ -39,7 +40,10 @@ def test_more_workers_does_not_outrank_a_larger_fix():
     # On 4 cores, 4 workers halve the 20 ms between batches. Without the line, 2 workers keep up with the 5 ms step.
     fix, *rest = summary(blocked=0, cpu=40, cores=4, lines=lines({57: 360, 61: 40}, advice=REMEDY))["changes"]
     assert (fix["text"], fix["place"], fix["kind"], fix["is_upper_bound"]) == (REMEDY, "data.py:57", "code", True)
-    assert fix["gain"] == approx(4, rel=0.03) and fix["outcome"] == "up to 4.0x faster"
+    assert (
+        fix["gain"] == approx(4, rel=0.03)
+        and fix["outcome"] == "about 4.0x faster if it removes all of that line's time"
+    )
     workers = next(change for change in rest if change["kind"] == "setting")
     assert workers["text"] == "Set num_workers=4 in the DataLoader at train.py:7."
     assert workers["gain"] == approx(2, rel=0.1)
@@ -103,3 +107,32 @@ def test_a_stream_that_may_not_shard_itself_can_have_one_worker_but_no_more():
 def test_a_setting_that_only_saves_memory_promises_no_speed():
     [change] = summary(workers=8, step=50)["changes"]
     assert (change["settings"], change["saved_seconds"], change["outcome"]) == ({"num_workers": 1}, 0, "the same speed")
+
+
+def cached(epochs, cores=2):
+    """A cache would take 36 of the 40 ms from each of an epoch's 24 batches, so filling it takes 864 ms."""
+    table = lines({57: 360, 61: 40}, advice=REMEDY)
+    table.lines[0].is_cached_by_advice = True
+    fields = {"lines": table, "largest_index": 24 * 8 - 1, "settings": {"persistent_workers": True}}
+    return summary(blocked=0, cpu=40, cores=cores, epochs=epochs, batches=24 * epochs, **fields)["changes"]
+
+
+def test_a_caches_price_counts_its_filling():
+    cache = cached(epochs=4)[0]
+    assert cache["gain_once_filled"] == approx(4, rel=0.03)
+    assert cache["gain"] == approx(96 * 20 / (96 * 5 + 864), rel=0.03)
+    assert "filled, which takes roughly 864 ms in each run; with that, this run would be 1.4x" in cache["outcome"]
+
+
+def test_a_cache_that_so_short_a_run_would_not_repay_says_so_and_keeps_its_place():
+    cache, *rest = cached(epochs=1, cores=4)
+    assert cache["gain"] < 1 < rest[0]["gain"] and cache["outcome"].endswith("this run was too short to repay that")
+
+
+def test_cloning_views_is_priced_by_the_copying_alone_and_as_a_least():
+    sending = {"serialize": cost("transfer", cpu=100)}
+    sent = Tensors(elements=10**6, shown=10**6, hidden=99 * 10**6)
+    changes = summary(stages=sending, tensors=sent, waits={waits.HAND_OFF: 45})["changes"]
+    [clone] = (change for change in changes if ".clone()" in change["text"])
+    assert clone["gain"] == approx(50 / 20, rel=0.03) and not clone["is_upper_bound"]
+    assert clone["outcome"] == "at least 2.5x faster from less copying alone"

@@ -6,7 +6,7 @@ from pytest import approx
 from looptrace.findings.streams import stream_stages_of
 from looptrace.profile import waits as w
 from looptrace.profile.streams import StreamStage
-from looptrace.reduce.read_ahead import batches_held_back
+from looptrace.reduce.read_ahead import batches_held_back, works_in_bursts
 from looptrace.simulate.speedups import named_parts
 
 
@@ -35,6 +35,12 @@ def test_only_a_selective_filter_is_moved_before_a_costly_decode():
 
     assert advice(25).startswith("Move the filter keep before the decode") and "75%" in advice(25)
     assert advice(95).startswith("Store the data")
+
+
+def test_moving_a_filter_saves_only_the_work_on_what_it_drops():
+    keep = stage("filter", 0.01, function="keep", elements_in=100, elements_out=50)
+    costly = priced(stage("map", 0.75, feeds=1), keep)[0]
+    assert (costly["gain"], costly["advice_gain"]) == approx((50 / 20, 50 / 35))
 
 
 def test_a_lazy_import_in_a_stage_is_not_priced_as_its_work():
@@ -82,3 +88,14 @@ def test_a_buffer_that_refills_in_bursts_does_not_read_ahead():
 
     assert held([1100] + [100] * 40 + [1] * 10) > 4
     assert held([1600] + ([1] * 7 + [800]) * 10 + [1] * 15) == 0
+
+
+def test_slow_fetches_are_bursts_only_if_they_are_regular():
+    def is_bursty(slow_ones):
+        lengths = np.where(np.isin(np.arange(60), slow_ones), 400, 2)
+        ends = np.cumsum(lengths)
+        fetches = pl.DataFrame({"start": ends - lengths, "end": ends}).with_columns(queued=0, epoch=0, worker_id=0)
+        return works_in_bursts(fetches)
+
+    assert is_bursty([7, 15, 23, 31, 38, 46, 54])
+    assert not is_bursty([3, 5, 23, 31, 33, 58]) and not is_bursty([20]) and not is_bursty([])

@@ -67,11 +67,11 @@ def test_advice_uses_the_librarys_spelling_and_only_settings_that_it_takes(model
         {"epochs": 8, "stages": {"start-up": cost("startup", blocked=500)}, "waits": {START_UP: [500] + [0] * 11}},
         {"epochs": 3, "cache": Cache(name="seen", entries=64, samples=64, refills=2)},
         {"workers": 8, "step": 50},
-        {"workers": 4, "model": {"is_stream": True, "shards": 2}},
+        {"model": {"is_stream": True, "shards": 2}, "stages": {"load": cost("loading", blocked=[70, 10] * 48)}},
         {"memory": Memory(per_worker=2e9, available=1e9)},
         {"worker_records": [ProcessRecord(pid=2, label="worker 0", ran_out_of=["shm"])]},
     ],
-    ids=["slow to start", "lost cache", "too many workers", "few shards", "little memory", "no shared memory"],
+    ids=["slow to start", "lost cache", "too many workers", "a stream", "little memory", "no shared memory"],
 )
 def test_nothing_that_is_said_under_a_trainer_has_torchs_spelling(fields):
     model = {"built_by": "transformers", **fields.get("model", {})}

@@ -34,6 +34,13 @@ def test_a_cost_that_is_paid_once_has_its_line_and_caller(loaders, title, line, 
     assert loader.seconds_per_sample * loader.samples < first.waited
 
 
+def test_a_pause_at_the_end_of_a_stream_has_its_line_and_is_each_workers(loaders):
+    loader = loaders["Pauses"]
+    assert loader.stream_end.line == place("closes the stream")
+    assert loader.seconds_once("stream-end") == pytest.approx(1, rel=0.3)
+    assert loaders["Resumed"].stream_end is None
+
+
 @pytest.mark.parametrize(("title", "line"), [("Counted", "counts"), ("Twin", "counts a twin")])
 def test_a_loader_that_is_counted_by_loading_it(loaders, title, line):
     empty = loaders[title].empty_steps

@@ -12,9 +12,14 @@ class ThreadOversubscription(ShortOfCores):
         cores = self.loader.cores
         threads = cores.compute_threads * self.model.worker_count * cores.ranks
         has_pools = cores.helpers > 0.25 * (cores.loading + cores.helpers) and threads >= 1.5 * cores.allowed
-        if cores.declared_threads <= 1 and any(stage.is_on_threads for stage in self.loader.stream_stages):
-            return False  # The threads are a stream's own, which no limit on thread pools would reach.
-        return has_pools and not cores.are_held_by_other_programs
+        return has_pools and self._would_obey_a_limit() and not cores.are_held_by_other_programs
+
+    def _would_obey_a_limit(self) -> bool:
+        """OMP_NUM_THREADS reaches neither Python threads, as in Zarr, nor those that a decoder starts for each file."""
+        loader, loading = self.loader, self.loader.loading
+        are_pythons = loader.lines.on_other_threads > (loading.with_helpers - loading.cpu) / 2
+        are_pythons = are_pythons or any(stage.is_on_threads for stage in loader.stream_stages)
+        return loader.cores.declared_threads > 1 or (loader.cores.helpers_in_pools > 0.5 and not are_pythons)
 
     def describe(self) -> Finding:
         cores, workers = self.loader.cores, self.model.worker_count

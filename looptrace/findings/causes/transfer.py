@@ -3,7 +3,7 @@
 from looptrace import words
 from looptrace.findings.cause import CLEAR_GAIN, Cause
 from looptrace.findings.finding import Finding
-from looptrace.findings.views import CLONE_VIEWS, unseen_storage, without_unseen_storage
+from looptrace.findings.views import CLONE_VIEWS, effect_of_cloning, unseen_storage
 from looptrace.profile.waits import PINNING, ROLES
 from looptrace.simulate.changes import Change
 
@@ -38,7 +38,7 @@ class Transfer(Cause):
             },
             reason="passing batches to the loop takes longer than loading them",
             slow_part=None if views else "transfer",
-            rewrite=(".clone() on the views that workers return", without_unseen_storage(loader)) if views else None,
+            effect=effect_of_cloning(loader) if views else None,
         )
 
     def _remedy(self, part: str, size: float, tensors: float) -> str:

@@ -2,7 +2,7 @@
 
 from looptrace.findings.choice import choose
 from looptrace.findings.finding import Case, Finding
-from looptrace.findings.views import CLONE_VIEWS, unseen_storage, without_unseen_storage
+from looptrace.findings.views import CLONE_VIEWS, effect_of_cloning, unseen_storage
 
 _WORTH_TELLING = 10e6  # bytes a batch
 
@@ -14,6 +14,7 @@ def find(case: Case) -> Finding | None:
     has_failed = loader.hang or any(process.ran_out_of for process in (loader.main, *loader.workers))
     if not has_failed and choose(case).id == "transfer":
         return None
-    gain = case.trusted and case.trusted.gain(loader, {loader.name: without_unseen_storage(loader)})
+    effect, evidence = effect_of_cloning(loader), {"bytes_shown": shown, "bytes_sent": shown + hidden}
+    gain = case.trusted and case.trusted.gain(loader, {loader.name: effect.change})
     cost = max(0.0, loader.seconds * (1 - 1 / gain)) if gain and not loader.unseen_device else None
-    return Finding("oversized-views", message, CLONE_VIEWS, {"bytes_shown": shown, "bytes_sent": shown + hidden}, cost)
+    return Finding("oversized-views", message, CLONE_VIEWS, evidence, cost, effect=effect)

@@ -17,6 +17,7 @@ from looptrace.read.dialect import Part, Tables, Thread
 from looptrace.read.intervals import Intervals
 from looptrace.read.notes import FEW, INTEGER, WORKERS, or_null
 from looptrace.read.tables import Loader
+from looptrace.reduce.device import uses_gpu
 from looptrace.reduce.sums import LENGTH, Records, seconds_in, work_in
 from looptrace.reduce.trace import LoaderTrace, Topics
 
@@ -118,7 +119,7 @@ class Reader(LoaderTrace):
         }
         inner = [self.fetches.filter(pl.col("process") == self.main.id)]
         inner += [] if self.facts.get("asynchronous", True) else [of_kind("operator")]
-        inner += [of_kind("output")] if self.uses_gpu else []  # CUDA spins while it waits
+        inner += [of_kind("output")] if uses_gpu(self) else []  # CUDA spins while it waits
         feeds = of_kind("feed") if self._is_fed_by_hand and not self.record.sources else of_kind("feed").clear()
         calls = of_kind("prefetch") if of_kind("prefetch").height else self.calls
         feeding = seconds_in(calls, cpu) - sum(seconds_in(spans, cpu) for spans in (*inner, feeds))

@@ -29,6 +29,12 @@ class Resumed(IterableDataset):
         yield from itertools.islice(stream, 96)
 
 
+class Pauses(IterableDataset):
+    def __iter__(self):
+        yield from itertools.islice(records(), 96)
+        time.sleep(1)  # closes the stream
+
+
 class Indexed(Items):
     index = None
 
@@ -68,6 +74,7 @@ def train(batches):
 
 
 train(DataLoader(Resumed(), batch_size=4))
+train(DataLoader(Pauses(), batch_size=4, num_workers=2))
 train(DataLoader(Indexed(), batch_size=4, num_workers=2))
 
 loader = DataLoader(Counted(), batch_size=2)
