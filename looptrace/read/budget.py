@@ -9,6 +9,7 @@ from looptrace.read.notes import Note
 from looptrace.read.tables import BudgetUse
 
 _CALLS_FROM_THE_LOOP = (Kind.WAIT, Kind.PREPARE, Kind.RESET)
+_OUTLAST_THE_BUDGET = ("budget", "tally", "left-behind")
 
 
 def read_budget(files: list[CaptureFile], shifts: dict[str, int]) -> BudgetUse:
@@ -23,6 +24,7 @@ def read_budget(files: list[CaptureFile], shifts: dict[str, int]) -> BudgetUse:
         earliest("spent_at"),
         {note["key"]: Totals(note["name"], *note["totals"]) for file in files for note in file.about("tally")},
         [note for file in files for note in file.about("digest")],
+        [note for file in files for note in file.about("left-behind")],
     )
 
 
@@ -37,7 +39,7 @@ def where_records_stop(files: list[CaptureFile]) -> int | None:
 
 def cut_short(file: CaptureFile, stop: int) -> None:
     file.readings = file.readings[file.readings["time"] <= stop]
-    file.notes = [note for note in file.notes if note["topic"] in ("budget", "tally") or note.get("time", 0) <= stop]
+    file.notes = [note for note in file.notes if note["topic"] in _OUTLAST_THE_BUDGET or note.get("time", 0) <= stop]
 
 
 def events_before(stop: int, events: Records, tallies: list[Note]) -> Records:

@@ -132,6 +132,7 @@ _TOPICS: dict[str, dict[str, Any]] = {
         "consumer": or_null(AMOUNT),
     },
     "stream-places": {"loader": str, "places": {str: or_null((str, ID))}},
+    "left-behind": {"loader": str, "since": _TIME, "time": _TIME, "place": _PLACE},
     "digest": {"loader": str, "start": _TIME, "end": _TIME, "kinds": {str: (AMOUNT,) * 4}},
     "retained": {"loader": str, "epoch": ID, **dict.fromkeys(("batches", "watched", "alive", "bytes"), AMOUNT)},
     "batch": {"loader": str, "tensors": slice(0, 2**40), "bytes": slice(0, 2**64)},

@@ -108,6 +108,8 @@ class BudgetUse:
     """By the loader's key."""
     digests: list[dict[str, Any]] = field(default_factory=list)
     """The launcher's samples of the batches that came after it was spent."""
+    left_behind: list[dict[str, Any]] = field(default_factory=list)
+    """The launcher's notes on ranks that stood in a step after another had run out of batches."""
 
 
 @dataclass

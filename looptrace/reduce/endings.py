@@ -66,8 +66,10 @@ def find_hang(loader: LoaderTrace) -> Hang | None:
 def last_step(loader: LoaderTrace) -> LastStep | None:
     """A framework that reads ahead finds the loader's end before the last step, so there that proves nothing."""
     capture, main = loader.capture, loader.main
-    if (loader.facts.get("world_size") or 1) < 2 or loader.delivered.height < 2 or capture.budget.spent_at:
+    if (loader.facts.get("world_size") or 1) < 2 or loader.delivered.height < 2:
         return None
+    if capture.budget.spent_at:
+        return _last_step_past_the_budget(loader)
     if unfinished_wait(loader).seconds or (loader.epochs["exhausted"][-1] and not loader.facts.get("reads_ahead")):
         return None
     start = max(each.in_epochs.extent[1] for each in (loader, *loader.beside))
@@ -89,6 +91,16 @@ def last_step(loader: LoaderTrace) -> LastStep | None:
         has_hung=end - start - paused * 1e9 > _shortest_hang(loader.of_kind("step")),
         place=next(own.sort("weight", "stack", "depth", descending=True).select("file", "line").iter_rows(), None),
     )
+
+
+def _last_step_past_the_budget(loader: LoaderTrace) -> LastStep | None:
+    """Only the launcher's watch for stalls saw it. A later digest shows that the rank went on after all."""
+    budget, key = loader.capture.budget, loader.record.key
+    note = next((note for note in reversed(budget.left_behind) if note["loader"] == key), None)
+    if not note or any(later["loader"] == key and later["end"] > note["time"] for later in budget.digests):
+        return None
+    window, place = (note["since"] + loader.main.shift, loader.capture.duration), note["place"]
+    return LastStep(window=window, usual=0.0, has_hung=True, place=place and tuple(place), was_left_behind=True)
 
 
 def _users_frames(loader: LoaderTrace, stacks: pl.DataFrame, in_a_fetch: bool = False) -> pl.DataFrame:

@@ -8,12 +8,16 @@ from looptrace.profile.evidence import RankData
 from looptrace.reduce.trace import LoaderTrace
 
 _COMPARED_BATCHES, _FEWEST_INDICES = 8, 8
+_COLLECTIVES_FILE = r"/torch/distributed/(distributed_c10d|_functional_collectives|nn/functional)\.py$"
+_EXCHANGES = r"^(all_reduce|all_gather|reduce_scatter|all_to_all|i?send|i?recv)"
+_FOR_WHOLE_MODELS = r"/(fsdp|_composable|torch/nn/parallel|torch/nn/modules/batchnorm|deepspeed|torchmetrics)\b"
 
 
 def rank_data(loader: LoaderTrace) -> RankData | None:
     topics, loop = {note["topic"] for note in loader.main.notes}, next(iter(loader.noted("loop")), None)
-    shares_a_model = "model-parallel" in topics and "met" not in topics
-    if loop is None or loop.get("picks_by_rank") or shares_a_model or not _is_trained_on(loader):
+    if loop is None or loop.get("picks_by_rank") or not _is_trained_on(loader):
+        return None
+    if "met" not in topics and ("model-parallel" in topics or exchanges_inside_the_model(_frames_of_steps(loader))):
         return None
     samples = loader.loaded_samples.drop_nulls("index").filter(epoch=loader.epochs["epoch"][0])
     first = samples.filter(pl.col("batch") < _COMPARED_BATCHES).sort("batch", maintain_order=True)["index"]
@@ -25,6 +29,23 @@ def rank_data(loader: LoaderTrace) -> RankData | None:
         whole_epoch=_whole_epoch(loader, samples["index"]),
         is_data_parallel="met" in topics,
     )
+
+
+def _frames_of_steps(loader: LoaderTrace) -> pl.DataFrame:
+    return loader.capture.frames.filter(pl.col("stack").is_in(loader.stacks.filter(stage="step")["stack"].implode()))
+
+
+def exchanges_inside_the_model(frames: pl.DataFrame) -> bool:
+    """Whether a module's own code calls a collective, as one does whose weights are split among the ranks by hand.
+
+    Ranks that each hold the whole model exchange only gradients and metrics, outside its modules or through torch's.
+    """
+    file, depth = pl.col("file"), pl.col("depth")
+    is_exchange = file.str.contains(_COLLECTIVES_FILE) & pl.col("function").str.contains(_EXCHANGES)
+    module = depth.filter(file.str.ends_with("/torch/nn/modules/module.py")).min()
+    is_for_whole_models = file.str.contains(_FOR_WHOLE_MODELS).any()
+    found = frames.group_by("stack").agg(found=(module < depth.filter(is_exchange).min()) & ~is_for_whole_models)
+    return bool(found["found"].any())
 
 
 def _may_train(loader: LoaderTrace) -> bool:

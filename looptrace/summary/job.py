@@ -81,7 +81,8 @@ def _job(job: JobProfile, main: list[Case], verdicts: list[Verdict]) -> Json:
     starts = {each.evidence["in"]: each.cost_seconds or 0.0 for each in findings if each.is_paid_once}
     # Workers that start inside the first epoch are in its wait already.
     lost = _lost_seconds(main) + sum(cost for cost in starts.values() if all(x.warm_up_seconds < cost for x in own))
-    lost += max((x.hang.beyond for x in job.loaders if x.hang), default=0)  # In any rank, a hang holds up all.
+    stuck = (each.cost_seconds or 0.0 for each in findings if each.id == "uneven-ranks")
+    lost += max([0.0, *stuck, *(x.hang.beyond for x in job.loaders if x.hang)])  # In any rank, a hang holds up all.
     own_time = max(job.seconds - max((loader.held for loader in own), default=0), 1e-9)
     device = next((x.unseen_device for x in own if x.unseen_device and x.waited >= HARDLY_WAITS * own_time), None)
     sentence = _cost_in_words(job, lost, own_time, sum(starts.values())) if own else "No loader delivered a batch."

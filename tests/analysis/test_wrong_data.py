@@ -50,7 +50,7 @@ def test_a_fault_is_found_and_named(job, dataset):
 
 def test_healthy_twins_raise_no_alarm(job):
     healthy = {name: found for name, found in job.found.items() if name not in SICK}
-    assert len(healthy) == 25
+    assert len(healthy) == 26
     assert {name: found for name, found in healthy.items() if found} == {}
 
 

@@ -1,5 +1,6 @@
 """Ranks that disagree, damaged samples and unbounded caches, each beside its healthy twins."""
 
+import polars as pl
 import pytest
 from hand_built import SECOND, found, job, rank, verdict
 from msgspec import structs
@@ -7,8 +8,10 @@ from pytest import approx
 
 from looptrace.findings.finding import Case
 from looptrace.findings.hazards import ranks_repeat_data
-from looptrace.profile.evidence import EmptySteps, Growth, LastStep, Memory, Mutation, ProcessRecord, RankData
+from looptrace.profile.evidence import EmptySteps, Growth, LastStep, Memory, Mutation, ProcessRecord, RankData, Totals
 from looptrace.profile.job import merge
+from looptrace.reduce.rank_data import exchanges_inside_the_model
+from looptrace.report.brief import brief_of
 from looptrace.summary.job import summarize
 
 MB = 10**6
@@ -39,6 +42,24 @@ def test_uneven_ranks_displaces_advice_on_speed_in_every_rank():
     summary = summarize(job(stuck(), ran_out(), status=1))
     assert [each["cause"] for each in summary["loaders"]] == ["uneven-ranks"] * 2
     assert summary["job"]["advice"] is None
+
+
+def test_the_stuck_step_is_lost_time():
+    lost = summarize(job(stuck(), ran_out(), status=1, seconds=61))["job"]["lost_seconds"]
+    assert lost == approx(60 + 41 * 0.015, abs=0.1)
+
+
+def test_past_the_budget_the_launchers_sighting_shows_uneven_ranks():
+    def ranks(is_seen, further=1):
+        step = LastStep(window=(900 * SECOND, 960 * SECOND), usual=0, has_hung=True, was_left_behind=True)
+        first = rank(batches=40, later=Totals(batches=5000 + further), last_step=step if is_seen else None)
+        return left_early(first), left_early(rank(batches=40, number=1, later=Totals(batches=5000)))
+
+    finding = found("uneven-ranks", *ranks(is_seen=True), status=1)
+    assert finding.evidence == {"ran_out": [1], "stuck": [0], "batches": 5040, "seconds": 60}
+    assert not found("uneven-ranks", *ranks(is_seen=False), status=1)
+    assert not found("uneven-ranks", *ranks(is_seen=True), status=0)
+    assert not found("uneven-ranks", *ranks(is_seen=True, further=500), status=1)
 
 
 def test_a_rank_may_accumulate_gradients_before_it_hangs_or_fail_at_once():
@@ -97,6 +118,31 @@ def test_ranks_repeat_data(same, first, second):
 )
 def test_ranks_that_may_have_their_own_data_do_not_repeat_it(data):
     assert not found("ranks-repeat-data", *ranks(*data))
+
+
+@pytest.mark.parametrize(("is_data_parallel", "label"), [(True, "Wrong data"), (False, "Possibly wrong data")])
+def test_the_same_batches_are_certainly_wrong_only_if_each_rank_holds_the_whole_model(is_data_parallel, label):
+    [alarm] = brief_of(summarize(job(*ranks(*[RankData(batches=7, is_data_parallel=is_data_parallel)] * 2)))).alarms
+    assert alarm.label == label and ("different parts of one model" in alarm.text) != is_data_parallel
+
+
+MODULE, ALL_REDUCE = "/torch/nn/modules/module.py _call_impl", "/torch/distributed/distributed_c10d.py all_reduce"
+
+
+@pytest.mark.parametrize(
+    ("stack", "is_split"),
+    [
+        (["/train.py main", MODULE, "/model.py RowParallel.forward", ALL_REDUCE], True),
+        (["/train.py main", ALL_REDUCE], False),
+        (["/train.py main", MODULE, "/model.py Net.forward"], False),
+        (["/train.py main", MODULE, "/torch/distributed/fsdp/_runtime_utils.py _unshard", ALL_REDUCE], False),
+        (["/train.py main", MODULE, "/torch/nn/modules/batchnorm.py SyncBatchNorm.forward", ALL_REDUCE], False),
+    ],
+    ids=["split by hand", "gradients", "no collective", "FSDP", "SyncBatchNorm"],
+)
+def test_a_collective_inside_the_users_module_shows_a_shared_model(stack, is_split):
+    frames = pl.DataFrame([frame.split() for frame in stack], ["file", "function"], orient="row")
+    assert exchanges_inside_the_model(frames.with_row_index("depth").with_columns(stack=0)) is is_split
 
 
 def test_ranks_that_were_not_traced_or_that_skip_batches_may_train_on_others():

@@ -1,6 +1,5 @@
 """Every rank trains on the same samples. Where only groups of ranks do, they are taken to share a model."""
 
-from looptrace import words
 from looptrace.findings.finding import Case, Finding
 from looptrace.profile.loader import LoaderProfile, once_per_loader
 
@@ -34,13 +33,18 @@ def find(case: Case) -> Finding | None:
             f"Every rank trains on the same samples: the early batches that were compared {sign}. So {count} ranks "
             "get through no more data than one would."
         )
-    proviso = " If the ranks hold different parts of one model, this is as it should be."
+    advice = _SHARD_A_STREAM if loader.is_stream else _SHARD_INDICES
+    # Ranks that share a model need the very same batches, so they would never shuffle apart.
+    if not (is_certain := data.is_data_parallel or same == _EPOCHS):
+        message += " That is as it should be only if the ranks hold different parts of one model."
+        advice = f"If each holds the whole model: {advice}"
     return Finding(
         "ranks-repeat-data",
         message,
-        (_SHARD_A_STREAM if loader.is_stream else _SHARD_INDICES) + words.when(not data.is_data_parallel, proviso),
+        advice,
         {"ranks": count, "same": same},
         changes_data=True,
+        is_certain=is_certain,
     )
 
 

@@ -290,6 +290,18 @@ class SharesAModel(SameBatches):
         super().run()
 
 
+class RowParallel(torch.nn.Module):
+    def forward(self, rows):
+        time.sleep(0.04 * dist.get_rank())  # Stacks are only sampled, so one rank is kept inside the collective.
+        dist.all_reduce(rows)
+
+
+class SharesAModelByHand(SameBatches):
+    def run(self):
+        for rows, _ in self.loader():
+            RowParallel()(rows)
+
+
 class SameStream(Ranks, IterableDataset):
     def __iter__(self):
         return ({"tokens": [record, 1], "text": f"{SECRET} {record}"} for record in range(COUNT))
