@@ -103,7 +103,10 @@ def judge(seed: int, folder: Path, is_verbose: bool) -> Score:
     own, advised = reruns.median({}), reruns.median(advice)
     least = min(own, advised, reruns.median(best))
     errors, held = [], []
-    for change, trial, prediction in zip(changes, trials, predict(run, changes), strict=True):
+    # A program with no workers passes no other setting, so its trace cannot show those that its trials add.
+    unseen = {} if recipe.loaders["Training"].settings.get("num_workers", 1) else recipe.loaders["Training"].settings
+    predictions = predict(run, [unseen | change for change in changes])
+    for change, trial, prediction in zip(changes, trials, predictions, strict=True):
         if predicted := prediction["samples_per_second"]:
             rate = reruns.median(trial, "rate")
             errors.append(abs(predicted / rate - 1))
