@@ -14,7 +14,7 @@ from looptrace.profile.lines import Lines
 from looptrace.profile.loader import LoaderProfile
 from looptrace.profile.workload import Steps
 
-START_UP, AFTER = "start-up", "after the last batch"
+START_UP, AFTER, CHECKING = "start-up", "after the last batch", "checking the data"
 
 
 class Budget(NamedTuple):

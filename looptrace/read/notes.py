@@ -72,6 +72,7 @@ _TOPICS: dict[str, dict[str, Any]] = {
         "gave_up_after?": or_null(slice(0, 2**40)),
     },
     "held": {"start": _TIME, "end": _TIME_IF_ANY},
+    "checking": {"start": _TIME, "end": _TIME},
     "relay": {"loader": str, "tid": or_null(AMOUNT)},
     "accelerator": {"library": str},
     "write-failed": {"at": _TIME},

@@ -139,6 +139,8 @@ class Recording:
             tables, batches = _without_margins(tables, batches, epochs, stretches)
         most_stacks = most_records / _RECORDS_A_STACK if most_records else math.inf
         stacks, frames = read_stacks(self.sources, roster, processes, stretches, most_stacks)
+        for start, end in (each for process in processes for each in roster.processes[process].checking):
+            stacks = stacks.filter(~pl.col("time").is_between(start, end))
         return Capture(
             folder=self.folder,
             origin=self.cluster.origin,

@@ -71,6 +71,12 @@ class Process:
     """Warnings given while it ran: since, time, doing, blocked (words, or None) and stack (lines, innermost first)."""
 
     @property
+    def checking(self) -> list[tuple[int, int]]:
+        """When it waited for --check-data, which is no part of the job's own time."""
+        notes = (note for note in self.notes if note["topic"] == "checking")
+        return [(note["start"] + self.shift, note["end"] + self.shift) for note in notes]
+
+    @property
     def label(self) -> str:
         return {"worker": f"worker {self.worker_id}", "main": "main process"}.get(self.role, self.name)
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 
-from looptrace.profile.job import AFTER, START_UP, Budget, LaunchProfile, RankProfile
+from looptrace.profile.job import AFTER, CHECKING, START_UP, Budget, LaunchProfile, RankProfile
 from looptrace.profile.loader import LoaderProfile
 from looptrace.profile.workload import Steps
 from looptrace.read import Capture, Recording
@@ -166,10 +166,11 @@ def _time_parts(capture: Capture, loaders: list[LoaderTrace]) -> dict[str, float
     purposes, end = _purposes(loaders), min(capture.duration, capture.budget.spent_at or capture.duration)
     first, last = Intervals.union(loader.whole_passes for loader in loaders).extent
     validation_first = sorted(loaders, key=lambda loader: purposes[loader] != _VALIDATION)
-    layers = [loader.whole_passes.charged_to(purposes[loader]) for loader in validation_first]
+    layers = [Intervals.between(loaders[0].main.checking, CHECKING)]
+    layers += [loader.whole_passes.charged_to(purposes[loader]) for loader in validation_first]
     layers += [unfinished_wait(loader).charged_to(_UNFINISHED) for loader in loaders]
     layers += [Intervals.between([(0, first)], START_UP), Intervals.between([(first, last)], _BETWEEN)]
-    parts = dict.fromkeys((START_UP, _TRAINING, _VALIDATION, _OTHER, _BETWEEN, _UNFINISHED, AFTER), 0.0)
+    parts = dict.fromkeys((START_UP, _TRAINING, _VALIDATION, _OTHER, _BETWEEN, _UNFINISHED, AFTER, CHECKING), 0.0)
     parts |= charge(Intervals.between([(0, end)]), layers, AFTER)
     # Past the budget only each loader's totals are known. Those of loaders that feed the same steps overlap.
     rest = (capture.duration - end) / 1e9

@@ -198,7 +198,8 @@ class LoaderTrace(Dialect):
         """The loop's time that belongs to this loader."""
         parts = (each.delivered.select("loader", start="wait_start", end="wait_end") for each in (self, *self.beside))
         deliveries, others = pl.concat(parts).sort("end"), [other.in_epochs for other in self.beside]
-        return find_passes(self.epochs, self.id, deliveries, others, self.capture.stretches) - self.held
+        passes = find_passes(self.epochs, self.id, deliveries, others, self.capture.stretches)
+        return passes - self.held - Intervals.between(self.main.checking)
 
     @cached_property
     def passes(self) -> Intervals:

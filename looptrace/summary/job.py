@@ -8,7 +8,7 @@ from looptrace.findings.finding import Case, Finding
 from looptrace.findings.hotspots import unpriced_hotspots
 from looptrace.findings.verdict import Verdict, judge
 from looptrace.profile.graph import Cut
-from looptrace.profile.job import AFTER, START_UP, JobProfile
+from looptrace.profile.job import AFTER, CHECKING, START_UP, JobProfile
 from looptrace.profile.loader import MUCH_PAUSED, LoaderProfile
 from looptrace.profile.waits import HARDLY_WAITS, ROLES
 from looptrace.simulate.changes import Change
@@ -83,7 +83,8 @@ def _job(job: JobProfile, main: list[Case], verdicts: list[Verdict]) -> Json:
     lost = _lost_seconds(main) + sum(cost for cost in starts.values() if all(x.warm_up_seconds < cost for x in own))
     stuck = (each.cost_seconds or 0.0 for each in findings if each.id == "uneven-ranks")
     lost += max([0.0, *stuck, *(x.hang.beyond for x in job.loaders if x.hang)])  # In any rank, a hang holds up all.
-    own_time = max(job.seconds - max((loader.held for loader in own), default=0), 1e-9)
+    ours = max((loader.held for loader in own), default=0) + job.time_parts.get(CHECKING, 0.0)
+    own_time = max(job.seconds - ours, 1e-9)
     device = next((x.unseen_device for x in own if x.unseen_device and x.waited >= HARDLY_WAITS * own_time), None)
     sentence = _cost_in_words(job, lost, own_time, sum(starts.values())) if own else "No loader delivered a batch."
     sentence += words.when(device, f" What that cost {device} is not known.")
@@ -101,7 +102,7 @@ def _job(job: JobProfile, main: list[Case], verdicts: list[Verdict]) -> Json:
 
 def _loop_seconds(job: JobProfile) -> float:
     """From the first epoch's start to the last one's end."""
-    return sum(seconds for part, seconds in job.time_parts.items() if part not in (START_UP, AFTER))
+    return sum(seconds for part, seconds in job.time_parts.items() if part not in (START_UP, AFTER, CHECKING))
 
 
 def _cost_in_words(job: JobProfile, lost: float, seconds: float, at_start: float) -> str:
