@@ -13,6 +13,7 @@ from looptrace.profile.loader import LoaderProfile
 from looptrace.simulate.suggestions import Suggestion
 from looptrace.summary.breakdown import breakdown_of
 from looptrace.summary.changes import changes_of
+from looptrace.summary.places import with_files
 from looptrace.summary.schema import Json, curves_json, prediction_json, self_check_json
 
 _MEASURED_LISTS = ("stages", "suggestions", "curves", "threads", "epochs", "how_it_works", "phases", "hotspots")
@@ -42,6 +43,8 @@ def counts_json(loader: LoaderProfile) -> Json:
         "unseen_device": loader.unseen_device,
         "before_the_loop": loader.before_the_loop,
         "disk_bytes": loader.disk_bytes,
+        "rate_spread": loader.rate_spread,
+        "other_programs_share": min(1.0, (loader.cores.programs + loader.cores.stolen) / loader.cores.given),
         **loader.details,
     }
 
@@ -65,7 +68,7 @@ def verdict_json(case: Case, verdict: Verdict, loop_seconds: float) -> Json:
     return entry | {
         "explanation": cause.advice if has_no_remedy else None if is_said else cause.message,
         "breakdown": breakdown,
-        "changes": changes_of(case.loader, verdict, entry, loop_seconds),
+        "changes": with_files(changes_of(case.loader, verdict, entry, loop_seconds), case.loader, verdict),
     }
 
 
