@@ -19,6 +19,7 @@ from looptrace.launch.probe_table import write_probe_table
 from looptrace.launch.siblings import launcher_count, part_name
 from looptrace.notebook import inline_frame
 from looptrace.own_command import own_command
+from looptrace.probes import data_check
 from looptrace.record import session
 from looptrace.record.budget import DEFAULT_BUDGET, budget_in_bytes
 from looptrace.record.imports import start_tracing
@@ -34,6 +35,7 @@ class trace:
     `folder` defaults to a new one under looptrace-runs/. `native=False` loads none of our C++.
     `detail=True` records every function call in a few samples of each worker. `budget` is the most disk space
     that the capture may take, in bytes or as text such as "200MB". `stacks=False` reads no Python stacks.
+    `check_data=True` also fingerprints what each loader returns, for `looptrace compare --same-data`.
     """
 
     def __init__(
@@ -44,9 +46,11 @@ class trace:
         detail: bool = False,
         budget: int | str = DEFAULT_BUDGET,
         stacks: bool = True,
+        check_data: bool = False,
     ) -> None:
         self._requested = folder
         self._options = {"native": native, "detail": detail, "budget": budget_in_bytes(budget), "sample_stacks": stacks}
+        self._check_data_for = data_check.USUAL_SECONDS if check_data else None
         self._folder: RunFolder | None = None
         self._exits: list[contextlib.ExitStack] = []
 
@@ -80,7 +84,7 @@ class trace:
 
     def __enter__(self) -> "trace":
         options = {"began": time.monotonic_ns(), "python": sys.executable, "launchers": launcher_count()}
-        options |= self._options
+        options |= self._options | data_check.options_for(self._check_data_for)
         options["command"] = [os.path.basename(sys.executable), *safe_command(sys.argv)]
         try:
             folder = claim(self._requested, Path(sys.argv[0]).stem, options, part_name(), _say)

@@ -19,6 +19,7 @@ from looptrace.launch.signals import SignalForwarder, interruptible
 from looptrace.launch.stopping import StopAfter, Stopper
 from looptrace.launch.watch import Watch, attempt
 from looptrace.observe.live.stalls import StallWatch
+from looptrace.probes import data_check
 from looptrace.record import boot
 from looptrace.record.budget import DEFAULT_BUDGET
 from looptrace.record.session import CAPTURE_VARIABLE, WATCH_VARIABLE
@@ -42,6 +43,8 @@ class Job:
     give_up_after: float | None = None
     """With `stop_after`: seconds without any progress in loading, after which the job is stopped too."""
     is_reported: bool = True
+    check_data_for: float | None = None
+    """With --check-data, the seconds for which each loader's samples are fingerprinted."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ def run(job: Job, output: Path | None, say: Callable[[str], None]) -> Ending:
         "launchers": launcher_count(job.command),
         "overrides": job.overrides,
         "batch_limit": job.stop_after and job.stop_after.batches,
+        **data_check.options_for(job.check_data_for),
     }
     for failure in plugins.failed_to_load():
         say(failure)

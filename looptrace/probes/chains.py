@@ -2,10 +2,11 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypedDict
 
 from looptrace.format import UNKNOWN, Kind
+from looptrace.probes import data_check
 from looptrace.probes.batch_sizes import samples_in
 from looptrace.probes.callers import CallSite
 from looptrace.probes.failures import note_failure
@@ -62,6 +63,14 @@ class Chain(Loop):
         self.epoch, self.batch, self.has_ended = self.epoch + 1, 0, False
         self.forget_step()
 
+    def check_data(self, begin: Callable[[], Iterator[Any]], source: object) -> None:
+        """Call this before each epoch. Under --check-data, children then iterate `begin()` once, ahead of the job."""
+        if data_check.is_due(self.recorder, self.loader.key):
+            from looptrace.probes.data_check.streams import check_batches
+
+            works_ahead = any(link["runs_on"] != "caller" for link in self.loader.facts["sources"])
+            check_batches(self.recorder, self.loader, begin, source, works_ahead)
+
     def begin_epoch(self) -> Generator[None, tuple[Any, BaseException | None], Any]:
         """A hook for the call that starts an epoch. It returns that call's result."""
         self.next_epoch()
@@ -112,12 +121,13 @@ def chain_for(recorder: Recorder, site: CallSite, links: list[Link], **descripti
     return family[-1]
 
 
-def begin_iteration(recorder: Recorder, loader: object, site: CallSite, links: list[Link], **description: Any) -> Hook:
+def begin_iteration(recorder: Recorder, loader: Any, site: CallSite, links: list[Link], **description: Any) -> Hook:
     """A hook for a loader's `__iter__`. Afterwards `recorder.attached` has the chain for it and for its iterator."""
     links = settings_to_record(recorder, loader, [Link(has_any_order=True) | link for link in links])
     size = round(links[0]["per_batch"])
     chain = chain_for(recorder, site, links, settings={"batch_size": size if size > 1 else None}, **description)
     recorder.attached.set(loader, chain)
+    chain.check_data(lambda: iter(loader), loader)
     if (iterator := (yield from chain.begin_epoch())) is not None:
         chain.serve(iterator)
 

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -63,6 +64,7 @@ class Loader:
         self.facts = {"file": file, "line": line, "callers": site[1:], **description}
         self._totals: Totals | None = None
         self.watchers: list[Callable[[Loader, object], None]] = []  # each is shown batches number 1, 2, 4 and so on
+        self.receipts: Any = None  # under --check-data, what tallies the batches of a long stream
         if self.can_hold and is_one_of_several_ranks():
             self.watchers.append(RankWatch(recorder))
         recorder.shared.setdefault("metered_since", time.monotonic_ns())
@@ -95,6 +97,8 @@ class Loop:
         self._is_on_the_device = False  # whether the present call is timed there too
         self._tid = 0  # of the thread that made the last call
         self._step_epoch = self._step_batch = self._step_samples = UNKNOWN
+        if recorder.control.options.get("check_data"):
+            recorder.shared.setdefault("loops", weakref.WeakSet()).add(self)
 
     def enter(self, kind: Kind, epoch: int, batch: int = UNKNOWN) -> Event:
         loader = self.loader
@@ -120,6 +124,8 @@ class Loop:
             self._add_to_totals(event, returned, None)
         self._returned = returned if self._returned and error is None else None
         self._tid = event.tid
+        if self.loader.receipts and isinstance(error, StopIteration):
+            self.loader.receipts.end_epoch()
         if event.tid != self._main_tid and error is not None:
             _follow(self._track_answer, returned[0], self._step_epoch, None, isinstance(error, StopIteration), 0)
 
@@ -139,6 +145,8 @@ class Loop:
         meter.waited += returned[0] - event.started[0]
         if event.tid != self._main_tid:
             _follow(self._track_answer, returned[0], epoch, batch, True, 0 if data is None else id(data))
+        if loader.receipts:
+            loader.receipts.add(epoch, data)
         if not loader.delivered & loader.delivered - 1:  # at each power of two
             self.recorder.control.mark_first_batch(returned[0])
             note_accelerator(self.recorder)
@@ -148,6 +156,11 @@ class Loop:
     def forget_step(self) -> None:
         """The loop left this epoch early, so the time since its last batch is not a step."""
         self._returned = None
+
+    def restart_step(self) -> None:
+        """We have kept this thread waiting, and that is no part of its step."""
+        if self._returned and self._tid == self.recorder.tid():
+            self._returned = self.recorder.now()
 
     def expected_size(self, epoch: int, batch: int) -> int:
         """The number of samples in a batch, as far as that is known without reading a file."""

@@ -9,7 +9,13 @@ SOURCE_QUEUE_DEPTH = Setting("source_queue_depth", "depth", DEPTHS, spelling="ex
 
 LIBRARY = Library(
     probes={
-        "nvidia.dali": (".probe.hooks", ".probe.graph", ".probe.dataset_state", ".probe.overrides"),
+        "nvidia.dali": (
+            ".probe.hooks",
+            ".probe.graph",
+            ".probe.dataset_state",
+            ".probe.overrides",
+            ".probe.data_check",
+        ),
         "nvidia.dali.plugin.base_iterator": (".probe.hooks",),
         "nvidia.dali.plugin.pytorch": (".probe.hooks",),
         "nvidia.dali.plugin.jax.iterator": (".probe.hooks",),

@@ -122,6 +122,7 @@ def _begin_later_epoch(recorder: Recorder, dataset: Any) -> Hook:
 
 def _iterate(recorder: Recorder, dataset: Any) -> Hook:
     chain = _chain_of(recorder, dataset)
+    chain.check_data(lambda: iter(dataset), dataset)
     if (iterator := (yield from chain.begin_epoch())) is not None:
         chain.serve(iterator)
         _follow(recorder, iterator, chain)

@@ -22,7 +22,7 @@ probe = Probe("torchdata.nodes")
 
 
 @probe.around(MODULE, "loader.LoaderIterator.reset")
-def _begin_epoch(recorder: Recorder, iterator: Any, *_: object, **__: object) -> Hook:
+def _begin_epoch(recorder: Recorder, iterator: Any, *arguments: object, **options: object) -> Hook:
     """The stages are read anew for each epoch, since the program may have changed their settings."""
     earlier: Chain | None = recorder.attached.get(iterator)
     site = earlier.site if earlier else call_site()
@@ -39,6 +39,7 @@ def _begin_epoch(recorder: Recorder, iterator: Any, *_: object, **__: object) ->
         chain.serve(iterator)
     for number, (node, _link) in enumerate(found):
         recorder.attached.set(node, (chain, number))
+    chain.check_data(lambda: iterator.reset(*arguments, **options) or iterator, iterator)
     yield from chain.begin_epoch()
 
 

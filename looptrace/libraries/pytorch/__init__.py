@@ -19,8 +19,13 @@ IN_ORDER = Setting("in_order", "order", (False,), risk="Batches arrive in a diff
 
 LIBRARY = Library(
     probes={
-        "torch.utils.data.dataloader": (".probe.hooks", ".probe.dataset_state", ".probe.overrides"),
-        "torchdata.stateful_dataloader.stateful_dataloader": (".probe.hooks", ".probe.overrides"),
+        "torch.utils.data.dataloader": (
+            ".probe.hooks",
+            ".probe.dataset_state",
+            ".probe.overrides",
+            ".probe.data_check",
+        ),
+        "torchdata.stateful_dataloader.stateful_dataloader": (".probe.hooks", ".probe.overrides", ".probe.data_check"),
         "torch.nn.parallel.distributed": (".probe.clock_sync",),
         "torch.distributed.distributed_c10d": (".probe.ranks", ".probe.model_parallel"),
         "torch.distributed.tensor.parallel.style": (".probe.model_parallel",),

@@ -2,4 +2,4 @@
 
 from looptrace.plugins import Library
 
-LIBRARY = Library(probes={"webdataset.pipeline": (".probe",)})
+LIBRARY = Library(probes={"webdataset.pipeline": (".probe", ".data_check")})

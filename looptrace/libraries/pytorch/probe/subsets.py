@@ -18,7 +18,7 @@ def is_torchs(function: Any) -> bool:
 def through_subsets(dataset: Any, keys: list[Any]) -> list[tuple[Any, list[Any]]]:
     """Each plain Subset, and last the dataset beneath them, with the keys that it will be asked for."""
     layers = [(dataset, keys)]
-    while _is_plain_subset(subset := layers[-1][0]):
+    while is_plain_subset(subset := layers[-1][0]):
         try:
             layers.append((subset.dataset, [subset.indices[key] for key in layers[-1][1]]))
         except (IndexError, TypeError, ValueError, RuntimeError) as error:  # let torch raise it in its own way
@@ -49,7 +49,7 @@ class _WithKeys:
             raise
 
 
-def _is_plain_subset(dataset: Any) -> bool:
+def is_plain_subset(dataset: Any) -> bool:
     """Whether nothing of the program's runs when it is indexed: no override, patch, property or lazy indices."""
     kind: Any = type(dataset)
     if not issubclass(kind, sys.modules["torch.utils.data.dataset"].Subset):

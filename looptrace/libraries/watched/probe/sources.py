@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 from looptrace.libraries.watched.probe.in_place import intercept
 from looptrace.libraries.watched.probe.proxy import Proxy, forward, proxy_class, source_of, stand_in, title_of
+from looptrace.probes import data_check
 from looptrace.probes.callers import call_site, is_users_file, users_frame
 from looptrace.probes.chains import Chain, Link, chain_for
 from looptrace.probes.introspection import class_names, name_of
@@ -87,7 +88,7 @@ def _watch_function(function: FunctionType) -> None:
     elif inspect.isgeneratorfunction(function):
         intercept(function, lambda original: _giving_watched_iterators(original, lambda *_, **__: title))
     else:
-        intercept(function, lambda original: _timed(original, lambda recorder, /, *_, **__: _call(recorder, title)))
+        intercept(function, lambda original: _timed(original, functools.partial(_call, title, original)))
 
 
 def _watch_class(kind: type) -> None:
@@ -123,9 +124,14 @@ def _loading_method(kind: type) -> str | None:
 def _watch_method(name: str, method: FunctionType) -> None:
     """Every instance of its class comes this way, and those that are not watched pass straight through."""
 
-    def time(recorder: Recorder, instance: Any, /, *_: object, **__: object) -> Hook:
+    def time(recorder: Recorder, instance: Any, /, *arguments: object, **options: object) -> Hook:
         if title := _title(instance):
-            yield from _next(recorder, instance, title)
+            chain = _chain_serving(recorder, instance, title)
+            if name == "__next__":
+                _check_iterator(chain, instance)
+            else:
+                _check_call(chain, method, (instance, *arguments), options)
+            yield from chain.wait()
 
     if name == "__iter__" or inspect.isgeneratorfunction(method):
         intercept(method, lambda original: _giving_watched_iterators(original, _title))
@@ -190,9 +196,7 @@ def _proxy_class(kind: type) -> type:
     elif hasattr(kind, "__getitem__"):
         methods["__iter__"] = _giving_watched_iterators(lambda self: iter(source_of(self)), title_of)
     else:
-        methods["__call__"] = _timed(
-            forward("__call__"), lambda recorder, it, /, *_, **__: _call(recorder, title_of(it))
-        )
+        methods["__call__"] = _timed(forward("__call__"), _call_through_a_proxy)
         if type(kind.__call__) is FunctionType:
             vars(methods["__call__"])["__signature__"] = inspect.signature(kind.__call__)
     return proxy_class(kind, methods)
@@ -203,18 +207,44 @@ def _chain(recorder: Recorder, title: str) -> Chain:
     return chain_for(recorder, call_site(), [link], kind="watched", title=title, settings={"batch_size": None})
 
 
-def _call(recorder: Recorder, title: str) -> Hook:
+def _call(title: str, function: Function, recorder: Recorder, /, *arguments: Any, **options: Any) -> Hook:
     """A function's calls from each other function are a loader, which tells training from evaluation."""
     caller: FrameType | None = users_frame()
     chains, key = recorder.shared.setdefault("watched", {}), (title, caller and caller.f_code)
-    return cast(Chain, chains.get(key) or chains.setdefault(key, _chain(recorder, title))).wait()
+    chain: Chain = chains.get(key) or chains.setdefault(key, _chain(recorder, title))
+    _check_call(chain, function, arguments, options)
+    return chain.wait()
+
+
+def _call_through_a_proxy(recorder: Recorder, it: Proxy, /, *arguments: Any, **options: Any) -> Hook:
+    return _call(title_of(it), source_of(it), recorder, *arguments, **options)
+
+
+def _check_call(chain: Chain, function: Function, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+    if data_check.is_asked_for(chain.recorder) and not (chain.is_busy or inspect.iscoroutinefunction(function)):
+        from looptrace.libraries.watched.probe.data_check import check_call
+
+        check_call(chain.recorder, chain.loader, function, arguments, options)
+
+
+def _check_iterator(chain: Chain, iterator: Any) -> None:
+    if not chain.loader.delivered:
+        source = source_of(iterator)
+        chain.check_data(
+            lambda: iter(source if hasattr(source, "__iter__") else iter(source.__next__, object())), source
+        )
 
 
 def _next(recorder: Recorder, iterator: Any, title: str) -> Hook:
+    _check_iterator(chain := _chain_serving(recorder, iterator, title), iterator)
+    return chain.wait()
+
+
+def _chain_serving(recorder: Recorder, iterator: Any, title: str) -> Chain:
     """An iterator that goes on after it has run out has begun another epoch."""
     if (chain := recorder.attached.get(iterator)) is None:
         (chain := _chain(recorder, title)).serve(iterator)
         chain.next_epoch()
     elif chain.has_ended:
         chain.next_epoch()
-    return cast(Chain, chain).wait()
+    return cast(Chain, chain)
