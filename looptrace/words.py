@@ -94,6 +94,12 @@ def times(gain: float) -> str:
     return f"{percent(gain - 1)} faster" if gain < 1.25 else f"{gain:.{int(gain < 9.95)}f}x faster"
 
 
+def ratio_with_range(ratio: float, low: float, high: float, direction: str) -> str:
+    """As in "2.4x faster (2.2 to 2.6)", with enough places to tell the range's ends from 1 and from each other."""
+    places = 2 if low < 1.25 or high - low < 0.1 else 1 if low < 20 else 0
+    return f"{ratio:.{places}f}x {direction} ({low:.{places}f} to {high:.{places}f})"
+
+
 def long_duration(seconds: float) -> str:
     """For a whole job."""
     if seconds < 120:

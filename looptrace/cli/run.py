@@ -19,6 +19,7 @@ from looptrace.launch.reporting import report_in_a_child
 from looptrace.launch.signals import become, exit_as
 from looptrace.launch.stopping import StopAfter
 from looptrace.launch.watch import watch_block
+from looptrace.probes.data_check import USUAL_SECONDS
 from looptrace.record.budget import DEFAULT_BUDGET, budget_in_bytes
 
 
@@ -38,6 +39,15 @@ from looptrace.record.budget import DEFAULT_BUDGET, budget_in_bytes
 @click.option("--no-native", is_flag=True, help="Load none of looptrace's C++ into the job.")
 @click.option("--no-stacks", is_flag=True, help="Read no Python stacks from the job.")
 @click.option("--no-report", is_flag=True, help="Only record. `looptrace report` writes the outputs later.")
+@click.option(
+    "--check-data", is_flag=True, help="Also fingerprint what each loader returns, for `compare --same-data`."
+)
+@click.option(
+    "--check-for",
+    type=values.moment,
+    metavar="TIME",
+    help=f"Check the data, and spend this long on it (default {USUAL_SECONDS:g}s).",
+)
 @click.option("--detail", is_flag=True, help="Record every function call in a few samples of each worker.")
 @click.option(
     "--stall-after",
@@ -64,6 +74,8 @@ def run(
     no_native: bool,
     no_stacks: bool,
     no_report: bool,
+    check_data: bool,
+    check_for: float | None,
     detail: bool,
     stall_after: float,
     budget: int,
@@ -87,6 +99,7 @@ def run(
         watch=watch,
         give_up_after=give_up_after,
         is_reported=not no_report,
+        check_data_for=check_for or (USUAL_SECONDS if check_data else None),
     )
     try:
         ending = job.run(plan, output, say)
@@ -100,6 +113,11 @@ def run(
             loaders = json.loads((ending.to_report / SUMMARY_FILE).read_bytes())["loaders"]
             for warning in settings.without_effect(imposed, loader, loaders):
                 say(warning)
+    if ending.to_report and plan.check_data_for:
+        from looptrace.experiments.same_data.records import what_was_checked
+
+        for sentence in what_was_checked(ending.to_report):
+            say(sentence)
     exit_as(0 if ending.stopped else ending.status)
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -6,6 +7,8 @@ import click
 
 from looptrace.cli import rerunning, settings
 from looptrace.cli.launching import JobCommand, job_command
+from looptrace.errors import LooptraceError
+from looptrace.record.sealing import KEY_VARIABLE, prepare_key
 
 _FEWEST_FOR_A_TRIAL = 3  # the script's own settings, another, and its own again
 
@@ -31,9 +34,14 @@ def tune(
     watch: tuple[str, ...],
     words: list[str],
 ) -> None:
-    """Find the best settings for a job's loaders in a few short runs, and say what to edit."""
+    """Find the best settings for a job's loaders in a few short runs, check their data, and say what to edit."""
     _, label = job_command(words)
-    runner = rerunning.runner_for(words, [f"--watch={name}" for name in watch], stop_after, give_up_after, keep_logs)
+    options = ["--check-data", *(f"--watch={name}" for name in watch)]
+    runner = rerunning.runner_for(words, options, stop_after, give_up_after, keep_logs)
+    try:
+        prepare_key()
+    except LooptraceError:  # These runs need only be compared with each other, so any key will do.
+        os.environ[KEY_VARIABLE] = os.urandom(32).hex()
     from looptrace.experiments.tuning import Tuner
     from looptrace.report.tuning import print_tuning
 

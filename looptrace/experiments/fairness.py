@@ -1,8 +1,9 @@
 """Whether a trial can be set against a run of the script's own settings."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from looptrace import plugins, words
+from looptrace.experiments.same_data.verdict import compare_data
 from looptrace.experiments.trial import Plan, Trial
 from looptrace.plugins import Settings
 from looptrace.summary.schema import Json
@@ -20,6 +21,17 @@ def objection(trial: Trial, original: Trial, plan: Plan) -> str | None:
 def changes_the_data(trial: Trial, original: Trial) -> str | None:
     new = sorted(trial.hazards - original.hazards)
     return f"it changes the data ({words.listing(new)})" if new else None
+
+
+def judge_data(trial: Trial, original: Trial, names: Collection[str]) -> Json | None:
+    """As `compare --same-data` would, for these loaders. None if either run has no fingerprints."""
+    if not (trial.checks and original.checks):
+        return None
+    summaries = [
+        {"loaders": [x for x in run.loaders if x["name"] in names], "flaws": [], "stopped": run.was_stopped}
+        for run in (original, trial)
+    ]
+    return compare_data(summaries, [original.checks, trial.checks])
 
 
 def _took_effect(name: str, value: object, loader: Json) -> bool:
@@ -71,8 +83,8 @@ def drift_in_words(ratio: float) -> str | None:
     """`ratio` is the rate of the script's own settings after the trials, over their rate before."""
     if ratio > DRIFT:
         return (
-            f"The script's own settings ran x{ratio:.2f} as fast the second time, as when the first run fills a cache."
+            f"The script's own settings ran {ratio:.2f}x as fast the second time, as when the first run fills a cache."
         )
     if ratio < 1 / DRIFT:
-        return f"The script's own settings ran x{ratio:.2f} as fast the second time: the machine or the job has slowed."
+        return f"The script's own settings ran {ratio:.2f}x as fast the second time: the machine or the job has slowed."
     return None

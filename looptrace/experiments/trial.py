@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from looptrace.experiments.same_data.records import Check, read_checks
 from looptrace.plugins import Settings
 from looptrace.profile.job import JobProfile
 from looptrace.reduce.run import profile_run
@@ -29,6 +30,10 @@ class Trial:
     @property
     def hazards(self) -> set[str]:
         return {f["id"] for loader in self.loaders for f in loader["findings"] if f["changes_data"]}
+
+    @cached_property
+    def checks(self) -> dict[str, Check]:
+        return read_checks(self.folder)
 
     @cached_property
     def job(self) -> JobProfile:

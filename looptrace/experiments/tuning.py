@@ -55,6 +55,7 @@ class Tuner:
 
     def __init__(self, most_runs: int) -> None:
         self.most_runs, self.attempts, self._proposed = most_runs, list[Attempt](), Plan()
+        self._judged: dict[tuple[Attempt, frozenset[str]], Json | None] = {}
 
     def next_trial(self) -> Proposal | None:
         if (plan := self.next_plan(self.most_runs - len(self.attempts)) if self.attempts else {}) is None:
@@ -69,7 +70,7 @@ class Tuner:
         self.attempts.append(attempt := Attempt(self._proposed, trial))
         if len(self.attempts) == 1:
             return rates_in_words(trial)
-        return self.objection(attempt) or f"x{self.speed(attempt):.2f} of the first run"
+        return self.objection(attempt) or f"{self.speed(attempt):.2f}x as fast as the first run"
 
     def speed(self, attempt: Attempt) -> float:
         """The first run's work at this attempt's rates, as a ratio to the first run."""
@@ -84,7 +85,27 @@ class Tuner:
         return self.speed(attempt) / max(map(self.speed, self._originals_around(attempt)))
 
     def objection(self, attempt: Attempt) -> str | None:
+        return self._unfairness(attempt) or self._change_of_data(attempt)
+
+    def _unfairness(self, attempt: Attempt) -> str | None:
         return fairness.objection(attempt.trial, self.attempts[0].trial, attempt.plan)
+
+    def _change_of_data(self, attempt: Attempt) -> str | None:
+        data = self.data(attempt)
+        return f"it changes the data: {data['reason']}" if data and data["result"] == "different" else None
+
+    def data(self, attempt: Attempt) -> Json | None:
+        """Whether a trial gives the first run's data. A job may differ from itself, and then no setting is to blame."""
+        data = self._judge_data(attempt, attempt.plan) if attempt.plan and not attempt.trial.error else None
+        again = (self._judge_data(x, attempt.plan) for x in self.attempts[1:] if not (x.plan or self._unfairness(x)))
+        if data and data["result"] == "different" and any(own and own["result"] == "different" for own in again):
+            return data | {"result": "unknown", "reason": "the script's own settings give other data in each run too"}
+        return data
+
+    def _judge_data(self, attempt: Attempt, plan: Plan) -> Json | None:
+        if (key := (attempt, frozenset(plan))) not in self._judged:
+            self._judged[key] = fairness.judge_data(attempt.trial, self.attempts[0].trial, plan)
+        return self._judged[key]
 
     @property
     def _sound(self) -> list[Attempt]:
@@ -116,7 +137,7 @@ class Tuner:
             return plan
         last = self.attempts[-1]
         since = itertools.takewhile(lambda attempt: attempt.plan, reversed(self.attempts))
-        if runs_left and any(not self.objection(attempt) for attempt in since):
+        if runs_left and any(not self._unfairness(attempt) for attempt in since):
             return {}
         # The job has changed by itself, so what looked best is tried once more under the new conditions.
         if runs_left > 1 and not last.plan and not self.best.plan and self._drift():
@@ -177,6 +198,7 @@ class Tuner:
             "spread": self._spread(best) if best.plan and is_measured else 0.0,
             "is_measured": is_measured,
             "doubt": doubt,
+            "data": self.data(best),
             "memory_bytes": {"before": round(first.memory), "after": round((best if best.plan else first).memory)},
             "edits": [_edit(first.loaders[name], settings) for name, settings in best.plan.items()],
             "best_run": str(best.trial.folder),
@@ -194,7 +216,10 @@ class Tuner:
                 return False, "No run was left in which to try a setting."
             return (False, costliest["verdict"]) if costliest["cause"] == "unknown" else (True, None)
         if not sound:  # A setting that breaks the job has been measured to do so.
-            has_broken = all(x.trial.has_crashed or fairness.changes_the_data(x.trial, first.trial) for x in tried)
+            has_broken = all(
+                x.trial.has_crashed or fairness.changes_the_data(x.trial, first.trial) or not self._unfairness(x)
+                for x in tried
+            )
             hint = " A job that resumes from its checkpoint must start afresh in each run, to be tuned."
             said = f"{in_words(tried[0].plan)} could not be used, since {self.objection(tried[0])}."
             return has_broken, said + words.when(not has_broken and "no effect" not in said, hint)
@@ -207,7 +232,7 @@ class Tuner:
             and best.trial.was_stopped
             and (device := next(filter(None, (each.unseen_device for each in best.loaders.values())), None))
         ):
-            faster = f"Batches came x{self.gain(best):.2f} as fast"
+            faster = f"Batches came {self.gain(best):.2f}x as fast"
             return False, f"{faster}, but looptrace cannot see whether {device} kept up with them."
         drift = self._drift()
         return bool(best.plan) or not drift, drift and f"{drift} Each trial is judged against the faster of the two."

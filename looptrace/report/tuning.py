@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import IO
 
 from rich.console import RenderableType
+from rich.text import Text
 
 from looptrace import words
 from looptrace.report.brief import Json, changes_in_words, loader_brief
@@ -23,14 +24,13 @@ def _outcome(result: Json) -> Iterator[RenderableType]:
     if not result["is_measured"]:
         headline = text("A gain could not be measured", "bold") + text(f" in {runs}.")
     elif result["edits"]:
-        low, high = result["gain"] - result["spread"], result["gain"] + result["spread"]
-        headline = text(f"{result['gain']:.2f}x as fast ({low:.2f} to {high:.2f})", "bold green")
-        matters = max(result["memory_bytes"].values()) >= 1e6
-        headline += text(f", measured in {runs}." + words.when(matters, f" The loaders' memory goes from {memory}."))
+        gain, spread = result["gain"], result["spread"]
+        speed = words.ratio_with_range(gain, gain - spread, gain + spread, "faster")
+        headline = text(f"This edit makes the loop {speed}", "bold green") + text(f", measured in {runs}.")
     elif doubt:
-        headline = text("No setting that was tried can be used", "bold") + text(f", going by {runs}.")
+        headline = text("None of the settings that were tried can be used", "bold") + text(f". That took {runs}.")
     else:
-        headline = text("No setting helps", "bold") + text(f", going by {runs}.")
+        headline = text("No setting helps", "bold") + text(f": the script's own are as fast as any, going by {runs}.")
     yield from ("", headline, *doubt)
     for edit in result["edits"]:
         yield from (
@@ -42,11 +42,27 @@ def _outcome(result: Json) -> Iterator[RenderableType]:
         )
         yield paragraph(text(f"{edit['where']}, set ") + text(words.settings(edit["arguments"]), "bold cyan"), indent=4)
         yield from (paragraph(text(f"Risk: {risk}", "yellow"), indent=4) for risk in edit["risks"])
+    if result["edits"]:
+        matters = max(result["memory_bytes"].values()) >= 1e6
+        yield from (
+            "",
+            paragraph(_data(result["data"]) + text(words.when(matters, f" Loading's memory goes from {memory}."))),
+        )
+
+
+def _data(data: Json | None) -> Text:
+    if data and data["is_same"]:
+        checked = sum(loader["compared"] for loader in data["loaders"])
+        return text(
+            f"The data is the same, going by {words.count(checked, data['loaders'][0]['unit'])} and their order."
+        )
+    why = data["reason"] if data else "the runs hold no fingerprints of it"
+    return text(f"Whether the data stays the same is not known: {why}.", "yellow")
 
 
 def _what_is_left(result: Json, loader: Json) -> Iterator[RenderableType]:
     if result["edits"]:
-        yield from ("", text("With that edit made:", "bold"))
+        yield from ("", text("What limits the loop once that edit is made:", "bold"))
     yield from diagnosis(replace(loader_brief(loader), also=[]))
     if in_code := [change for change in loader["changes"] if change["kind"] != "setting"][:2]:
         yield from ("", *changes(changes_in_words(in_code)))

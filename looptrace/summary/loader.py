@@ -44,6 +44,7 @@ def counts_json(loader: LoaderProfile) -> Json:
         "before_the_loop": loader.before_the_loop,
         "disk_bytes": loader.disk_bytes,
         "rate_spread": loader.rate_spread,
+        "cores_used": loader.cores.own,
         "other_programs_share": min(1.0, (loader.cores.programs + loader.cores.stolen) / loader.cores.given),
         **loader.details,
     }
