@@ -79,10 +79,8 @@ def test_a_run_too_short_to_predict_from_says_so(tmp_path):
 def test_compare_shows_what_changed_and_can_fail_a_job(runs):
     faster = invoke("compare", runs[2], runs[4], "--fail-if-slower", "5%")
     assert faster.exit_code == 0
-    assert all(
-        part in flat(faster.stdout)
-        for part in ("of wall time", "% faster", "num_workers 2 4", "cause too-few-workers", "workers")
-    )
+    assert all(part in flat(faster.stdout) for part in ("of wall time", "num_workers 2 4", "More workers will help"))
+    assert "x faster (" in faster.stdout.splitlines()[-1]
     slower = invoke("compare", runs[4], runs[2], "--fail-if-slower", "5%")
     assert slower.exit_code == 1 and "% slower" in slower.stderr
     assert invoke("compare", runs[4], runs[2], "--fail-if-slower", "60").exit_code == 0

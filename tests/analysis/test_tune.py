@@ -9,6 +9,7 @@ import pytest
 from commands import SCRIPTS, flat, looptrace
 from constructed import run_of, steady
 from profiles import summarized
+from published import conforming
 from running import LOOPTRACE, eventually
 
 from looptrace.experiments.trial import Trial
@@ -40,7 +41,7 @@ def tuned(folder, own, later=lambda number: {}, runs=5, **costs):
 
 
 def test_it_reaches_the_top_in_one_trial_and_says_what_to_edit(tmp_path):
-    result = tuned(tmp_path, 1).conclusion()
+    result = conforming("tune", tuned(tmp_path, 1).conclusion())
     assert [bool(run["settings"]) for run in result["runs"]] == [False, True, False]
     assert result["is_measured"] and result["gain"] == pytest.approx(40 / 7, rel=0.1)
     [edit] = result["edits"]
@@ -146,6 +147,18 @@ def test_workers_are_offered_to_a_stream_only_if_it_shards(tmp_path, case, is_of
 
 
 @pytest.mark.needs("torch")
+def test_a_setting_that_changes_the_samples_is_not_offered(tmp_path):
+    result = json.loads(looptrace("tune", "--json", "--max-runs", "3", SCRIPT, "labels-by-worker", cwd=tmp_path).stdout)
+    assert result["edits"] == [] and "changes the data" in result["doubt"] and result["is_measured"]
+
+
+@pytest.mark.needs("torch")
+def test_a_job_that_differs_from_itself_is_tuned_with_a_warning(tmp_path):
+    result = json.loads(looptrace("tune", "--json", "--max-runs", "3", SCRIPT, "unseeded", cwd=tmp_path).stdout)
+    assert conforming("tune", result)["edits"] and result["data"]["result"] == "unknown"
+
+
+@pytest.mark.needs("torch")
 def test_a_job_that_resumes_is_not_told_that_no_setting_helps(tmp_path):
     done = looptrace("tune", SCRIPT, "resumes", cwd=tmp_path)
     assert done.returncode == 1 and "could not be measured" in done.stdout and "resumes from" in flat(done.stdout)
@@ -157,7 +170,7 @@ def test_a_real_job_is_tuned_and_not_edited(tmp_path):
     done = looptrace("tune", "--max-runs", "3", SCRIPT, "slow", cwd=tmp_path)
     assert done.returncode == 0 and "will happen each time" in done.stderr and "[2/3] num_workers=" in done.stderr
     assert f"Edit {SCRIPT}:" in done.stdout and "), measured in 3 runs" in flat(done.stdout)
-    assert SCRIPT.read_bytes() == before
+    assert "The data is the same" in flat(done.stdout) and SCRIPT.read_bytes() == before
 
 
 @pytest.mark.needs("torch")

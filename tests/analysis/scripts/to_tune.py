@@ -8,6 +8,7 @@ import time
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 case = sys.argv[1]
+offset = random.random() if case == "unseeded" else 0
 
 
 class Remote:
@@ -22,7 +23,7 @@ class Remote:
             open("hanging", "w").close()
             time.sleep(600)
         time.sleep(0.0002 if case == "keeps-up" else 0.01)
-        return index
+        return index + offset + (has_more_workers and case == "labels-by-worker")
 
 
 class Augmented(IterableDataset):
