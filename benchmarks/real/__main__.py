@@ -39,7 +39,7 @@ def describe_gain(measured: running.Measured) -> str:
 def describe_advice(result: Result) -> str:
     if not (first := result.first):
         return "none | | no | None is listed."
-    price = f"{'up to ' if first['is_upper_bound'] else ''}x{first['gain']:.2f}" if first["gain"] else "none"
+    price = f"x{first['gain']:.2f}" if first["gain"] else "none"
     error = "" if result.price_error is None else f"{result.price_error:+.0%}"
     verdict = {1: "yes", None: "no"}.get(result.rank, f"no, number {result.rank} is")
     words = " ".join(f"{first['text']} ({first['place'] or 'no place'})".split()).replace("|", r"\|")
@@ -51,10 +51,9 @@ def conclude(results: list[Result], count: int) -> None:
     print(f"\nThe first change is the fix in {right} of {count} ({right / count:.0%}).")
     priced = [result for result in results if result.price_error is not None]
     if priced:
-        error = statistics.median(abs(result.price_error) for result in priced)
-        print(f"Of those, {len(priced)} have a price, with a median error of {error:.0%}.")
-    if bounds := [result.price_error for result in priced if result.first["is_upper_bound"]]:
-        print(f"{len(bounds)} of the prices are upper bounds, and {sum(error >= 0 for error in bounds)} of them held.")
+        errors = [result.price_error for result in priced]
+        median, spread = statistics.median(map(abs, errors)), f"{min(errors):+.0%} to {max(errors):+.0%}"
+        print(f"Of those, {len(priced)} have a price, with a median error of {median:.0%}, from {spread}.")
 
 
 def gain_of(program: Program, options: argparse.Namespace, file: Path) -> running.Measured:

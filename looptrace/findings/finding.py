@@ -53,6 +53,8 @@ class Finding:
     to the simulated settings and to the costly lines, where there are any. The last is only something to know."""
     effect: Effect | None = None
     """For a fix that would not simply save its `cost_seconds`: what to price it by."""
+    is_waste: bool = False
+    """The work that it names is thrown away, so removing it is sure to gain and costs nothing."""
     is_paid_once: bool = False
     """A longer job would not pay its `cost_seconds` again."""
     role: str | None = None

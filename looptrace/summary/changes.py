@@ -18,7 +18,9 @@ from looptrace.summary.prices import WORTH_LISTING, Advice, change_json
 from looptrace.summary.schema import Json
 
 _WORTH_GUESSING = 1.15  # for advice that names no particular remedy.
-_AS_GOOD = 0.9  # A setting is surer and quicker to try, so it goes before an edit unless that gains clearly more.
+# A setting is surer and quicker to try, so an edit goes before it only if this share of the edit's gain is larger.
+_AS_GOOD = {"sure": 1.0, "likely": 0.97, "guess": 0.9}
+_MUCH_WASTE = 1.25
 _HALF = "if that halves its time"
 _ALL_OF = "if it removes all of {}"
 _MOST = 10
@@ -43,13 +45,15 @@ def changes_of(loader: LoaderProfile, verdict: Verdict, entry: Json, loop_second
 def ranked(changes: list[Json]) -> list[Json]:
     """Of those that say the same, as for several ranks or lines, the best is kept. Unpriced ones keep their order.
 
-    A cache goes by its gain once filled, since a traced run usually has far fewer epochs than the real one.
+    A cache goes by its gain once filled, since a traced run usually has far fewer epochs than the real one. Much
+    waste goes first, since the other changes owe part of their gains to speeding up work that should not be done.
     """
 
-    def worth(change: Json) -> tuple[bool, float]:
-        gain = change["gain_once_filled"] or change["gain"] or change["loading_gain"]
+    def worth(change: Json) -> tuple[bool, bool, float]:
+        gain = change["gain_once_filled"] or change["gain"] or change["loading_gain"] or 0
         saves_only_memory = change["kind"] == "setting" and change["saved_seconds"] == 0
-        return not saves_only_memory, (gain * (1 if change["kind"] == "setting" else _AS_GOOD) if gain else 0)
+        weight = 1 if change["kind"] == "setting" else _AS_GOOD[change["confidence"]]
+        return not saves_only_memory, change["confidence"] == "sure" and gain >= _MUCH_WASTE, gain * weight
 
     best: dict[str, Json] = {}
     for change in sorted(changes, key=worth, reverse=True):
@@ -89,6 +93,7 @@ def _simulated(suggestion: Suggestion, text: str) -> Advice:
 
 def _from_a_finding(loader: LoaderProfile, finding: Finding, advisor: Simulator | None) -> Advice:
     advice = Advice(finding.advice, _place_of(finding), is_upper_bound=True, condition=_ALL_OF.format("this cost"))
+    advice = replace(advice, confidence="sure") if finding.is_waste else advice
     if finding.is_paid_once:
         return replace(advice, once=finding.cost_seconds)
     # Nothing can be promised from cores that other programs hold.
@@ -127,7 +132,8 @@ def _from_the_cause(
         )
         yield replace(priced, place=place)
     elif not lines or cause.slow_part not in (None, "sample"):
-        yield replace(_simulated(halved, cause.advice), condition=_HALF) if halved else Advice(cause.advice, place)
+        advice = replace(_simulated(halved, cause.advice), condition=_HALF) if halved else Advice(cause.advice, place)
+        yield replace(advice, confidence="guess")
 
 
 def _costliest_in_the_sampler(cause: Finding, entry: Json) -> str | None:
@@ -153,7 +159,7 @@ def _from_a_remedy(line: Json, hotspots: list[Json]) -> Advice:
         line["advice"],
         place,
         "code" if place == line["place"] else "option",
-        line["advice_gain"],
+        gain=line["advice_gain"],
         is_upper_bound=True,
         filling=filling,
         condition=None if filling else _ALL_OF.format(time),
@@ -186,10 +192,10 @@ def _from_lines(loader: LoaderProfile, verdict: Verdict, entry: Json) -> Iterato
         # Python of the user's own can often be made many times faster. A wait, or a library's work, seldom can.
         if (is_theirs and line["state"] != "blocked") or not (line["gain"] and verdict.advisor):
             condition = _ALL_OF.format("that line's time")
-            yield Advice(text, place, gain=line["gain"], is_upper_bound=True, condition=condition)
+            yield Advice(text, place, confidence="guess", gain=line["gain"], is_upper_bound=True, condition=condition)
         elif line["stage"] in named_parts(loader):
             halved = speed_up(loader, {line["stage"]: 1 / (1 - line["share"] / 2)})
             if (
                 gain := verdict.advisor.gain(verdict.advisor.stand_in(loader), {loader.name: halved})
             ) >= _WORTH_GUESSING:
-                yield Advice(text, place, gain=gain, condition=_HALF)
+                yield Advice(text, place, confidence="guess", gain=gain, condition=_HALF)

@@ -1,6 +1,6 @@
 """What a change would give the whole job, in figures and in words that say what each figure rests on."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 from looptrace import words
@@ -16,6 +16,9 @@ class Advice:
     text: str
     place: str | None = None
     kind: Literal["setting", "code", "option"] = "code"
+    _: KW_ONLY
+    confidence: Literal["sure", "likely", "guess"] = "likely"
+    """It removes work that is thrown away; it is a setting or a known remedy; or it only names what to speed up."""
     gain: float | None = None
     """Of the loader's own rate."""
     is_upper_bound: bool = False
@@ -54,6 +57,7 @@ def change_json(loader: LoaderProfile, advice: Advice, loop_seconds: float) -> J
         "loader": loader.name,
         "rank": loader.rank,
         "kind": advice.kind,
+        "confidence": advice.confidence,
         "settings": advice.settings,
         "gain": None if is_unseen else gain,
         "gain_once_filled": None if is_unseen else once_filled,

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from looptrace.profile import waits
-from looptrace.profile.evidence import Cost, Device, Tensors
+from looptrace.profile.evidence import Cost, Device, EmptySteps, Tensors
 from looptrace.profile.lines import Line, Lines, StackTime
 from looptrace.report.brief import brief_of
 from looptrace.summary.breakdown import is_in_stage
@@ -136,3 +136,12 @@ def test_cloning_views_is_priced_by_the_copying_alone_and_as_a_least():
     [clone] = (change for change in changes if ".clone()" in change["text"])
     assert clone["gain"] == approx(50 / 20, rel=0.03) and not clone["is_upper_bound"]
     assert clone["outcome"] == "at least 2.5x faster from less copying alone"
+
+
+def test_much_waste_goes_before_changes_that_would_speed_it_up():
+    def first(seconds):
+        counting = EmptySteps(960, 0.5, share_in_long_runs=0.5, seconds=seconds, drained_epochs=1, is_counting=True)
+        return summary(batches=960, lines=lines({57: 400}), empty_steps=counting)["changes"][0]
+
+    assert (first(6.4)["text"], first(6.4)["gain"]) == ("Use len(loader), which loads nothing.", approx(1.5))
+    assert first(1.0)["kind"] == "setting"

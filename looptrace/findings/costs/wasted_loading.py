@@ -30,7 +30,7 @@ def has_no_steps(loader: LoaderProfile, phase: Phase) -> bool:
 
 
 def _wasted(share: float, seconds: float, message: str, advice: str) -> Finding:
-    return Finding("wasted-loading", message, advice, {"wasted_share": share}, seconds)
+    return Finding("wasted-loading", message, advice, {"wasted_share": share}, seconds, is_waste=True)
 
 
 def _saved_without(case: Case, share: float) -> float:
