@@ -40,7 +40,9 @@ def works_in_bursts(fetches: pl.DataFrame) -> bool:
     def is_bursty(lengths: Shares) -> bool:
         is_burst = lengths > 5 * np.percentile(lengths, 25)
         gaps = np.diff(np.flatnonzero(is_burst))
-        is_regular = len(gaps) > 1 and np.mean(np.abs(gaps - np.median(gaps)) <= np.median(gaps) / 5) > 0.75
+        if len(gaps) < 2 or (usual := np.median(gaps)) < 2:  # Slow fetches in a row are only a slow stretch.
+            return False
+        is_regular = np.mean(np.abs(gaps - usual) <= usual / 5) > 0.75
         return bool(is_regular and lengths[is_burst].sum() > lengths.sum() / 2)
 
     passes = fetches.group_by("epoch", "worker_id", maintain_order=True).agg(length=_OWN).head(64)["length"]

@@ -13,7 +13,8 @@ _IN_FETCH, _ON_THREADS = StageTally.IN_FETCH, StageTally.ON_THREADS
 
 @once_per_loader
 def has_bursts(loader: LoaderTrace) -> bool:
-    return bool(loader.facts.get("stream")) and works_in_bursts(loader.fetches)
+    """A buffer that reads ahead has its own model, in which the work is spread evenly."""
+    return bool(loader.facts.get("stream")) and not loader.read_ahead and works_in_bursts(loader.fetches)
 
 
 def stream_stages(loader: LoaderTrace) -> list[StreamStage]:

@@ -18,8 +18,7 @@ from looptrace.summary.prices import WORTH_LISTING, Advice, change_json
 from looptrace.summary.schema import Json
 
 _WORTH_GUESSING = 1.15  # for advice that names no particular remedy.
-# A setting is surer and quicker to try, so an edit goes before it only if this share of the edit's gain is larger.
-_AS_GOOD = {"sure": 1.0, "likely": 0.97, "guess": 0.9}
+_AS_GOOD = 0.9  # An edit that may not achieve its price goes before a setting only if it would gain clearly more.
 _MUCH_WASTE = 1.25
 _HALF = "if that halves its time"
 _ALL_OF = "if it removes all of {}"
@@ -52,7 +51,7 @@ def ranked(changes: list[Json]) -> list[Json]:
     def worth(change: Json) -> tuple[bool, bool, float]:
         gain = change["gain_once_filled"] or change["gain"] or change["loading_gain"] or 0
         saves_only_memory = change["kind"] == "setting" and change["saved_seconds"] == 0
-        weight = 1 if change["kind"] == "setting" else _AS_GOOD[change["confidence"]]
+        weight = _AS_GOOD if change["is_upper_bound"] or change["confidence"] == "guess" else 1
         return not saves_only_memory, change["confidence"] == "sure" and gain >= _MUCH_WASTE, gain * weight
 
     best: dict[str, Json] = {}
@@ -100,7 +99,7 @@ def _from_a_finding(loader: LoaderProfile, finding: Finding, advisor: Simulator 
     if not finding.cost_seconds or loader.cores.are_held_by_other_programs:
         return advice
     if (effect := finding.effect) and advisor:
-        advice = replace(advice, is_upper_bound=not effect.is_the_least, is_lower_bound=effect.is_the_least)
+        advice = replace(advice, is_upper_bound=False, is_lower_bound=effect.is_the_least)
         return replace(advice, gain=advisor.gain(loader, {loader.name: effect.change}), condition=effect.condition)
     cost = min(finding.cost_seconds, loader.waited) if finding.kind == "cost" else finding.cost_seconds
     gain = loader.seconds / max(loader.seconds - cost, 0.01 * loader.seconds)

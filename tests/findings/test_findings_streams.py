@@ -99,3 +99,4 @@ def test_slow_fetches_are_bursts_only_if_they_are_regular():
 
     assert is_bursty([7, 15, 23, 31, 38, 46, 54])
     assert not is_bursty([3, 5, 23, 31, 33, 58]) and not is_bursty([20]) and not is_bursty([])
+    assert not is_bursty(range(35))  # as when a shuffle buffer drains
