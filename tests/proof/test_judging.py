@@ -88,7 +88,7 @@ def test_the_first_index_and_the_field_are_named():
 
 def test_one_pixel_of_a_mask_counts():
     def mask(index, corner):
-        (labels := picture(index)[..., 0] // 64)[0, 0] = corner
+        (labels := picture(index, 16)[..., 0].repeat(4, 0).repeat(4, 1) // 8)[0, 0] = corner
         return labels
 
     assert judged(lambda n: mask(n, 0), lambda n: mask(n, 1)).result == "different"

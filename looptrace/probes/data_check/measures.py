@@ -12,6 +12,7 @@ from typing import Any
 
 _MOST_PROJECTIONS, _FEWEST_INTEGERS, _LARGEST = 32, 16, 1 << 25
 _SMALLEST_SIDE, _BLOCKS = 16, 8
+_LEVELS_IN_COLOUR, _LEVELS_IN_GREY, _MOST_FLAT = 12, 40, 0.5  # In a mask, most neighbours are equal.
 _WEIGHTS = 65521  # a prime, so that they do not repeat in step with any row
 
 
@@ -73,8 +74,9 @@ def _of_a_picture(values: Any) -> dict[str, Any] | None:
     spread = _root_mean_square(centred)
     steps = [centred[..., 1:, :] - centred[..., :-1, :], centred[..., 1:] - centred[..., :-1]]
     edges = list(map(_root_mean_square, steps))
-    has_levels = len(numpy.unique(planes.ravel()[:: planes.size // 4096 | 1])) >= 12
-    if not has_levels or not (channels == 3 or (max(edges) < spread and (steps[1] == 0).mean() < 0.8)):
+    levels = len(numpy.unique(planes.ravel()[:: planes.size // 4096 | 1]))
+    is_smooth = levels >= _LEVELS_IN_GREY and max(edges) < spread and (steps[1] == 0).mean() < _MOST_FLAT
+    if not (is_smooth or (channels == 3 and levels >= _LEVELS_IN_COLOUR)):
         return None
     blocks = centred
     for axis in (-2, -1):

@@ -43,9 +43,10 @@ def by_index(load: Callable[[list[Any]], Any], keys: Sequence[Any], batch_size: 
         at = [chosen[0] if size <= width else chosen, draw]
         return _attempt(randomness, at, load, [keys[place] for place in chosen])
 
-    width = 1
-    if places and batch_size > 1 and "raised" in attempt(0, 1, -1):
-        width = 2  # Some collate functions pair samples up, as for mixup.
+    # Some collate functions pair samples up, as for mixup, and some need a full batch.
+    for width in sorted({1, min(2, batch_size), batch_size}):
+        if not places or width == batch_size or "raised" not in attempt(0, width, -1):
+            break
     often = min(_DRAWN_OFTEN, len(places))
     more_draws = ((first, draw) for draw in range(2, _DRAWS) for first in range(often))
     for first in range(len(places)):
