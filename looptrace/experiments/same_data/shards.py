@@ -75,7 +75,8 @@ def judge_shards(
     if fault := old.fault or new.fault:
         return Outcome("unknown", f"its workers could not be checked: {fault}")
     same = [name for name in same if name in old.rows.names and name in new.rows.names]
-    if (place := _first_change(old.alone.column(same), new.alone.column(same))) is not None:
+    has_other_size = old.has_ended and new.has_ended and old.rows.size != new.rows.size  # which says more
+    if not has_other_size and (place := _first_change(old.alone.column(same), new.alone.column(same))):
         return Outcome("different", f"it begins as it did, and yields something else from sample {place:,} on")
     if old.length and new.length and old.length != new.length:
         return Outcome("different", f"an epoch had {old.length:,} samples and now has {new.length:,}")
