@@ -7,7 +7,7 @@ all the rest. This module loads in the job's processes, and so uses only the sta
 import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 HIDDEN = "***"
 
@@ -32,21 +32,21 @@ def is_plain_name(text: str) -> bool:
     return _PLAIN_NAME.fullmatch(text) is not None
 
 
-def safe_command(command: Sequence[str]) -> list[str]:
+def safe_command(command: Sequence[str], exists: Callable[[str], bool] = os.path.exists) -> list[str]:
     """Keeps options' names, numbers, truth values, programs, the module after -m, and paths that exist."""
     shown: list[str] = []
     for previous, word in zip(["", *command], command, strict=False):
         if previous.startswith("-") and "=" not in previous and _NAMES_A_SECRET.search(previous):
-            shown.append(_safe_option(word) if word.startswith("--") else HIDDEN)
-        elif _is_safe_value(word) or _names_a_program(previous, word):
+            shown.append(_safe_option(word, exists) if word.startswith("--") else HIDDEN)
+        elif _is_safe_value(word, exists) or _names_a_program(previous, word):
             shown.append(word)
         else:
-            shown.append(_safe_option(word))
+            shown.append(_safe_option(word, exists))
     return shown
 
 
-def _is_safe_value(text: str) -> bool:
-    is_a_file = all(map(_ORDINARY_FILE_NAME.fullmatch, text.split("/"))) and os.path.exists(text)
+def _is_safe_value(text: str, exists: Callable[[str], bool]) -> bool:
+    is_a_file = all(map(_ORDINARY_FILE_NAME.fullmatch, text.split("/"))) and exists(text)
     return is_a_file or _SAFE_VALUE.fullmatch(text) is not None
 
 
@@ -57,7 +57,7 @@ def _names_a_program(previous: str, word: str) -> bool:
     return is_on_the_path or previous == "-m" or (os.path.basename(previous), word) in _SUBCOMMANDS
 
 
-def _safe_option(word: str) -> str:
+def _safe_option(word: str, exists: Callable[[str], bool]) -> str:
     """Of --name, --name=value, name=value, or -x with its value attached."""
     if re.match(r"-[A-Za-z][^=]", word):
         return word[:2] + HIDDEN
@@ -65,7 +65,11 @@ def _safe_option(word: str) -> str:
     is_named = name.startswith("-") or value.strip("=")  # base64 ends in equals signs
     if not (is_named and _PLAIN_PATH.fullmatch(name.lstrip("+~"))):
         return HIDDEN
-    return word if not equals or (_is_safe_value(value) and not _NAMES_A_SECRET.search(name)) else f"{name}={HIDDEN}"
+    return (
+        word
+        if not equals or (_is_safe_value(value, exists) and not _NAMES_A_SECRET.search(name))
+        else f"{name}={HIDDEN}"
+    )
 
 
 def safe_path(path: str) -> str:

@@ -41,6 +41,9 @@ _CALLS = {
 }
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(platform.machine())
 _KINDS = {b"%d" % n: kind for kind, numbers in _CALLS.items() for n in (() if _COLUMN is None else numbers[_COLUMN])}
+_FLOCK = None if _COLUMN is None else (b"73", b"32")[_COLUMN]
+_FUTEX_PRIVATE = 128
+_LAST_CORE = 36  # among the fields of /proc/PID/stat that follow the name
 
 NAMED_BY_THE_CALL = frozenset({None, GIL, LOCK, SLEEP, CHILD, SOCKETS_OR_PIPES})
 _PLAIN = {"epoll": SOCKETS_OR_PIPES, "sleep": SLEEP, "child": CHILD}
@@ -118,6 +121,34 @@ def blocked_on(pid: int) -> str | None:
     if len(call) > 1 and _KINDS.get(call[0]) == "read" and (target := _target(pid, int(call[1], 16))):
         words += f", reading {target}"
     return words
+
+
+def waits_for_another_process(call: bytes) -> bool:
+    """Whether this system call waits for a lock that processes share: a file's, or one in shared memory."""
+    number, *words = call.split() or [b""]
+    is_shared = _KINDS.get(number) == "futex" and len(words) > 1 and not int(words[1], 16) & _FUTEX_PRIVATE
+    return is_shared or number == _FLOCK
+
+
+def seconds_since_it_ran(pid: int, tid: int) -> float | None:
+    """At least how long a thread has been asleep. None where the kernel does not say.
+
+    The scheduler notes when a thread last ran by the clock of its core, which falls behind by the time that the core
+    loses to interrupts and the hypervisor. So we move ourselves to that core, and compare with our own note.
+    """
+
+    def last_ran(folder: str) -> float:
+        return float(read_text(f"{folder}/sched").partition("se.exec_start")[2].split()[1]) / 1000
+
+    ours, folder = os.sched_getaffinity(0), f"/proc/{pid}/task/{tid}"
+    try:
+        os.sched_setaffinity(0, {int(read_text(f"{folder}/stat").rpartition(")")[2].split()[_LAST_CORE])})
+        os.sched_yield()
+        return max(0.0, last_ran("/proc/thread-self") - last_ran(folder))
+    except (OSError, IndexError, ValueError):
+        return None
+    finally:
+        os.sched_setaffinity(0, ours)
 
 
 def run_state(pid: int, tid: int) -> bytes:

@@ -1,8 +1,7 @@
 """GPU utilisation from NVML, in the launcher. It creates no CUDA context, and the job's processes never load it."""
 
 import ctypes
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 
@@ -11,13 +10,14 @@ class Gpu(NamedTuple):
     """NVML's, by bus. CUDA numbers the same devices fastest first."""
     uuid: str
     is_visible: bool
-    """By the launcher's CUDA_VISIBLE_DEVICES, which the script may yet change."""
+    """By the CUDA_VISIBLE_DEVICES that the job was started with, which the script may yet change."""
 
 
 class Gpus:
     """All of the machine's. There are none where NVML is absent or refuses."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._visible = environment.get("CUDA_VISIBLE_DEVICES")
         self.handles: dict[Gpu, ctypes.c_void_p] = {}
         try:
             self._nvml = ctypes.CDLL("libnvidia-ml.so.1")
@@ -40,9 +40,9 @@ class Gpus:
             handle, uuid = ctypes.c_void_p(), ctypes.create_string_buffer(96)
             if self._nvml.nvmlDeviceGetHandleByIndex_v2(number, ctypes.byref(handle)) == 0:
                 self._nvml.nvmlDeviceGetUUID(handle, uuid, len(uuid))
-                yield Gpu(number, uuid.value.decode(), _is_visible(number, uuid.value.decode())), handle
+                yield Gpu(number, uuid.value.decode(), _is_visible(number, uuid.value.decode(), self._visible)), handle
 
 
-def _is_visible(number: int, uuid: str) -> bool:
-    words = map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", str(number)).split(","))
+def _is_visible(number: int, uuid: str, visible: str | None) -> bool:
+    words = map(str.strip, (str(number) if visible is None else visible).split(","))
     return any(word == str(number) or (word.startswith("GPU-") and uuid.startswith(word)) for word in words)

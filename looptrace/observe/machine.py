@@ -6,18 +6,44 @@ import os
 import platform
 import resource
 import shutil
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from looptrace.observe.cgroups import Cgroups
-from looptrace.observe.procfs import read_once
+from looptrace.observe.procfs import environment_of, read_once, root_of
 
-SHM = "/dev/shm"
 _UNSYNCHRONISED, _MAX_ERROR_US = 5, 3  # TIME_ERROR, and the place of `maxerror` in struct timex
 
 
-def describe() -> dict[str, Any]:
+class Place(NamedTuple):
+    """Where a process runs. A job that we start runs where we do, which is the place of pid 0."""
+
+    pid: int = 0
+
+    def cores(self) -> list[int] | None:
+        return sorted(os.sched_getaffinity(self.pid)) if hasattr(os, "sched_getaffinity") else None
+
+    def cgroups(self) -> Cgroups:
+        return Cgroups(membership=Path(f"/proc/{self.pid or 'self'}/cgroup"))
+
+    def shm(self) -> str:
+        return f"{root_of(self.pid) if self.pid else ''}/dev/shm"
+
+    def environment(self) -> Mapping[str, str]:
+        return environment_of(self.pid) if self.pid else os.environ
+
+    def descriptor_limit(self) -> int | None:
+        if not self.pid:
+            return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        limit = read_once(f"/proc/{self.pid}/limits").partition(b"Max open files")[2].split()[:1]
+        return int(limit[0]) if limit and limit[0].isdigit() else None
+
+
+def describe(pid: int = 0) -> dict[str, Any]:
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    cgroups, allowed = Cgroups(), sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    place = Place(pid)
+    cgroups, allowed, shm = place.cgroups(), place.cores(), place.shm()
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cores": os.cpu_count() or 1,
@@ -26,8 +52,8 @@ def describe() -> dict[str, Any]:
         "cpu_quota": cgroups.cpu_quota,
         "memory": min(physical, cgroups.memory_limit or physical),
         "memory_limit": cgroups.memory_limit if (cgroups.memory_limit or physical) < physical else None,
-        "shm_size": shutil.disk_usage(SHM).total if os.path.isdir(SHM) else None,
-        "descriptor_limit": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        "shm_size": shutil.disk_usage(shm).total if os.path.isdir(shm) else None,
+        "descriptor_limit": place.descriptor_limit(),
         "boot": hashlib.sha256(read_once("/proc/sys/kernel/random/boot_id").strip()).hexdigest()[:12],
         "clock_error": clock_error(),
     }

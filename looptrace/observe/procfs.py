@@ -54,3 +54,28 @@ def read_once(path: str, size: int = 4096, offset: int = 0) -> bytes:
 def read_text(path: str) -> str:
     """Empty if the process has gone. It costs a third of what `open` does."""
     return read_once(path, 16384).decode(errors="replace")
+
+
+def inner_id(pid: int, tid: int) -> int:
+    """The id by which a thread knows itself, in its innermost PID namespace."""
+    ids = read_once(f"/proc/{pid}/task/{tid}/status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
+    return int(ids[-1]) if ids else tid
+
+
+def namespace_of(pid: int | str, kind: str) -> str | None:
+    """None if the process has gone, or the system does not say."""
+    try:
+        return os.readlink(f"/proc/{pid}/ns/{kind}")
+    except OSError:
+        return None
+
+
+def root_of(pid: int) -> str:
+    """What to put before a path of this process's to reach its file. Empty if it sees the same files as we do."""
+    return "" if namespace_of(pid, "mnt") in (None, namespace_of("self", "mnt")) else f"/proc/{pid}/root"
+
+
+def environment_of(pid: int) -> dict[str, str]:
+    """As the process was started with. Empty if it may not be read."""
+    entries = (os.fsdecode(entry).partition("=") for entry in read_once(f"/proc/{pid}/environ", 1 << 20).split(b"\0"))
+    return {name: value for name, _, value in entries if name}

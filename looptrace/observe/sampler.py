@@ -12,11 +12,10 @@ import psutil
 from looptrace import format as fmt
 from looptrace.format import Gauge, Stream
 from looptrace.observe import machine
-from looptrace.observe.cgroups import Cgroups
 from looptrace.observe.gpus import Gpus
 from looptrace.observe.procfs import read_text
+from looptrace.observe.sink import Sink
 from looptrace.record.budget import Budget
-from looptrace.record.writer import Writer
 
 _SHARE_OF_A_CORE = 0.005
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 5.0
@@ -27,6 +26,7 @@ _THREADS_A_ROUND, _FEWEST_THREADS = 1024, 16  # where there are more, each proce
 
 # Walking a process's pages takes milliseconds, so it has an allowance of its own.
 _WALK_SHARE, _WALK_ALLOWANCE_S = 0.002, 0.25
+_WHILE_ATTACHED = 0.003, 0.02  # the share of a core, and that allowance
 # It also holds up the process's own calls to mmap, so one that would take long is left out.
 _WALK_S_PER_BYTE, _LONGEST_WALK_S = 1e-11, 0.1
 _FAULTS_BEFORE_A_WALK = 2000
@@ -52,7 +52,9 @@ class _Watched(_Visited):
 
 
 class Sampler:
-    def __init__(self, writer: Writer, budget: Budget, root: int, leave_out: int) -> None:
+    def __init__(self, writer: Sink, budget: Budget, root: int, leave_out: int, is_ours: bool = True) -> None:
+        """A job that `is_ours` has our own limits. Any other has its own, and its threads count from when we came."""
+        place = machine.Place(0 if is_ours else root)
         self._writer = writer
         self._budget = budget
         self._leave_out = leave_out
@@ -60,13 +62,15 @@ class Sampler:
         self._machine = _Visited()
         self._began = self._due = time.monotonic()
         self._walked_s, self._processes_walked = 0.0, 0
+        self._share, self._walk_allowance_s = (_SHARE_OF_A_CORE, _WALK_ALLOWANCE_S) if is_ours else _WHILE_ATTACHED
+        self._slowest_s = _SLOWEST_S if is_ours else _LONGEST_INTERVAL_S
         self._kernel_functions = {"0": 0}
-        self._cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        self._cgroups = Cgroups()
-        self._gpus = Gpus()
+        self._cores, self._cgroups, self._shm = place.cores(), place.cgroups(), place.shm()
+        self._gpus = Gpus(place.environment())
+        self._used_before: dict[int, tuple[int, int]] | None = None if is_ours else {}
         for gpu in self._gpus.handles:
             self._note("gpu", **gpu._asdict())
-        self._watch(root)
+        self.watch(root)
 
     def processes(self) -> list[psutil.Process]:
         """Every process of the job that was alive at the last look, orphans included."""
@@ -84,7 +88,7 @@ class Sampler:
             cost = time.thread_time() - self._walked_s - cost
             now = time.monotonic()
             stretched = min((now - self._began) / _READINGS_PER_RUN, _LONGEST_INTERVAL_S)
-            self._due = now + max(_SHORTEST_INTERVAL_S, stretched, min(cost / _SHARE_OF_A_CORE, _SLOWEST_S))
+            self._due = now + max(_SHORTEST_INTERVAL_S, stretched, min(cost / self._share, self._slowest_s))
         return max(0.0, self._due - time.monotonic())
 
     def sample(self) -> None:
@@ -92,7 +96,7 @@ class Sampler:
         while pending:
             pid = pending.pop()
             try:
-                pending += filter(self._watch, self._sample_process(pid, self._watched[pid]))
+                pending += filter(self.watch, self._sample_process(pid, self._watched[pid]))
             except psutil.AccessDenied:
                 continue
             except (OSError, psutil.Error, IndexError, ValueError):
@@ -101,7 +105,8 @@ class Sampler:
         with contextlib.suppress(OSError):
             self._record(0, self._machine, self._machine_gauges())
 
-    def _watch(self, pid: int) -> bool:
+    def watch(self, pid: int) -> bool:
+        """Follow a process and its descendants. Returns whether it is new."""
         if pid in self._watched or pid == self._leave_out:
             return False
         try:
@@ -172,7 +177,7 @@ class Sampler:
 
     def _should_walk(self, watched: _Watched, faults: int) -> bool:
         """Private memory cannot grow without page faults, which are cheap to read."""
-        if self._walked_s > _WALK_ALLOWANCE_S + _WALK_SHARE * (time.monotonic() - self._began):
+        if self._walked_s > self._walk_allowance_s + _WALK_SHARE * (time.monotonic() - self._began):
             return False
         last = watched.walked_at_faults
         if last is not None and faults < max(last + _FAULTS_BEFORE_A_WALK, 1.5 * last):
@@ -195,10 +200,13 @@ class Sampler:
         for tid in tids:
             if not (schedstat := read_text(f"/proc/{pid}/task/{tid}/schedstat").split()):
                 continue
-            cpu = int(schedstat[0])
+            cpu, queued = int(schedstat[0]), int(schedstat[1])
+            if self._used_before is not None:
+                cpu_before, queued_before = self._used_before.setdefault(tid, (cpu, queued))
+                cpu, queued = max(0, cpu - cpu_before), max(0, queued - queued_before)
             has_run = cpu != watched.last.get((tid, Gauge.THREAD_CPU))
             yield tid, Gauge.THREAD_CPU, cpu
-            yield tid, Gauge.THREAD_QUEUED, int(schedstat[1])
+            yield tid, Gauge.THREAD_QUEUED, queued
             # A thread may rename itself whenever it runs.
             if tid not in watched.thread_names or (has_run and watched.visits % _SLOW_GAUGE_EVERY == 2):
                 name = read_text(f"/proc/{pid}/task/{tid}/comm").rstrip("\n")
@@ -223,8 +231,8 @@ class Sampler:
             round(1e9 * sum(times.user + times.nice + times.system for times in cores)),
         )
         yield 0, Gauge.MACHINE_STOLEN, round(1e9 * sum(getattr(times, "steal", 0) for times in cores))
-        if os.path.isdir(machine.SHM):
-            yield 0, Gauge.SHM_USED, shutil.disk_usage(machine.SHM).used
+        if os.path.isdir(self._shm):
+            yield 0, Gauge.SHM_USED, shutil.disk_usage(self._shm).used
         for index, percent in self._gpus.utilisation():
             yield index + 1, Gauge.GPU_BUSY, percent
         if times := self._cgroups.cpu_times():

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 # Each launcher's rank and size, innermost first: a process has the variables of every launcher above it.
@@ -46,16 +47,17 @@ def is_one_of_several_ranks() -> bool:
     return world_size() > 1 and bool(_process_group() or number_in("WORLD_SIZE"))
 
 
-def place_in_job() -> tuple[int | None, int]:
-    """This process's rank, if its launcher says, and the number of ranks."""
-    for rank_name, size_name in _LAUNCHERS:
-        if (rank := number_in(rank_name)) is not None and (size := number_in(size_name) or 1) > 1:
+def place_in_job(environment: Mapping[str, str] = os.environ) -> tuple[int | None, int]:
+    """A process's rank, if its launcher says, and the number of ranks."""
+    for names in _LAUNCHERS:
+        rank, size = (number_in(name, environment) for name in names)
+        if rank is not None and size and size > 1:
             return rank, size
-    return None, number_in("WORLD_SIZE") or 1
+    return None, number_in("WORLD_SIZE", environment) or 1
 
 
-def number_in(variable: str) -> int | None:
-    return int(value) if (value := os.environ.get(variable, "")).isdecimal() else None
+def number_in(variable: str, environment: Mapping[str, str] = os.environ) -> int | None:
+    return int(value) if (value := environment.get(variable, "")).isdecimal() else None
 
 
 def _process_group() -> Any:

@@ -27,7 +27,9 @@ int main() {
   SAY(main_interpreter, _PyRuntimeState, interpreters.main) SAY(collecting, PyInterpreterState, gc.collecting)
   SAY(pthread, PyThreadState, thread_id) SAY(file, PyCodeObject, co_filename)
   SAY(first_line, PyCodeObject, co_firstlineno) SAY(line_table, PyCodeObject, co_linetable)
+  SAY(stack_size, PyCodeObject, co_stacksize) SAY(tuple_items, PyTupleObject, ob_item)
 #if MINOR == 10
+  SAY(locals, PyFrameObject, f_localsplus) SAY(local_names, PyCodeObject, co_varnames)
   SAY(newest_thread, PyInterpreterState, tstate_head) SAY(threads_made, PyInterpreterState, tstate_next_unique_id)
   SAY(current_frame, PyThreadState, frame) SAY(name, PyCodeObject, co_name) SAY(bytecode, PyCodeObject, co_code)
   SAY(previous, PyFrameObject, f_back) SAY(code, PyFrameObject, f_code) SAY(globals, PyFrameObject, f_globals)
@@ -37,6 +39,8 @@ int main() {
   SAY(chunk, PyThreadState, datastack_chunk) SAY(name, PyCodeObject, co_qualname)
   SAY(bytecode, PyCodeObject, co_code_adaptive) SAY(previous, _PyInterpreterFrame, previous)
   SAY(globals, _PyInterpreterFrame, f_globals) SAY(owner, _PyInterpreterFrame, owner)
+  SAY(locals, _PyInterpreterFrame, localsplus) SAY(local_names, PyCodeObject, co_localsplusnames)
+  SAY(shared_keys, PyHeapTypeObject, ht_cached_keys)
 #endif
 #if MINOR < 12
   SAY(runtime_gil, _PyRuntimeState, ceval.gil)

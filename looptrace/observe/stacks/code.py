@@ -40,9 +40,15 @@ class Code:
 
 class CodeReader:
     def __init__(
-        self, read: Callable[[int, int], bytes], layout: Layout, symbols: Symbols, forked_from: "CodeReader | None"
+        self,
+        read: Callable[[int, int], bytes],
+        layout: Layout,
+        symbols: Symbols,
+        forked_from: "CodeReader | None",
+        root: str = "",
     ) -> None:
-        self._read = read
+        """`root` is the way to the process's files, if it is in a container."""
+        self._read, self._root = read, root
         self._layout = layout
         self._types = symbols["PyCode_Type"], symbols["PyUnicode_Type"], symbols["PyBytes_Type"]
         self._cached: dict[tuple[int, ...], Code] = forked_from._cached if forked_from else {}
@@ -58,14 +64,14 @@ class CodeReader:
             pointers = [_WORD.unpack_from(header, at)[0] for at in (layout.file, layout.name, layout.line_table)]
             if code := self._cached.get(key := (address, namespace, first_line, *pointers)):
                 return code
-            function = Function(self._text(pointers[0]).removesuffix(WRAPPER_MARK), self._text(pointers[1]), first_line)
+            function = Function(self.text(pointers[0]).removesuffix(WRAPPER_MARK), self.text(pointers[1]), first_line)
             lines = line_table(self._bytes(pointers[2]), first_line, layout.minor)
         except (struct.error, ValueError, KeyError):
             return None
         instructions = address + layout.bytecode
         if layout.minor == 10:
             instructions = _WORD.unpack_from(header, layout.bytecode)[0] + _BYTES_HEADER
-        code = Code(function, lines, instructions, _is_module(function.file))
+        code = Code(function, lines, instructions, _is_module(self._root, function.file))
         if code.is_lasting and function.name != "<module>":
             if len(self._cached) >= _MOST_CACHED:
                 self._cached.clear()
@@ -81,7 +87,8 @@ class CodeReader:
         opcode = self._read(1, code.instructions + offset)
         return not opcode or opcode[0] in self._layout.exits
 
-    def _text(self, address: int) -> str:
+    def text(self, address: int) -> str:
+        """Raises a ValueError, a KeyError or a struct.error unless a whole string is there."""
         data = self._read(_FIRST_READ, address)
         kind, length, flags = _OBJECT.unpack_from(data)
         if kind != self._types[1] or not flags & _COMPACT or not 0 <= length <= _LONGEST_TEXT:
@@ -104,5 +111,5 @@ class CodeReader:
 
 
 @lru_cache(4096)
-def _is_module(file: str) -> bool:
-    return file.startswith("<frozen ") or (file.endswith(".py") and os.path.exists(file))
+def _is_module(root: str, file: str) -> bool:
+    return file.startswith("<frozen ") or (file.endswith(".py") and os.path.exists(root + file))

@@ -9,7 +9,7 @@ import struct
 from operator import itemgetter
 from typing import NamedTuple
 
-from looptrace.observe.procfs import ProcFile
+from looptrace.observe.procfs import ProcFile, inner_id, root_of
 from looptrace.observe.stacks import layouts
 from looptrace.observe.stacks.code import CodeReader
 from looptrace.observe.stacks.layouts import Layout, find_layout
@@ -40,6 +40,8 @@ class Interpreter:
 
     def __init__(self, pid: int, parent: "Interpreter | None" = None) -> None:
         self.pid = pid
+        self.inner_pid = inner_id(pid, pid)
+        """What the process calls itself, which differs if it is in a container and we are not."""
         # Not process_vm_readv, which pins pages, and so would copy those that a worker shares with its parent.
         memory = ProcFile(f"/proc/{pid}/mem")
         memory.open()
@@ -62,7 +64,7 @@ class Interpreter:
             raise NotReady from None
         self.gil = range(gil, gil + layouts.GIL_SIZE)
         self.codes: CodeReader = CodeReader(
-            self.read, layout, self._symbols, parent.codes if parent and is_fork else None
+            self.read, layout, self._symbols, parent.codes if parent and is_fork else None, root_of(pid)
         )
         self._frame, self._in_order = _frame_format(layout)
         self._state_size = max(layout.pthread + 8, (layout.chunk or 0) + 16)
@@ -76,6 +78,9 @@ class Interpreter:
         states = self._thread_states()
         # A new thread's state has its maker's id, or none, until it runs. So of two with one id, the older counts.
         threads = {tid: state for state in states if (tid := self._tid(state, self._tid_offset)) > 0}
+        if self.inner_pid != self.pid:
+            ours = {inner_id(self.pid, tid): tid for tid in _tids(self.pid)}
+            threads = {ours[tid]: state for tid, state in threads.items() if tid in ours}
         return threads, len(threads) == len(states)
 
     def is_collecting(self, thread: ThreadState) -> bool:
@@ -85,8 +90,11 @@ class Interpreter:
         holder_and_locked = self.read(layouts.GIL_LOCKED + 4 - layouts.GIL_HOLDER, self.gil.start + layouts.GIL_HOLDER)
         return holder_and_locked == struct.pack("<Qi", thread.address, 1)
 
-    def frames(self, thread: ThreadState) -> list[RawFrame] | None:
-        """Outermost first. Empty if the thread is running no Python, and None if no chain of frames was found."""
+    def frames(self, thread: ThreadState, addresses: list[int] | None = None) -> list[RawFrame] | None:
+        """Outermost first. Empty if the thread is running no Python, and None if no chain of frames was found.
+
+        `addresses` is filled with where each frame lies, innermost first.
+        """
         snapshot, start, pages = b"", 0, dict[int, bytes]()
         for _ in range(_ATTEMPTS):
             try:
@@ -98,7 +106,7 @@ class Interpreter:
                 if chunk and not snapshot:
                     start = max(chunk, top - _LARGEST_SNAPSHOT)
                     snapshot = self.read(max(0, top - start) + _ROOM_TO_GROW, start)
-                if found := self._walk(frame, snapshot, start, pages):
+                if found := self._walk(frame, snapshot, start, pages, [] if addresses is None else addresses):
                     return found
             except struct.error:
                 continue
@@ -119,10 +127,13 @@ class Interpreter:
         chunk, top = _TWO_WORDS.unpack_from(state, layout.chunk) if layout.chunk else (0, 0)
         return frame, chunk, top
 
-    def _walk(self, frame: int, snapshot: bytes, start: int, pages: dict[int, bytes]) -> list[RawFrame] | None:
+    def _walk(
+        self, frame: int, snapshot: bytes, start: int, pages: dict[int, bytes], addresses: list[int]
+    ) -> list[RawFrame] | None:
         unpack, size, in_order = self._frame.unpack_from, self._frame.size, self._in_order
         last, has_states = len(snapshot) - size, self.layout.minor == 10
         found: list[RawFrame] = []
+        addresses.clear()
         for _ in range(_DEEPEST):
             if 0 <= frame - start <= last:
                 fields = unpack(snapshot, frame - start)
@@ -132,11 +143,13 @@ class Interpreter:
                 if (page := pages.get(frame - within)) is None:
                     page = pages[frame - within] = self.read(_PAGE, frame - within)
                 fields = unpack(page, within)
-            frame, code, namespace, instruction, owner = in_order(fields)
+            address, (frame, code, namespace, instruction, owner) = frame, in_order(fields)
             if has_states and owner:  # it is not executing, so nor is anything that it called
                 found.clear()
+                addresses.clear()
             elif owner < _OWNED_BY_C:  # the others only mark where C called Python
                 found.append((code & ~7, namespace, instruction))  # from 3.14 the low bits are tags
+                addresses.append(address)
             if not frame:
                 # A generator forgets its caller when it yields.
                 return None if owner == _OWNED_BY_GENERATOR else found[::-1]
@@ -170,7 +183,7 @@ class Interpreter:
         """
         states = self._thread_states()
         for offset in _TID_IN_PTHREAD:
-            if any(self._tid(state, offset) == self.pid for state in reversed(states)):
+            if any(self._tid(state, offset) == self.inner_pid for state in reversed(states)):
                 return offset
         raise NotReady
 
@@ -179,6 +192,13 @@ class Interpreter:
 
     def _word(self, address: int) -> int:
         return int(_WORD.unpack(self.read(8, address))[0])
+
+
+def _tids(pid: int) -> list[int]:
+    try:
+        return list(map(int, os.listdir(f"/proc/{pid}/task")))
+    except OSError:
+        return []
 
 
 def _frame_format(layout: Layout) -> "tuple[struct.Struct, itemgetter[tuple[int, ...]]]":

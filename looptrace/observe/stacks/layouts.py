@@ -42,6 +42,8 @@ class Layout:
     instruction: int
     owner: int
     """In 3.10, the frame's state."""
+    locals: int
+    """The frame's evaluation stack follows them."""
 
     # PyCodeObject
     file: int
@@ -50,6 +52,13 @@ class Layout:
     line_table: int
     bytecode: int
     """In 3.10 a pointer to a bytes object; later the instructions themselves."""
+    local_names: int
+    stack_size: int
+
+    # Other objects
+    tuple_items: int
+    shared_keys: int | None
+    """In a class, from 3.11: the names of the attributes that its instances keep without a dict."""
 
     # The sizes of PyASCIIObject and PyCompactUnicodeObject, which a string's characters follow
     ascii_header: int
@@ -79,11 +88,16 @@ _3_10 = Layout(
     globals=48,
     instruction=96,
     owner=108,
+    locals=352,
     file=104,
     name=112,
     first_line=40,
     line_table=120,
     bytecode=48,
+    local_names=72,
+    stack_size=32,
+    tuple_items=24,
+    shared_keys=None,
     ascii_header=48,
     unicode_header=72,
     exits=frozenset({83, 86}),
@@ -104,11 +118,15 @@ _3_11 = replace(
     globals=8,
     instruction=56,
     owner=69,
+    locals=72,
     file=112,
     name=128,
     first_line=72,
     line_table=136,
     bytecode=184,
+    local_names=96,
+    stack_size=68,
+    shared_keys=872,
     exits=frozenset({75, 83, 86}),
 )
 _3_12 = replace(
@@ -128,6 +146,8 @@ _3_12 = replace(
     owner=70,
     first_line=68,
     bytecode=192,
+    stack_size=64,
+    shared_keys=880,
     ascii_header=40,
     unicode_header=56,
     exits=frozenset({75, 83, 121, 150}),
@@ -148,11 +168,13 @@ _PUBLISHED_AT = {
     "previous": (232, 256),
     "code": (240, 264),
     "instruction": (248, 272),
+    "locals": (256, 280),
     "owner": (264, 288),
     "file": (280, 320),
     "name": (296, 336),
     "line_table": (304, 344),
     "first_line": (312, 352),
+    "local_names": (328, 368),
     "bytecode": (344, 384),
     "ascii_header": (560, 640),
 }
@@ -190,6 +212,7 @@ def _published(minor: int, table: bytes) -> Layout:
         collecting=offsets.pop("gc") + offsets.pop("gc_collecting"),
         threads_made=offsets["newest_thread"] - 8,
         cframe_frame=None,
+        tuple_items=24 if minor == 13 else 32,
         exits=_EXITS[minor],
         **offsets,
     )

@@ -20,14 +20,14 @@ _WATCHED_FOR_S = 0.3
 
 class Process:
     def __init__(self, pid: int, parent: "Process | None", tree: CallTree, blockers: Blockers) -> None:
-        self.pid = pid
+        self.pid, self.parent = pid, parent
         self.threads: dict[int, Thread] = {}
         self.has_gone = False
         self.failure: Exception | None = None
         """Why this Python cannot be read."""
         self.attempts = 0
-        self._parent, self._tree, self._blockers = parent, tree, blockers
-        self._interpreter: Interpreter | None = None
+        self._tree, self._blockers = tree, blockers
+        self.interpreter: Interpreter | None = None
         self._retry_at = 0.0
         self._threads_made = b""
         self._relistings = 0
@@ -36,19 +36,19 @@ class Process:
         """Bring `threads` up to date. Returns whether anything changed."""
         if any(thread.has_gone for thread in self.threads.values()):
             self.threads = {tid: thread for tid, thread in self.threads.items() if not thread.has_gone}
-        if self._interpreter is None and now >= self._retry_at:
+        if self.interpreter is None and now >= self._retry_at:
             self._attach(now)
-        if self._interpreter is None:
+        if self.interpreter is None:
             return self.attempts < _LASTING_FAILURE
-        if not (made := self._interpreter.threads_made()):
-            self._interpreter, self.threads, self._threads_made, self.attempts = None, {}, b"", 0
+        if not (made := self.interpreter.threads_made()):
+            self.interpreter, self.threads, self._threads_made, self.attempts = None, {}, b"", 0
         elif made != self._threads_made or self._relistings:
-            states, is_whole = self._interpreter.threads()
+            states, is_whole = self.interpreter.threads()
             left = _MOST_RELISTINGS if made != self._threads_made else self._relistings - 1
             self._threads_made, self._relistings = made, 0 if is_whole else left
             before, self.threads = self.threads, {}
             for tid, state in states.items():
-                readers = self._interpreter, self._unwinder, self._tree, self._blockers
+                readers = self.interpreter, self._unwinder, self._tree, self._blockers
                 self.threads[tid] = thread = before.get(tid) or Thread(*readers, tid, state)
                 thread.state = state
         else:
@@ -66,16 +66,16 @@ class Process:
             self.has_gone = True
             return
         try:
-            self._interpreter = Interpreter(self.pid, self._parent._interpreter if self._parent else None)
+            self.interpreter = Interpreter(self.pid, self.parent.interpreter if self.parent else None)
         except (NotReady, OSError, Unsupported) as error:
-            is_failure = isinstance(error, NotReady | PermissionError) and _seems_python(self.pid)
+            is_failure = isinstance(error, NotReady | PermissionError) and seems_python(self.pid)
             self.failure = error.with_traceback(None) if is_failure or isinstance(error, Unsupported) else None
         else:
-            self._unwinder = Unwinder(self._interpreter, self._tree)
+            self._unwinder = Unwinder(self.interpreter, self._tree)
             self.failure, self.attempts, self._retry_at = None, 0, 0.0
 
 
-def _seems_python(pid: int) -> bool:
+def seems_python(pid: int) -> bool:
     """By its executable if we may see that, since a shell script that starts Python can have Python's name."""
     try:
         return os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith("python")

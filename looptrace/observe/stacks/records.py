@@ -7,11 +7,11 @@ from looptrace import format as fmt
 from looptrace.format import Stream
 from looptrace.format.kernel import FILE, SOCKET
 from looptrace.installs import library_folder, working_directory
+from looptrace.observe.sink import Sink
 from looptrace.observe.stacks.code import Function
 from looptrace.observe.stacks.threads import Sample
 from looptrace.observe.stacks.tree import CallTree, Frame
 from looptrace.packages import package_of
-from looptrace.record.writer import Writer
 
 # Each limit is the smaller of a fixed one, and one that keeps stacks to a small part of the run's budget.
 _MOST_NODES, _BUDGET_PER_NODE = 200_000, 1000
@@ -20,12 +20,13 @@ _RECORDS_PER_E_FOLD, _BUDGET_PER_RECORD = 20_000, 4000
 
 
 class StackWriter:
-    def __init__(self, writer: Writer, budget: int) -> None:
+    def __init__(self, writer: Sink, budget: int, home: str | None = None) -> None:
+        """`home` is the job's working directory, if that is not ours."""
         self._writer = writer
         self._functions: dict[Function, int] = {}
         self._names: dict[str | None, int] = {None: 0}
         self._libraries: set[str] = set()
-        self._homes = set(working_directory())
+        self._homes = {home} if home else set(working_directory())
         self._before_the_script = {0}  # the tree's root, and the frames of `python -m`
         self._most_names = min(_MOST_NAMES, budget // _BUDGET_PER_NAME)
         self.records_per_e_fold = max(1, min(_RECORDS_PER_E_FOLD, budget // _BUDGET_PER_RECORD))

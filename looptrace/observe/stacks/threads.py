@@ -8,7 +8,7 @@ from looptrace.format import State
 from looptrace.format.kernel import GIL
 from looptrace.observe.blocking import NAMED_BY_THE_CALL, Blockers, run_state
 from looptrace.observe.procfs import ProcFile
-from looptrace.observe.stacks.interpreter import Interpreter, ThreadState
+from looptrace.observe.stacks.interpreter import Interpreter, RawFrame, ThreadState
 from looptrace.observe.stacks.tree import CallTree
 from looptrace.observe.stacks.unwinder import Unwinder, Unwound
 
@@ -45,6 +45,9 @@ class Thread:
         self.time = 0
         self.stride = 1
         """While it is idle, it need be sampled in only one round in this many."""
+        self.frames: list[RawFrame] | None = None
+        self.addresses: list[int] = []
+        """Of its frames as they were last read, innermost first."""
         self._interpreter, self._unwinder, self._tree, self._blockers = interpreter, unwinder, tree, blockers
         folder = f"/proc/{self.pid}/task/{tid}"
         self._schedstat, self._syscall = ProcFile(f"{folder}/schedstat"), ProcFile(f"{folder}/syscall")
@@ -61,9 +64,19 @@ class Thread:
         counters = self._schedstat.read()
         # The counters move whenever a thread is given a core, so one that was blocked is where it was.
         has_run = self._call == _NO_CALL or counters != self._counters or counters[:1] in (b"", b"0")
-        raw = self._interpreter.frames(self.state) if has_run else None
+        raw = self.frames = self._interpreter.frames(self.state, self.addresses) if has_run else self.frames
         call = self._syscall.read() or self._call_without_syscall_file()
         self._seen = counters, has_run, raw, call, call == _NO_CALL and self._interpreter.is_collecting(self.state)
+
+    @property
+    def call(self) -> bytes:
+        """The system call that it was last sampled in, as /proc gives it."""
+        return self._call
+
+    def scheduled(self, afresh: bool = False) -> tuple[int, int]:
+        """Its nanoseconds on a core and waiting for one, by default as of its last sample."""
+        cpu, queued, _ = ((self._schedstat.read() if afresh else b"") or self._counters or b"0 0 0").split()
+        return int(cpu), int(queued)
 
     def sample(self) -> Sample | None:
         """None if it was running no Python."""
