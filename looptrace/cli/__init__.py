@@ -9,7 +9,7 @@ import sys
 import click
 
 import looptrace
-from looptrace.cli import compare, export, predict, report, run, sweep, top, tune
+from looptrace.cli import attach, compare, export, predict, report, run, sweep, top, tune
 from looptrace.cli.console import say
 from looptrace.cli.open import open_run
 from looptrace.errors import LooptraceError
@@ -34,6 +34,7 @@ def commands() -> None:
 
 for _command in (
     run.run,
+    attach.attach,
     run.watch_a_block,
     run.report_for_a_launcher,
     run.reduce_for_a_launcher,

@@ -54,6 +54,12 @@ def moment(text: str) -> float:
     return time
 
 
+def pid(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,9}", text.strip()):
+        raise click.BadParameter(f"{text!r} is not one process id. Any one of the job's processes will do.")
+    return int(text)
+
+
 def percentage(text: str) -> float:
     """A bare fraction is refused, since 0.05 could mean either 5% or 0.05%."""
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(%|percent|)", text.strip().lower())

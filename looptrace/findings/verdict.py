@@ -110,5 +110,5 @@ def _why_untimed(loader: LoaderProfile) -> str | None:
     if loader.unseen_device:
         return f"looptrace cannot see how busy {loader.unseen_device} was, so the job itself may gain less, or nothing."
     if loader.device and not loader.device.is_timed:
-        return "The GPU's own wait was not measured, so this goes by the Python loop's, which may be longer."
+        return "The GPU's idle time was not measured, so this uses the Python loop's wait, which may be longer."
     return None

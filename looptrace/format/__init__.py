@@ -155,6 +155,7 @@ class Outcome(IntEnum):
     DONE = 1
     EXHAUSTED = 2
     RAISED = 3
+    SEEN_IN_PART = 4  # it began before `attach` came, or went on after it left
 
 
 class State(IntEnum):

@@ -21,7 +21,7 @@ _POLL_S = 0.05
 _SHARE_OF_FREE_MEMORY = 0.8
 
 
-def report_in_a_child(folder: Path, terminal: IO[str], say: Callable[[str], None]) -> bool:
+def report_in_a_child(folder: Path, terminal: IO[str] | None, say: Callable[[str], None]) -> bool:
     """Returns whether the outputs were written. It never raises."""
     try:
         with interruptible():

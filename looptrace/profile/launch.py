@@ -10,6 +10,27 @@ from looptrace import words
 from looptrace.profile.clocks import Alignment, align
 
 
+class Watching(Struct, kw_only=True):
+    """How `attach` saw a job that was already running. Its spans are estimates, from looks at its threads."""
+
+    interval: int
+    """Between two looks at the loop, on average."""
+    job_began: int
+    """In Unix time."""
+    remarks: list[str] = []
+    standstill: list[str] | None = None
+    """If the job was stuck: where each of its threads stood, in words."""
+    sources: dict[str, str] | None = None
+    """For a job in a container: the text of its common lines, by "file:line"."""
+
+    @property
+    def note(self) -> str:
+        return (
+            f"The job was watched from outside, about every {words.duration(self.interval / 1e9)}. The timeline's bars "
+            "are sampled stretches: batches are counted, but where each bar begins and ends is an estimate."
+        )
+
+
 class Launch(Struct, kw_only=True):
     """Times are on the monotonic clock of `host`."""
 
@@ -32,6 +53,7 @@ class Launch(Struct, kw_only=True):
     pauses: list[tuple[int, int]] = []
     is_excerpt: bool = False
     """It is a `trace()` block inside another trace."""
+    watching: Watching | None = None
     ended: int | None = None
     """None if it is still running or was killed. The fields below then say nothing."""
     status: int | None = None
@@ -48,6 +70,8 @@ class Launch(Struct, kw_only=True):
             return (
                 f"the job was stopped after its loading had made no progress for {words.duration(self.gave_up_after)}"
             )
+        if self.watching and self.watching.standstill:
+            return "the job stopped making progress"
         if self.status and not self.stopped:
             return f"the job {words.ending(self.status)}"
         if self.raised:

@@ -12,7 +12,7 @@ from looptrace import plugins, words
 from looptrace.plugins import Settings
 from looptrace.profile import evidence as e
 from looptrace.profile.cores import Cores
-from looptrace.profile.launch import Launch
+from looptrace.profile.launch import Launch, Watching
 from looptrace.profile.lines import Lines
 from looptrace.profile.model import LoaderModel
 from looptrace.profile.streams import StreamStage
@@ -40,6 +40,8 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     host: str = ""
     file: str = ""
     line: int | None = None
+    is_named_by_its_loop: bool = False
+    """That line is in the loop that it feeds, since where it was built could not be seen."""
     model_fields: dict[str, Any]
     """See `model`."""
     is_stream: bool = False
@@ -245,6 +247,11 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     def machine(self) -> dict[str, Any]:
         """As the launcher on its host described it. Empty if there was none."""
         return self.launch.machine if self.launch else {}
+
+    @property
+    def watching(self) -> Watching | None:
+        """None unless it was watched from outside."""
+        return self.launch.watching if self.launch else None
 
     @property
     def rate(self) -> float | None:

@@ -94,6 +94,8 @@ class EpochEdges(NamedTuple):
     has_more: bool
     """The loop left it early, so workers ran on past its last batch."""
     awaits_shutdown: bool
+    was_under_way: bool = False
+    """It had begun before the records do, so they hold nothing of its start."""
 
 
 class BatchCosts(Struct, kw_only=True):

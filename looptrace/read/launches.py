@@ -16,7 +16,7 @@ from looptrace.read.notes import Note
 from looptrace.read.survey import Survey
 from looptrace.read.validation import Lifetime, Validated, until
 
-_OF_THE_RUN = ("command", "way_in", "machine", "time", "watch", "budget")
+_OF_THE_RUN = ("command", "way_in", "machine", "time", "watch", "budget", "watching")
 _OF_THE_JOB = ("pid", "pauses", "raised")
 _OF_THE_END = ("status", "stopped", "write_failure", "gave_up_after", "died_in_block")
 

@@ -50,6 +50,8 @@ _LOADER = {
     "cores?": _CORES,
     "callers?": [(str, or_null(INTEGER))],
     "code?": [(str, ID)],
+    "joined_at?": or_null(ID),
+    "queued_for_a_lock?": slice(0, 1.001),
     **{f"{name}?": or_null(range(2**20)) for name in ("world_size", "keeps_one_in")},
     **{f"{name}?": _TEXT for name in ("purpose", "sampler", "start_method", "built_by")},
 }
@@ -61,6 +63,12 @@ _TOPICS: dict[str, dict[str, Any]] = {
         "time": _TIME,
         "watch?": [str],
         "budget?": or_null(AMOUNT),
+        "watching?": {
+            **dict.fromkeys(("interval", "job_began"), AMOUNT),
+            "remarks": [str],
+            "standstill": or_null([str]),
+            "sources": or_null({str: str}),
+        },
     },
     "job": {"pid": ID, "pauses?": [(_TIME, _TIME)], "raised?": str},
     "end": {

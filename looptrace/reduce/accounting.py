@@ -133,15 +133,19 @@ def _awaited_batches(loader: LoaderTrace) -> list[Intervals]:
         return Intervals.of(waits(since, until), cause)
 
     layers = [stage("pin_start", "pin_end", PINNING), stage("receive_start", "receive_end", RECEIVING)]
-    layers += [stage("receive_end", "pin_start", PINNING), stage("fetch_end", "receive_start", HAND_OFF)]
+    layers += [stage("receive_end", "pin_start", PINNING)]
     getting_ready = pl.concat(
         part.select("worker_id", "start", "end") for part in (loader.start_ups, lazy_starts(loader))
     )
-    unfinished = Intervals.by_worker(waits("wait_start", "fetch_end").drop_nulls("worker_id"))
+    # From outside, a fetch's end is not known well enough to tell it from the next one's start.
+    loaded = "wait_end" if loader.is_attached else "fetch_end"
+    unfinished = Intervals.by_worker(waits("wait_start", loaded).drop_nulls("worker_id"))
     for doing in (Intervals.by_worker(getting_ready, START_UP), _loading_in_workers(loader)):
         layers.append(Intervals.union(doing[worker] & own for worker, own in unfinished.items() if worker in doing))
     # What a worker does between being sent a task and fetching it is part of passing work to and fro.
-    return [*layers, stage("dispatch_end", "fetch_start", OVERHEAD)]
+    # For the same reason, only the hand-off's own work is known from outside. The rest of that gap is unexplained.
+    handed_over = "serialize_end" if loader.is_attached else "receive_start"
+    return [*layers, stage("fetch_end", handed_over, HAND_OFF), stage("dispatch_end", "fetch_start", OVERHEAD)]
 
 
 def _loading_in_workers(loader: LoaderTrace) -> dict[int, Intervals]:

@@ -13,7 +13,7 @@ from looptrace.profile.evidence import SharedResource
 from looptrace.profile.loader import once_per_loader
 from looptrace.read.intervals import Intervals, Shares, Times
 from looptrace.reduce.cores import cores_of
-from looptrace.reduce.sums import BLOCKED, LENGTH
+from looptrace.reduce.sums import BLOCKED, LENGTH, seconds_in
 from looptrace.reduce.trace import LoaderTrace
 
 _MOST_SAMPLES = 200_000
@@ -40,6 +40,8 @@ def find_shared_resource(loader: LoaderTrace) -> SharedResource | None:
     fetches = loader.worker_fetches
     if fetches["worker_id"].n_unique() < 2:
         return None
+    if loader.is_attached:
+        return _lock_seen_from_outside(loader)
     if any(stage.waits_for_threads for stage in loader.stream):  # They read ahead, so a sample's times say little.
         return None
     blocked_share, cpu = fetches.select(share=BLOCKED.sum() / LENGTH.sum(), cpu=pl.col("cpu").sum()).row(0)
@@ -59,6 +61,18 @@ def find_shared_resource(loader: LoaderTrace) -> SharedResource | None:
     if len(calls.start) < _FEWEST_SAMPLES or np.median(calls.rivals) < 1:
         return None
     return _judge(calls, samples_per_call)
+
+
+def _lock_seen_from_outside(loader: LoaderTrace) -> SharedResource | None:
+    """Samples have no times of their own there, but the kernel shows a wait for a lock that processes share."""
+    fetches, queueing = loader.worker_fetches, loader.facts.get("queued_for_a_lock") or 0.0
+    if queueing < _LEAST_BLOCKED_SHARE:
+        return None
+    samples, seconds = float(fetches["count"].sum()), seconds_in(fetches)
+    blocked, in_use = seconds_in(fetches, BLOCKED), Intervals.of(fetches).seconds
+    held = min(in_use, (1 - queueing) * seconds)
+    sign = "workers were seen waiting for a lock that they share"
+    return SharedResource(capacity=1.0, alone=held / samples, crowded=blocked / samples, sign=sign)
 
 
 def _calls(loader: LoaderTrace) -> tuple[_Calls, float]:

@@ -85,9 +85,9 @@ def _loading(loader: LoaderTrace, work: pl.DataFrame) -> Shares:
     if cores.are_full and not loader.main.sees_queueing:  # As under gVisor, so crowding looks like blocking.
         blocked = (blocked - cpu * max(0.0, (loader.model.worker_count * cores.ranks + 1) / cores.allowed - 1)).clip(0)
     costs = np.column_stack([cpu, blocked, 0 * cpu, helpers])
-    # A batch that --detail slowed, or that was loaded before its stretch began, takes the usual cost.
+    # A batch that --detail slowed, or that was loaded before its stretch began or before we came, takes the usual cost.
     may_lack_some = loader.delivered["detailed"].any() or not loader.capture.stretches.is_everything
-    if may_lack_some and (is_known := costs.any(axis=1)).any():
+    if (may_lack_some or loader.is_attached) and (is_known := costs.any(axis=1)).any():
         costs[~is_known] = costs[is_known].mean(axis=0)
     return costs
 

@@ -23,6 +23,8 @@ _IGNORES_BATCHES = re.compile(r"\bfor (\w+, )?_ in\b")
 
 def empty_steps(loader: LoaderTrace) -> EmptySteps:
     steps = _steps(loader)
+    if loader.is_attached:  # A step that no look fell in seems empty.
+        return EmptySteps(steps.height)
     own = _usual_step(steps)
     # A loader that is built only to be counted has no real step, but its twin that trains has.
     twins = (other for other in loader.others if other.facts["title"] == loader.facts["title"])

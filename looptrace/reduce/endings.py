@@ -51,7 +51,7 @@ def find_hang(loader: LoaderTrace) -> Hang | None:
     if not (stuck := unfinished_wait(loader)).seconds:
         return None
     finished = loader.of_kind("prefetch" if loader.of_kind("prefetch").height else "wait").filter(outcome="done")
-    if stuck.seconds * 1e9 <= _shortest_hang(finished):
+    if stuck.seconds * 1e9 <= _shortest_hang(finished) and not loader.is_attached:  # which leaves open only a hang
         return None
     doing = loader.of_kind(*_MAY_HANG).filter(_outcome.is_in(["open", "raised"]), stuck.seconds * 5e8 < LENGTH)
     return Hang(
@@ -70,6 +70,8 @@ def last_step(loader: LoaderTrace) -> LastStep | None:
         return None
     if capture.budget.spent_at:
         return _last_step_past_the_budget(loader)
+    if loader.is_attached:  # It has not counted each rank's batches from the start.
+        return None
     if unfinished_wait(loader).seconds or (loader.epochs["exhausted"][-1] and not loader.facts.get("reads_ahead")):
         return None
     start = max(each.in_epochs.extent[1] for each in (loader, *loader.beside))

@@ -30,8 +30,11 @@ def in_records(loader: LoaderTrace) -> Gap | None:
         return Gap("only part of this loader's work was recorded", "See the note below.")
     if loader.record.unreached_workers or loader.capture.job.is_excerpt or loader.delivered.is_empty():
         return None
-    if (untraced := loader.untraced_batches()) < 0.25 * loader.delivered.height:
+    # The batches that workers had loaded before we came are like the rest.
+    if (untraced := loader.untraced_batches()) < (1 if loader.is_attached else 0.25) * loader.delivered.height:
         return None
+    if loader.is_attached:
+        return Gap("no batch was seen both being loaded and reaching the loop", "Watch it for longer, with --for.")
     library = f"{loader.model.phrases['library']} {loader.facts.get('version') or ''}".strip()
     return Gap(
         f"the loading of {untraced:,} of {words.count(loader.delivered.height, 'batch')} was not recorded",

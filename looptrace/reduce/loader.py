@@ -57,6 +57,7 @@ def _counted(loader: LoaderTrace) -> LoaderProfile:
         host=loader.main.host,
         file=facts["file"],
         line=facts["line"],
+        is_named_by_its_loop=bool(facts.get("is_named_by_its_loop")),
         model_fields=msgspec.to_builtins(loader.model, enc_hook=np.generic.item),
         is_stream=bool(facts.get("stream")),
         is_evaluation=loader.is_evaluation,

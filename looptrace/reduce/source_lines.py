@@ -23,15 +23,24 @@ Position = tuple[int, int]
 
 
 def source_line(capture: Capture, file: str, line: int) -> str | None:
-    """None if the file has changed since the run began, when its lines may have moved."""
-    if not os.path.isfile(file) or os.stat(file).st_mtime_ns > capture.unix_origin:
+    """None if the file has changed since the job began, when its lines may have moved."""
+    if (kept := _kept_lines(capture)) is not None:
+        return kept.get(f"{file}:{line}")
+    began = capture.job.watching.job_began if capture.job.watching else capture.unix_origin
+    if not os.path.isfile(file) or os.stat(file).st_mtime_ns > began:
         return None
     linecache.checkcache(file)
     return linecache.getline(file, line).strip() or None
 
 
 def quotable_line(capture: Capture, file: str, line: int) -> str | None:
-    return quotable("".join(linecache.getlines(file)), line) if source_line(capture, file, line) else None
+    text = source_line(capture, file, line)
+    return quotable("".join(linecache.getlines(file)), line) if text and _kept_lines(capture) is None else text
+
+
+def _kept_lines(capture: Capture) -> dict[str, str] | None:
+    """A job that was watched in a container has files that are not ours, whatever lies at their paths here."""
+    return capture.job.watching.sources if capture.job.watching else None
 
 
 def quotable(source: str, line: int) -> str | None:

@@ -50,7 +50,7 @@ def _all_steps(loaders: list[LoaderTrace], group: int) -> Steps:
     return Steps(
         loaders=[loader.name for loader in loaders],
         group=group,
-        number=lines["advance"].cum_sum().to_numpy() - 1,
+        number=lines["advance"].cum_sum().to_numpy() - 1 + sum(loader.joined_at or 0 for loader in loaders),
         weight=lines["weight"].to_numpy(),
         loader=lines["place"].to_numpy(),
         row=lines["row"].to_numpy(),
@@ -179,5 +179,8 @@ def _epoch_edges(loader: LoaderTrace, epoch: Array, first_rows: Array) -> list[E
     for first, end in zip(first_rows.tolist(), [*first_rows[1:], len(epoch)], strict=True):
         beginning, ending = known[epoch[first]], known[epoch[end - 1]]
         has_more = not ending["exhausted"] and (ending["epoch"] in loaded_ahead or not loader.workers)
-        edges.append(EpochEdges(first, beginning["start"], has_more, ending["exhausted"] or ending["is_followed"]))
+        awaits_shutdown, was_under_way = ending["exhausted"] or ending["is_followed"], loader.joined_at is not None
+        edges.append(
+            EpochEdges(first, beginning["start"], has_more, awaits_shutdown, was_under_way and not epoch[first])
+        )
     return edges

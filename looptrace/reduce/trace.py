@@ -46,6 +46,10 @@ class LoaderTrace(Dialect):
         self.capture, self.record, self.run_stacks = capture, loader, run_stacks
         self.id, self.name, self.rank = loader.id, loader.name, loader.rank
         self.settings, self.facts = loader.settings, loader.facts
+        self.is_attached = capture.job.watching is not None
+        """Its spans were estimated from outside. Their sums can be trusted, but not their exact order."""
+        self.joined_at: int | None = loader.facts.get("joined_at")
+        """If its first epoch was already under way, the number of the first batch that was seen."""
         self.epochs, self.batches = capture.epochs.filter(own), capture.batches.filter(own)
         self.main, self.workers = capture.processes[loader.process], capture.workers_of(loader)
         # Only a stream's batch from a worker that could not be reached has no size.
@@ -165,6 +169,8 @@ class LoaderTrace(Dialect):
     @cached_property
     def is_in_a_begun_epoch(self) -> pl.Expr:
         """Whether a span's epoch has its start among the stretches that were read."""
+        if self.joined_at is not None:
+            return pl.col("epoch") > 0
         if self.capture.stretches.is_everything:
             return pl.lit(True)
         return pl.col("epoch").is_in(self.dispatched.filter(turn=0)["epoch"].to_list())
@@ -262,6 +268,7 @@ class LoaderTrace(Dialect):
         last_queue = next((stage.buffer for stage in reversed(self.model.graph) if stage.buffer), 1)
         size = self.model.worker_count if self.model.deals_batches else last_queue
         is_early = pl.col("turn") < pl.when(pl.col("batches") >= 3 * size).then(size).otherwise(1)
+        is_early &= pl.col("epoch") > 0 if self.joined_at is not None else True
         return self._with_turns(self.delivered).with_columns(is_early=is_early)
 
     @cached_property
@@ -269,6 +276,8 @@ class LoaderTrace(Dialect):
         """What a longer job would not pay again: the first round of batches, and first steps that stand out."""
         if self.delivered.is_empty() or self.epochs.is_empty():
             return self.passes
+        if self.joined_at is not None:
+            return Intervals.between([])
         step = pl.col("step_end") - pl.col("step_start")
         is_compiling = (pl.int_range(pl.len()) < _FIRST_STEPS) & (step > 5 * step.median() + 5e7)
         in_first_round = pl.col("is_early") & (pl.col("epoch") == pl.col("epoch").first())

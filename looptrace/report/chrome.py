@@ -37,6 +37,8 @@ def write_trace(capture: Capture, selection: Selection, file: IO[bytes], guests:
     lanes = _with_unique_ids(capture)
     spans, samples = span_bars(capture, selection), sample_bars(capture, selection)
     about: Event = {"command": capture.job.command, "unix_origin_ns": capture.unix_origin}
+    if watching := capture.job.watching:
+        about |= {"sampled": watching.note}
     if thinning := selection.thinning:
         about |= {"thinned": thinning.note, "whole_stretches_ns": thinning.stretches}
     file.write(b'{"displayTimeUnit":"ms","otherData":%b,"traceEvents":[\n' % json.dumps(about).encode())
@@ -48,7 +50,7 @@ def write_trace(capture: Capture, selection: Selection, file: IO[bytes], guests:
     _write_samples(file, capture, lanes, samples)
     _write_arrows(file, selection.spans.filter("is_detailed"), lanes)
     _write_counters(file, capture, selection, lanes)
-    for event in itertools.chain(guests, _whole_stretches(selection)):
+    for event in itertools.chain(guests, _whole_stretches(selection), _sampled_stretch(capture)):
         file.write(json.dumps(event).encode() + b",\n")
     file.write(",\n".join(map(json.dumps, _names(capture, lanes))).encode() + b"\n]}\n")
 
@@ -152,7 +154,7 @@ def _whole_stretches(selection: Selection) -> Iterator[Event]:
     """A track that shows where a thinned trace can be taken at its word."""
     if thinning := selection.thinning:
         track = {"pid": _NOTICE_PID, "tid": _NOTICE_PID}
-        yield {"ph": "M", "name": "process_name", **track, "args": {"name": "this trace is thinned"}}
+        yield {"ph": "M", "name": "process_name", **track, "args": {"name": "some spans are left out of this trace"}}
         yield {"ph": "M", "name": "process_sort_index", **track, "args": {"sort_index": -1}}
         for start, end in thinning.stretches:
             timing = {"ts": start / 1000, "dur": (end - start) / 1000}
@@ -164,6 +166,23 @@ def _whole_stretches(selection: Selection) -> Iterator[Event]:
                 **timing,
                 "args": {"note": thinning.note},
             }
+
+
+def _sampled_stretch(capture: Capture) -> Iterator[Event]:
+    """A track that says that the spans of a job that was watched from outside are estimates."""
+    if watching := capture.job.watching:
+        track = {"pid": _NOTICE_PID - 1, "tid": _NOTICE_PID - 1}
+        yield {"ph": "M", "name": "process_name", **track, "args": {"name": "sampled from outside"}}
+        yield {"ph": "M", "name": "process_sort_index", **track, "args": {"sort_index": -2}}
+        timing = {"ts": 0, "dur": capture.end / 1000}
+        yield {
+            "ph": "X",
+            "cat": "sampled",
+            "name": "estimated spans",
+            **track,
+            **timing,
+            "args": {"note": watching.note},
+        }
 
 
 def _names(capture: Capture, lanes: pl.DataFrame) -> Iterator[Event]:

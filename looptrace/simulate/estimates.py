@@ -11,6 +11,7 @@ from looptrace.simulate.memory import Footprint, footprint
 from looptrace.simulate.simulator import Simulator
 
 _NOISE, _CPU_NOISE = 0.04, 0.1  # how much reruns of one setting differ, and how much more if they are all CPU
+_FROM_OUTSIDE = 0.06  # what estimating each batch's costs from looks adds, beside the shortness of the watch
 _CROWDED_HOST = 0.1
 
 
@@ -36,6 +37,7 @@ def predict(simulator: Simulator, loader: LoaderProfile, plan: Plan) -> Predicti
     gains += [gain * (1 + simulator.miss(loader))] if gain != 1 else []  # The model's error may not carry over.
     busy = loader.cores.own * max(1.0, gain) + loader.cores.others
     margin = _NOISE + _CPU_NOISE * min(1.0, busy) + 0.03 * min(3.0, abs(gain - 1)) + _stolen_share(loader)
+    margin += (_FROM_OUTSIDE + min(0.3, loader.rate_spread)) * bool(loader.watching)
     return Prediction(
         settings,
         measured * gain,

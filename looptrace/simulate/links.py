@@ -36,6 +36,7 @@ class Site:
     def once_in(self, epoch: "Epoch", name: str) -> Work:
         is_free = self.is_warm and (epoch.is_last if name == "shut-down" else epoch.is_first)
         is_free = is_free or (name == "first-use" and not epoch.is_first)
+        is_free = is_free or (epoch.was_under_way and name != "shut-down")
         return Work() if is_free else Work(*self.costs.once[name].tolist())
 
     def do(self, work: Any, cores: Pool) -> Activity:
@@ -80,6 +81,7 @@ class Epoch(NamedTuple):
     awaits_shutdown: bool
     is_first: bool
     is_last: bool
+    was_under_way: bool = False
 
 
 class Link:

@@ -15,6 +15,7 @@ from looptrace.simulate.links import Epoch
 
 _TOGETHER_NS = 2_000_000  # how far apart ranks may leave a meeting
 _MARKEDLY = 0.8
+_OFTEN = 0.1  # of the steps
 _LAGS = (1, 2)
 
 
@@ -72,8 +73,9 @@ class Loop:
             at, builders = np.flatnonzero(self.steps.loader == place), costs.worker[self.rows(place)].tolist()
             numbers, firsts = np.unique(self.epoch_numbers(place), return_index=True)
             for number, first, last in zip(numbers, firsts, [*firsts[1:], len(at)], strict=False):
-                _, start, has_more, awaits = costs.epochs[number]
-                epoch = Epoch(range(first, last), builders[first:last], has_more, awaits, first == 0, last == len(at))
+                _, start, has_more, awaits, was_under_way = costs.epochs[number]
+                rows, edges = range(first, last), (first == 0, last == len(at))
+                epoch = Epoch(rows, builders[first:last], has_more, awaits, *edges, was_under_way)
                 ends[at[last - 1]] = epoch
                 # zip() starts all its loaders before it takes a batch from any.
                 step = np.clip(np.searchsorted(self.steps.got, start), at[first - 1] + 1 if first else 0, at[first])
@@ -105,7 +107,11 @@ def _with_meetings(loops: list[Loop]) -> list[Loop]:
     times = (_times(loop.take(places), on_devices) for loop, places in zip(loops, shared, strict=True))
     got, left, blocked = map(np.array, zip(*times, strict=True))
     late = (_late_meetings(common, got, left, blocked, lag) for lag in _LAGS if len(loops) > 1)
-    if (meetings := next(filter(None, late), None) or _prompt_meetings(got, left, blocked)) is None:
+    if watching := loops[0].loaders[0].watching:
+        meetings = _meetings_seen_from_outside(got, left, blocked, watching.interval)
+    else:
+        meetings = next(filter(None, late), None) or _prompt_meetings(got, left, blocked)
+    if meetings is None:
         return loops
     (meets, held, lag), found = meetings, []
     for loop, places, seconds in zip(loops, shared, held, strict=True):
@@ -128,6 +134,18 @@ def _prompt_meetings(got: Array, left: Array, blocked: Array) -> _Meetings | Non
     if meets.sum() > is_telling.sum() / 2 and overlaps.mean() > 0.9:  # So they also meet when they come together.
         meets = overlaps
     return _Meetings(meets, (blocked - blocked.min(axis=0)) * meets, 0)
+
+
+def _meetings_seen_from_outside(got: Array, left: Array, blocked: Array, interval: int) -> _Meetings | None:
+    """Times are too rough there to show ranks leaving together. But ranks that never meet drift apart."""
+    overlaps = left.min(axis=0) + 2 * interval > got.max(axis=0)
+    if (
+        len(got) < 2
+        or not overlaps.size
+        or min(half.mean() for half in np.array_split(overlaps, 2) if half.size) < _OFTEN
+    ):
+        return None
+    return _Meetings(overlaps, (blocked - blocked.min(axis=0)) * overlaps, 0)
 
 
 def _late_meetings(numbers: Array, got: Array, left: Array, blocked: Array, lag: int) -> _Meetings | None:

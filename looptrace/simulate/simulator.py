@@ -95,7 +95,7 @@ class Simulator:
         if abs(miss := self.miss(loader)) <= TOLERATED_MISS:
             return None
         simulated, measured = (words.number((loader.rate or 0) * ratio) for ratio in (1 + miss, 1))
-        return f"its model of this run gives {simulated} samples/s, where {measured} was measured"
+        return f"simulating this run gives {simulated} samples/s, but {measured} was measured"
 
     def _miss(self, loader: LoaderProfile, outlook: Outlook) -> float:
         loop = self._abridge(_SIMULATED_STEPS)[self._place(loader)[0]]

@@ -63,7 +63,8 @@ def ranked(changes: list[Json]) -> list[Json]:
 def _from_a_setting(loader: LoaderProfile, suggestion: Suggestion) -> Advice:
     arguments, where = loader.model.as_the_user_writes(suggestion.changes)
     place = short_place(loader.file, loader.line)
-    text = f"Set {words.settings(arguments)} {where[0].lower()}{where[1:]} at {place}."
+    at = "that feeds the loop at" if loader.is_named_by_its_loop else "at"
+    text = f"Set {words.settings(arguments)} {where[0].lower()}{where[1:]} {at} {place}."
     if (override := loader.phrases["overridden"]) and loader.model.worker_setting in suggestion.changes:
         how = f"{override} {loader.phrases['raise']} The gain is for {words.settings(arguments)}."
         advice = _simulated(suggestion, how)

@@ -42,6 +42,7 @@ def summarize(job: JobProfile) -> Json:
     phases = [{**phase, "loader": each["name"], "rank": each["rank"]} for each in entries for phase in each["phases"]]
     summary = {
         "schema_version": SCHEMA_VERSION,
+        "source": "attach" if job.job.watching else "run",
         "command": job.job.command,
         "exit_status": job.job.status,
         "stopped": job.job.stopped,
@@ -87,9 +88,11 @@ def _job(job: JobProfile, main: list[Case], verdicts: list[Verdict]) -> Json:
     own_time = max(job.seconds - ours, 1e-9)
     device = next((x.unseen_device for x in own if x.unseen_device and x.waited >= HARDLY_WAITS * own_time), None)
     sentence = _cost_in_words(job, lost, own_time, sum(starts.values())) if own else "No loader delivered a batch."
+    if job.job.watching and not job.failure and not own:
+        sentence = "No loader was seen to deliver a batch."
     sentence += words.when(device, f" What that cost {device} is not known.")
     fatal = (verdict.findings[0].reason for verdict in verdicts if verdict.findings[0].is_fatal)
-    if own and (failure := next(fatal, job.failure)):
+    if (own or job.job.watching) and (failure := job.failure if job.job.watching else next(fatal, job.failure)):
         sentence = f"{failure[0].upper()}{failure[1:]}. {sentence}"
     return {
         "verdict": sentence,
@@ -110,6 +113,9 @@ def _cost_in_words(job: JobProfile, lost: float, seconds: float, at_start: float
     ranks, share, in_loop = job.rank_count.traced, min(1.0, lost / seconds), lost / max(_loop_seconds(job), 1e-9)
     name = next(scripts, "The job") + words.when(ranks > 1, f", in {ranks:,} ranks,")
     part = f"{words.percent(share)} of its {words.long_duration(seconds)}"
+    if job.job.watching:  # Only whole steps count, so the edges of the watch are left out.
+        seconds = _loop_seconds(job)
+        part = f"{words.percent(share := min(1.0, in_loop))} of the {words.long_duration(seconds)} watched"
     # Loading can also slow the steps themselves, by taking their cores or by holding up another rank.
     waited = at_start + sum(
         x.waited + x.later.waiting / 1e9 + (x.hang.beyond if x.hang else 0) for x in job.main_loaders

@@ -22,6 +22,8 @@ def missing_ranks(job: JobProfile) -> str | None:
 
 
 def _how_to_get_all(job: JobProfile, command: list[str]) -> str:
+    if job.job.watching:
+        return f"To get them all, run `looptrace attach {_SHARED}` on all nodes at once, with one shared folder."
     task = next((at for at, word in enumerate(command) if _TASKS_FIRST_WORD.fullmatch(os.path.basename(word))), None)
     if os.path.basename(command[0]) in _START_TASKS:
         inside = f"{shlex.join(command[:task])} looptrace run -- {shlex.join(command[task:])}" if task else None

@@ -14,6 +14,10 @@ _FROM_PROC = {
     "machine_busy": "how busy the cores were",
 }
 
+_MOST_STANDSTILLS = 8  # of the job's machines
+_UNSEEN_FROM_OUTSIDE = (
+    "Only `looptrace run` sees single samples, batches' bytes, wrong data, lost caches and queues for a disk or server."
+)
 _UNREACHED = (
     " If the job has one, check that it keeps the PYTHONPATH that it is given, as `PYTHONPATH=$PYTHONPATH:src` does, "
     "and that its Python is 3.10 or later and runs without -I, -E or -S."
@@ -33,10 +37,18 @@ def run_notes(job: JobProfile) -> list[str]:
     notes += filter(None, (*_names_not_found(job), absent, *no_stacks, *(describe(job) for describe in coverage)))
     notes += (note for loader in job.loaders for note in (*loader.notes, *(() if losses else loader.library_notes)))
     notes += _budget(job)
+    notes += _from_outside(job)
     notes += (
         f"{x.name} could not be diagnosed, through a fault in looptrace: {x.fault}." for x in job.loaders if x.fault
     )
     return list(dict.fromkeys(notes))
+
+
+def _from_outside(job: JobProfile) -> list[str]:
+    watchings = [part.launch.watching for part in job.parts if part.launch.watching]
+    stuck = [" ".join(each.standstill) for each in watchings if each.standstill][:_MOST_STANDSTILLS]
+    unseen = [_UNSEEN_FROM_OUTSIDE] if watchings and job.loaders and not stuck else []
+    return [*stuck, *(remark for each in watchings for remark in each.remarks), *unseen]
 
 
 def _names_not_found(job: JobProfile) -> list[str]:
@@ -128,14 +140,20 @@ def _thinning(job: JobProfile) -> str | None:
 def _why_empty(job: JobProfile) -> str:
     known = plugins.known_loaders()
     message = f"No {known} was iterated."
-    if status := job.job.status:
+    if job.job.watching:
+        message = f"No DataLoader or DALI pipeline was seen to deliver a batch. {_what_to_watch(job) or ''}".rstrip()
+    elif status := job.job.status:
         ending = f"was killed by {words.signal_name(status)}" if status < 0 else f"failed with status {status}"
         message = f"The job {ending} before it iterated a {known}: see its own output."
-    elif suggestion := next(filter(None, (rank.what_to_watch for rank in job.ranks)), None):
+    elif suggestion := _what_to_watch(job):
         message += f" {suggestion}"
     elif job.job.way_in == "run":
         message += _UNREACHED
     return message
+
+
+def _what_to_watch(job: JobProfile) -> str | None:
+    return next(filter(None, (rank.what_to_watch for rank in job.ranks)), None)
 
 
 def _budget(job: JobProfile) -> list[str]:

@@ -49,6 +49,8 @@ class Transfer(Cause):
             return CLONE_VIEWS
         if own := phrases.get("send less"):
             return own
+        if self.loader.watching and part != PINNING:
+            return "Send less: fewer and smaller tensors in each batch. `looptrace run` shows what a batch holds."
         if part == PINNING and "pin less" in phrases and (can_be_narrower or not sent.elements):
             return phrases["pin less"]
         if tensors > 8:

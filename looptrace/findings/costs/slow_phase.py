@@ -32,7 +32,7 @@ def find(case: Case) -> Finding | None:
         "slow-phase",
         f"From {since} to {until} the loop waited {words.percent(phase.wait_fraction)} of the time, against "
         f"{words.percent(elsewhere)} in the rest, and the cause there is {cause}."
-        + words.when(phase.typical, " That is past the budget, so it rests on a sample of the batches."),
+        + words.when(phase.typical, " The disk budget was spent by then, so this rests on a sample of the batches."),
         advice + words.when(phase.typical, " A larger --budget records it in full."),
         {"cause": cause, "wait_fraction": phase.wait_fraction, "wait_fraction_elsewhere": elsewhere},
         phase.waited,

@@ -27,7 +27,9 @@ def find(case: Case) -> Finding | None:
     fetch = min(stuck, key=lambda fetch: fetch.last_progress)
     seconds, blocked_on = (fetch.end - fetch.last_progress) / 1e9, kernel.meaning_of(fetch.blocked_in or "")
     message = f"{fetch.label.capitalize()} (pid {fetch.pid}) spent {words.duration(seconds)} {fetch.doing}, "
-    message += "and never finished."
+    message += (
+        "and had not finished when looptrace stopped watching." if case.loader.watching else "and never finished."
+    )
     advice = _BY_WHAT_BLOCKED_IT.get(blocked_on, "Load that sample with no workers, and give its reads a timeout.")
     if fetch.running_on is not None:
         message, advice = f"{message} {words.looping_on(fetch.running_on)}", _LOOPING

@@ -61,9 +61,10 @@ def _share_out_joint_waits(spans: pl.DataFrame, pipelines: list[Loader]) -> pl.D
 
 
 def _of_pipeline(spans: pl.DataFrame, pipeline: Loader, unread: pl.DataFrame) -> pl.DataFrame:
-    spans = _adopt_decodes(join_setups_to_runs(spans), pipeline)
-    spans = _number_operator_runs(_address_worker_tasks(spans), pipeline, unread)
-    spans = name_operators(_readdress_for_the_loop(spans), pipeline.facts)
+    if "joined_at" not in pipeline.facts:  # `attach` notes that, and gives each span the loop's own address.
+        spans = _adopt_decodes(join_setups_to_runs(spans), pipeline)
+        spans = _number_operator_runs(_address_worker_tasks(spans), pipeline, unread)
+        spans = name_operators(_readdress_for_the_loop(spans), pipeline.facts)
     sources = {number: source["name"] for number, source in enumerate(pipeline.sources)}
     source_name = pl.col("source").replace_strict(sources, default=None, return_dtype=pl.String)
     return spans.with_columns(name=pl.when(pl.col("kind") == "fetch").then(source_name).otherwise("name"))

@@ -138,7 +138,7 @@ class Reader(LoaderTrace):
         back = awaited.select((pl.col("collect_end") - pl.col("fetch_end")).median()).item()
         out = self.delivered.select((pl.col("fetch_start") - pl.col("dispatch_start")).min()).item()
         serializing = self.of_kind("serialize").select(pl.col("cpu").median()).item()
-        if back is None:
+        if back is None or self.is_attached:
             return _TYPICAL_LATENCY_S
         return float(max(0, back - (serializing or 0)) + min(out or 0, back)) / 1e9
 

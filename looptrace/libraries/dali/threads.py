@@ -23,6 +23,7 @@ _REMEDIES = {
     "nvtx-taken": "Another tool, such as Nsight, holds NVTX_INJECTION64_PATH; run without it for more.",
     "too-late": "A pipeline was built before tracing began; for more, enter trace() first, or use `looptrace run`.",
     "unknown-dali": "This DALI's thread pool is not one that looptrace was tested on; DALI 2.4 gives more.",
+    "attached": "From outside nothing more can be seen of them; `looptrace run` times each operator.",
     "no-proc": "Finding DALI's thread pool needs /proc.",
 }
 

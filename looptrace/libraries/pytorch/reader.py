@@ -120,7 +120,8 @@ class Reader(LoaderTrace):
     @property
     def _shards(self) -> int | None:
         built = self.worker_fetches["worker_id"].value_counts()["count"].to_numpy()
-        if not (self.facts.get("stream") and len(built) and self.of_kind("fetch")["outcome"].eq("exhausted").any()):
+        has_run_out = self.facts.get("has_spent_workers") or self.of_kind("fetch")["outcome"].eq("exhausted").any()
+        if not (self.facts.get("stream") and len(built) and has_run_out):
             return None
         is_uneven = built.max() > 1.3 * built.mean() + self.epochs.height
         return len(built) if is_uneven or len(built) < self.settings["num_workers"] else None

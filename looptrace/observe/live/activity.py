@@ -71,7 +71,7 @@ def _place_in_fetch(tail: Tail, fetch: Any) -> tuple[str, int]:
 class Pace:
     """One loader's loop over the last few seconds."""
 
-    epoch: int = 0
+    epoch: int | None = 0
     batch: int | None = None
     samples_per_second: float | None = None
     wait_fraction: float | None = None

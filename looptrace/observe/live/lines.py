@@ -15,10 +15,16 @@ from looptrace.observe.stacks.tree import Frame
 from looptrace.packages import OWN_FILE, package_of
 
 _MOST_STACKS = 2000  # how far back to look
+_DEEPEST = 100  # frames
 
 
 def without_looptrace(stack: list[Frame]) -> list[Frame]:
     return [frame for frame in stack if not re.search(OWN_FILE, frame.function.file)]
+
+
+def as_a_traceback(frames: list[Frame]) -> tuple[str, ...]:
+    """Innermost first."""
+    return tuple(f'File "{file}", line {line} in {name}' for (file, name, _), line in frames[: -_DEEPEST - 1 : -1])
 
 
 def leading_line(stack: list[Frame]) -> str:

@@ -8,7 +8,7 @@ from looptrace import words
 from looptrace.observe.blocking import blocked_on, run_state
 from looptrace.observe.live.activity import Activity, activity
 from looptrace.observe.live.job import LiveJob
-from looptrace.observe.live.lines import users_frames, without_looptrace
+from looptrace.observe.live.lines import as_a_traceback, users_frames, without_looptrace
 from looptrace.observe.live.ranks import RankEnds
 from looptrace.observe.live.tail import Note, Tail
 from looptrace.observe.stacks.snapshot import stack_now
@@ -18,7 +18,6 @@ from looptrace.record.writer import Writer
 _LOOKS_PER_PATIENCE = 4
 _SECOND_LOOK_S = 0.05
 _MOST_WARNINGS = 8  # a dataset whose every sample is slow must not bury the job's own output
-_DEEPEST = 100  # frames
 _GLANCES, _BETWEEN_GLANCES_S = 15, 0.007  # to tell a thread that runs from one that is blocked
 _STACK_ATTEMPTS = 3  # a running thread's stack may change as it is read
 
@@ -78,7 +77,7 @@ class StallWatch:
             return
         self._warned.add((tail.pid, doing.since))
         now, frames = time.monotonic_ns(), self._frames(tail.pid, doing.tid)
-        is_running, stack = _keeps_running(tail.pid, doing.tid), _as_a_traceback(frames)
+        is_running, stack = _keeps_running(tail.pid, doing.tid), as_a_traceback(frames)
         blocked = "running on a core" if is_running else blocked_on(tail.pid)
         places = [(file, line, name) for (file, name, _), line in users_frames(frames)] if is_running else None
         seen = {"doing": doing.what, "blocked": blocked, "stack": stack, "running_on": places}
@@ -100,12 +99,14 @@ class StallWatch:
             frames = self._frames(tail.pid, tail.pid)
             if not (frames and _has_left(frames, tail.loops.get(str(doing.loader), {}))):
                 self._warned.add(step)
-                seconds = (time.monotonic_ns() - doing.since) / 1e9
+                now, places = time.monotonic_ns(), [(file, line) for (file, *_), line in users_frames(frames)]
+                place, seconds = places[-1] if places else None, (now - doing.since) / 1e9
+                self._writer.note("left-behind", loader=doing.loader, since=doing.since, time=now, place=place)
                 self._say(
                     f"{who} (pid {tail.pid}) took a further batch, and has been in that step for {seconds:.0f} s. "
                     "It is probably waiting for a rank that will never join it."
                 )
-                self._show(_as_a_traceback(frames), tail.pid)
+                self._show(as_a_traceback(frames), tail.pid)
 
     def _show(self, stack: tuple[str, ...], pid: int) -> None:
         if stack and (twin := self._shown_stacks.setdefault(stack, pid)) != pid:
@@ -118,10 +119,6 @@ class StallWatch:
         """They are read from outside. A signal could make the call that the thread is waiting in fail."""
         attempts = (stack_now(pid, tid) for _ in range(_STACK_ATTEMPTS * self._reads_stacks))
         return without_looptrace(next(filter(None, attempts), []))
-
-
-def _as_a_traceback(frames: list[Frame]) -> tuple[str, ...]:
-    return tuple(f'File "{file}", line {line} in {name}' for (file, name, _), line in frames[: -_DEEPEST - 1 : -1])
 
 
 def _keeps_running(pid: int, tid: int) -> bool:

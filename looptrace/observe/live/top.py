@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -15,49 +16,81 @@ from looptrace.observe.stacks.snapshot import stack_now
 from looptrace.observe.stacks.tree import Frame
 from looptrace.words import printable
 
-_WINDOW_NS = 10 * 10**9
+WINDOW_NS = 10 * 10**9
 _LONG_NS = 10**9  # after this long, say what it is blocked on
 _FRESH_NS = 2 * 10**9
 
-_Row = tuple[int, int, Activity]  # worker id or -1 for the loop, pid, and what it is doing
+_Recorded = dict[int, tuple[int, list[Frame]]]
 
 
-def screen(job: LiveJob) -> RenderableType | None:
-    """None once no process of the job, nor its launcher, is alive here."""
-    rows: dict[str | None, list[_Row]] = defaultdict(list)
+class Row(NamedTuple):
+    who: str
+    pid: int
+    doing: str
+    lasted: int
+    is_working: bool
+    line: str
+
+
+class Panel(NamedTuple):
+    """One loader in one rank."""
+
+    rank: int
+    name: str
+    pace: Pace | None
+    rows: list[Row]
+
+
+def screen(panels: list[Panel]) -> RenderableType:
+    has_ranks = any(panel.rank for panel in panels)
+    parts: list[RenderableType] = []
+    for rank, name, pace, rows in sorted(panels, key=lambda panel: panel.rank):
+        parts += [_heading(f"rank {rank}  {name}" if has_ranks else name, pace), _table(rows), Text()]
+    return Group(*parts) if parts else Text("The job is running, and no loader has started yet.")
+
+
+def panels_of(job: LiveJob) -> list[Panel] | None:
+    """Of a job that is being traced. None once no process of the job, nor its launcher, is alive here."""
+    busy: dict[str | None, list[tuple[int, int, Activity]]] = defaultdict(list)
     pace: dict[str, Pace] = {}
-    recorded: dict[int, tuple[int, list[Frame]]] = {}
+    recorded: _Recorded = {}
     is_running = False
     for tail in job.tails():
         is_running |= "run" in tail.latest and "end" not in tail.latest
         if doing := activity(tail):
-            rows[doing.loader].append((tail.latest.get("worker", {}).get("worker_id", -1), tail.pid, doing))
+            busy[doing.loader].append((tail.latest.get("worker", {}).get("worker_id", -1), tail.pid, doing))
         if tail.functions:
             recorded.update(recorded_stacks(tail))
         if tail.loaders:
-            pace.update(paces(tail, time.monotonic_ns(), _WINDOW_NS))
+            pace.update(paces(tail, time.monotonic_ns(), WINDOW_NS))
     if not is_running:
         return None
-    shown = sorted((key for key in job.loaders if key in rows or key in pace), key=lambda key: job.loaders[key]["rank"])
-    has_ranks = any(note["rank"] for note in job.loaders.values())
-    parts: list[RenderableType] = []
-    for key in shown:
-        rank = f"rank {job.loaders[key]['rank']}  " if has_ranks else ""
-        parts += [_heading(rank + job.loader_name(key), pace.get(key)), _table(sorted(rows[key]), recorded), Text()]
-    return Group(*parts) if parts else Text("The job is running, and no loader has started yet.")
+    return [
+        Panel(note["rank"], job.loader_name(key), pace.get(key), [_row(*x, recorded) for x in sorted(busy[key])])
+        for key, note in job.loaders.items()
+        if key in busy or key in pace
+    ]
+
+
+def _row(worker_id: int, pid: int, doing: Activity, recorded: _Recorded) -> Row:
+    """A `worker_id` of -1 stands for the loop."""
+    line = _line(pid, doing, recorded) if doing.is_working or worker_id < 0 else ""
+    lasted = max(0, time.monotonic_ns() - doing.since)
+    return Row("loop" if worker_id < 0 else f"worker {worker_id}", pid, doing.what, lasted, doing.is_working, line)
 
 
 def _heading(name: str, pace: Pace | None) -> Text:
     facts = []
     if pace:
-        facts.append(f"epoch {pace.epoch}" + ("" if pace.batch is None else f", batch {pace.batch}"))
+        counts = (("epoch", pace.epoch), ("batch", pace.batch))
+        facts.append(", ".join(f"{what} {number}" for what, number in counts if number is not None))
         if pace.samples_per_second is not None:
             facts.append(f"{pace.samples_per_second:,.0f} samples/s")
         facts.append(f"the loop waits {pace.wait_fraction:.0%} of the time")
-    return Text.assemble((printable(name), "bold"), *(f"   {fact}" for fact in facts))
+    return Text.assemble((printable(name), "bold"), *(f"   {fact}" for fact in facts if fact))
 
 
-def _line(pid: int, doing: Activity, recorded: dict[int, tuple[int, list[Frame]]]) -> str:
+def _line(pid: int, doing: Activity, recorded: _Recorded) -> str:
     """Under Yama only the launcher may read the job, so its newest stack stands in. With --no-stacks it has none."""
     if not recorded:
         return ""
@@ -66,18 +99,11 @@ def _line(pid: int, doing: Activity, recorded: dict[int, tuple[int, list[Frame]]
     return leading_line(stack_now(pid, doing.tid) or (stack if is_current else []))
 
 
-def _table(rows: list[_Row], recorded: dict[int, tuple[int, list[Frame]]]) -> Table:
+def _table(rows: list[Row]) -> Table:
     table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
-    for worker_id, pid, doing in rows:
-        lasted = max(0, time.monotonic_ns() - doing.since)
-        is_stuck = doing.is_working and lasted > _LONG_NS
-        cells = (
-            "loop" if worker_id < 0 else f"worker {worker_id}",
-            f"pid {pid}",
-            doing.what,
-            f"{lasted / 1e9:.0f} s" if lasted > _LONG_NS else f"{lasted / 1e6:.0f} ms",
-            (is_stuck and blocked_on(pid)) or "",
-            _line(pid, doing, recorded) if doing.is_working or worker_id < 0 else "",
-        )
+    for who, pid, doing, lasted, is_working, line in rows:
+        is_stuck = is_working and lasted > _LONG_NS
+        length = f"{lasted / 1e9:.0f} s" if lasted > _LONG_NS else f"{lasted / 1e6:.0f} ms"
+        cells = who, f"pid {pid}", doing, length, (is_stuck and blocked_on(pid)) or "", line
         table.add_row(*(Text(printable(cell)) for cell in cells), style="yellow" if is_stuck else None)
     return table

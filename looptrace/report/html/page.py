@@ -49,6 +49,7 @@ def render_page(capture: Capture, summary: dict[str, Any], budget: int = PAGE_BU
         "began": capture.unix_origin // 10**6,
         "end": capture.end,
         "is_sampled": capture.is_sampled,
+        "estimated": capture.job.watching and capture.job.watching.note,
         "summary": summary,
         "brief": asdict(brief) | {"loaders": {x["id"]: _advice(x) for x in summary["loaders"]}},
         "folder": shlex.quote(str(capture.folder.resolve())),

@@ -5,6 +5,7 @@ import { capitalised } from "./format.js";
 const NAMES = {
   "batches-retained": "Old batches stay in memory",
   "buffer-fill": "Filling a shuffle buffer",
+  "stream-end": "A pause as the stream ends",
   "cache-lost": "A cache is lost in each epoch",
   "cold-cache": "First reads from disk",
   "consumer-bound": "The loader keeps up",

@@ -44,6 +44,7 @@ export function masthead(main) {
     h("code.command", { title: words.join(" ") }, shortened.join(" ")),
     h("span.chip", seconds(summary.seconds)),
     rankCount > 1 && h("span.chip", count(rankCount, "rank")),
+    summary.source === "attach" && h("span.chip", "watched from outside"),
     summary.stopped && h("span.chip", "stopped by --stop-after"),
     hasFailed && h("span.chip.alarm", ending(summary.exit_status)),
     h(

@@ -12,7 +12,7 @@ export function streamStages({ stream_stages: stages = [] }) {
     ["Share", (stage) => percent(stage.share)],
     ["Elements in", (stage) => number(stage.elements_in)],
     ["Elements out", (stage) => number(stage.elements_out)],
-    ["Without it", ({ gain }) => (gain >= 1.05 ? `up to ${gain.toFixed(1)}x faster` : null)],
+    ["Without it", ({ gain }) => (gain >= 1.05 ? `about ${gain.toFixed(1)}x faster` : null)],
   ];
   const caption = "Each stage's share of a sample's loading time, without the stages before it.";
   return card("The stream's stages", caption, table(columns, stages));

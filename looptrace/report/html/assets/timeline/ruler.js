@@ -27,11 +27,12 @@ export function drawRuler(canvas, { view, range, epochs, style }) {
   const context = surface(canvas, view.width, HEIGHT);
   const clamp = (time) => Math.min(Math.max(view.x(time), 0), view.width);
   Object.assign(context, { font: style.font, textBaseline: "middle" });
-  for (const [start, end] of thinnedStretches) {
+  const remark = data.estimated ? "sampled from outside" : "bars are left out here";
+  for (const [start, end] of data.estimated ? [[0, data.end]] : thinnedStretches) {
     const [left, right] = [clamp(start), clamp(end)];
     context.fillStyle = style.muted;
     for (let x = Math.ceil(left / 4) * 4; x < right; x += 4) context.fillRect(x, HEIGHT - 3, 2, 3);
-    if (right - left > 0.5 * view.width) context.fillText("bars are left out here", (left + right) / 2 - 55, 9);
+    if (right - left > 0.5 * view.width) context.fillText(remark, (left + right) / 2 - 55, 9);
   }
   const { times, step } = ticks(view);
   for (const time of times) {

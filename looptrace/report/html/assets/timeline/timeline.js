@@ -60,6 +60,7 @@ export class Timeline {
       h(".axis", this.overview.element, this.#ruler),
       fill(this.#scroller, h(".plane", this.#canvas), this.outline.element),
       this.#inspector,
+      data.estimated && h("p.thinned", prose(data.estimated)),
       data.bars.thinning && h("p.thinned", prose(data.bars.thinning.note)),
       this.#tooltip,
     );

@@ -1,0 +1,34 @@
+"""How often `attach` looks: as often as a budget of CPU time allows."""
+
+import random
+import time
+
+_SHARE_OF_A_CORE = 0.041  # so that a watch of 20 s stays under 5%, with the start of our own Python
+_LEAST_SHARE_FOR_LOOKS = 0.026
+_SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.002, 0.25
+_SMOOTHING = 0.02
+_FIRST_ROUND_S, _COSTLIEST_ROUND = 0.001, 8
+_PAID_BACK_OVER_S = 5.0
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._began, self._used_before = time.monotonic(), time.process_time()
+        self._rounds = 0
+        self._cost_s = self._shortest_s = 0.0
+
+    def interval(self, cost_s: float, shortest_s: float) -> float:
+        """Seconds until the next round, given the CPU time that the last one took, and the interval that memory allows.
+
+        It follows long averages, so that when we look does not depend on what we last saw. It is random, so that it
+        cannot keep step with the loop. Whatever else we have spent is paid back by looking less often for a while.
+        """
+        self._rounds += 1
+        smoothing = max(_SMOOTHING, 1 / self._rounds)
+        # The first rounds read every function for the first time, which says nothing of later ones.
+        self._cost_s += smoothing * (min(cost_s, max(_COSTLIEST_ROUND * self._cost_s, _FIRST_ROUND_S)) - self._cost_s)
+        self._shortest_s += smoothing * (shortest_s - self._shortest_s)
+        debt_s = time.process_time() - self._used_before - _SHARE_OF_A_CORE * (time.monotonic() - self._began)
+        share = min(max(_SHARE_OF_A_CORE - debt_s / _PAID_BACK_OVER_S, _LEAST_SHARE_FOR_LOOKS), _SHARE_OF_A_CORE)
+        mean = min(max(_SHORTEST_INTERVAL_S, self._cost_s / share), _LONGEST_INTERVAL_S)
+        return max(mean, self._shortest_s) * random.uniform(0.6, 1.4)
