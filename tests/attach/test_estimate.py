@@ -1,0 +1,90 @@
+"""Costs are recovered from looks at a thread whose true timeline is known."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from looptrace.attach.library import Sighting, Stage
+from looptrace.attach.looks import Look
+from looptrace.attach.sources import loader_line
+from looptrace.attach.spans.estimate import BLOCKED, CPU, USUAL, Series, edges_of, estimate
+
+MS = 1e6
+CYCLE = (Stage.STEP, True), (Stage.STEP, False), (Stage.WAITING, False), (Stage.RECEIVE, True)
+
+
+def watched(milliseconds, interval, seed=0):
+    """`milliseconds` has a row for each batch, and a column for each part of CYCLE."""
+    lengths = np.ravel(milliseconds) * MS
+    ends, is_ready = np.cumsum(lengths), np.tile([ready for _, ready in CYCLE], len(milliseconds))
+    times = np.cumsum(np.random.default_rng(seed).uniform(0.6, 1.4, int(2 * ends[-1] / MS / interval)) * interval * MS)
+    times = np.append(0, times[times < ends[-1]])
+    parts, cpu = (
+        np.searchsorted(ends, times, "right"),
+        np.interp(times, [0, *ends], [0, *np.cumsum(lengths * is_ready)]),
+    )
+    stages = np.array([CYCLE[part % 4][0] for part in parts])
+    looks = [
+        Look(t, Sighting(s), None, is_ready[p], c, 0) for t, s, p, c in zip(times, stages, parts, cpu, strict=True)
+    ]
+    edges = edges_of(times, parts // 4, -1, ends[-1], len(milliseconds))
+    (costs,) = estimate([Series(looks, stages, edges, np.full(len(milliseconds), USUAL))], [Stage.WAITING])
+    return costs
+
+
+@pytest.mark.parametrize("period", [0.3, 3, 30, 300])
+def test_the_same_shares_however_many_batches_lie_between_two_looks(period):
+    count = int(20_000 / period)
+    noise = np.random.default_rng(1).uniform(0.8, 1.2, (count, 4))
+    costs = watched(np.array([0.2, 0.1, 0.6, 0.1]) * period * noise, interval=10)
+    step, waiting, receiving = (
+        costs.of(x).sum(axis=0) / 20_000 / MS for x in (Stage.STEP, Stage.WAITING, Stage.RECEIVE)
+    )
+    found = step[CPU], step[BLOCKED], waiting[BLOCKED], receiving[CPU]
+    assert found == pytest.approx((0.2, 0.1, 0.6, 0.1), abs=0.025)
+
+
+def test_batches_that_are_alike_do_not_seem_to_vary():
+    steps = watched(np.tile([2, 0, 11, 0], (1500, 1)), interval=10).of(Stage.STEP).sum(axis=1) / MS
+    assert steps.mean() == pytest.approx(2, rel=0.05)
+    assert steps.std() < 0.2
+
+
+def test_one_slow_batch_keeps_its_own_cost():
+    milliseconds = np.tile([2.0, 0, 3, 0], (1000, 1))
+    milliseconds[400, 0] = 300
+    steps = watched(milliseconds, interval=10).of(Stage.STEP).sum(axis=1) / MS
+    assert steps[400] == pytest.approx(300, rel=0.05)
+    assert np.delete(steps, 400).max() < 5
+
+
+@given(st.lists(st.tuples(*[st.floats(0.01, 60)] * 4), min_size=1, max_size=60), st.floats(0.5, 40), st.integers(0, 9))
+def test_each_units_stages_add_up_to_its_length(milliseconds, interval, seed):
+    costs = watched(np.array(milliseconds), interval, seed)
+    assert (np.diff(costs.edges) > 0).all()
+    assert costs.of(*Stage).min() >= 0
+    assert costs.of(*Stage).sum(axis=1) == pytest.approx(np.diff(costs.edges), rel=1e-4, abs=100)
+
+
+SOURCE = """\
+def train(given):
+    loader = torch.utils.data.DataLoader(data)
+    twice = DataLoader(data)
+    twice = DataLoader(other)
+    for epoch in range(3):
+        for batch in tqdm(enumerate(loader)):
+            step(batch)
+    for batch in twice:
+        step(batch)
+    for batch in given:
+        step(batch)
+    for pair in zip(loader, DataLoader(other)):
+        step(pair)
+given = DataLoader(data)
+"""
+
+
+@pytest.mark.parametrize(("line", "built_at"), [(6, 2), (7, 2), (8, None), (10, None), (12, None), (1, None)])
+def test_a_loader_is_placed_where_it_is_built_only_if_that_is_certain(line, built_at):
+    assert loader_line(SOURCE, line) == built_at
