@@ -21,7 +21,7 @@ from stacks.pythons import find_or_fetch
 ROOT = Path(__file__).resolve().parent.parent
 TEST_TOOLS = ["hypothesis", "markdown-it-py", "pillow", "pytest", "pytest-timeout", "pytest-xdist"]
 TESTS = ["tests/recording", "tests/live", "tests/odd", "tests/stored", "tests/analysis", "tests/report/test_export.py"]
-TESTS += ["--ignore=tests/live/test_frameworks.py"]
+TESTS += ["tests/attach", "--ignore=tests/live/test_frameworks.py"]
 
 
 class Environment(NamedTuple):
