@@ -2,10 +2,12 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 MATRIX_VENVS ?= .venv-matrix
+EXTRAS := keras ray tensorflow
+EXTRA_TESTS := $(EXTRAS:%=test-%)
 NATIVE_SOURCES := $(wildcard looptrace/record/native/*.[ch]* looptrace/libraries/*/native/*.[ch]*)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test test-all test-install test-matrix test-sanitizers test-odd test-gpu test-cluster bench lint format clean
+.PHONY: help install demo screenshot test test-all $(EXTRA_TESTS) test-install test-matrix test-sanitizers test-odd test-gpu test-cluster bench lint format clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,6 +31,12 @@ test: lint ## Run every check, and the quick tests
 
 test-all: test ## The same, and then the longer tests: real frameworks, faults, ranks and the page
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and long'
+
+test-keras: ## Install Keras into a venv of its own, and trace it
+test-ray: ## The same for Ray Data, in a network namespace that has only loopback
+test-tensorflow: ## The same for TensorFlow's tf.data
+$(EXTRA_TESTS): test-%: install $(VENV)-%/.installed
+	$(VENV)-$*/bin/python -m pytest -m slow tests/extras/$*
 
 test-install: install ## Install a wheel, an sdist and a git URL into clean venvs, and use them
 	$(BIN)/pytest -m slow tests/installing
@@ -64,10 +72,19 @@ format: install ## Reformat the code
 	$(BIN)/ruff format .
 
 clean: ## Remove the venvs and what was built; runs are kept
-	rm -rf $(VENV) .venv-matrix .venv-gpu build looptrace.egg-info looptrace/record/native/*.so looptrace/libraries/*/native/*.so
+	rm -rf $(VENV) $(VENV)-* build looptrace.egg-info looptrace/record/native/*.so looptrace/libraries/*/native/*.so
 
 # Installing also builds the C++ library.
 $(VENV)/.installed: pyproject.toml $(NATIVE_SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -e '.[dev]'
+	touch $@
+
+# An extra's venv sees all that the main one holds, and adds to it. Its mere presence would change what other
+# libraries import, as TensorFlow's does for transformers.
+SITE = -c 'import site; print(site.getsitepackages()[0])'
+$(VENV)-%/.installed: $(VENV)/.installed
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$($(@D)/bin/python $(SITE))/main.pth"
+	$(@D)/bin/pip install -e '.[$*]'
 	touch $@
