@@ -114,10 +114,16 @@ def main() -> int:
         parser.error("--rejudge needs the --keep folder of an earlier run, and takes no --repeats")
     if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    chosen = [known[name] for name in options.names or offered]
+    for program in [each for each in chosen if not (options.rejudge or running.interpreter_for(each))]:
+        chosen.remove(program)
+        print(f"{program.name} is left out: `make test-{program.extra}` installs what it needs.", file=sys.stderr)
+    if not chosen:
+        return 1
     with tempfile.TemporaryDirectory() as scratch:
         keep = options.keep or Path(scratch)
         keep.mkdir(parents=True, exist_ok=True)
-        return int(not benchmark([known[name] for name in options.names or offered], options, keep))
+        return int(not benchmark(chosen, options, keep))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ Each program declares `FIX`, a literal dict. A change is that fix if it meets ev
     advice    It is no setting, and its words match this pattern, apart from any line of the program that they quote.
 
 `lines` stands alone only where the line makes the fix plain, because it visibly goes through all the data for each
-sample or batch. Programs are parsed and never imported, since their libraries take seconds to load.
+sample or batch. A program whose library is in an extra of its own also declares `EXTRA`, which is that extra's name.
+Programs are parsed and never imported, since their libraries take seconds to load.
 """
 
 import ast
@@ -33,6 +34,8 @@ class Program:
         (declaration,) = (node for node in body if ast.unparse(node).startswith("FIX = "))
         (generate,) = (node for node in body if ast.unparse(node).startswith("def generate("))
         self.fix = ast.literal_eval(declaration.value)
+        extras = (ast.literal_eval(node.value) for node in body if ast.unparse(node).startswith("EXTRA = "))
+        self.extra: str | None = next(extras, None)
         self.code = {
             number: line.strip()
             for number, line in enumerate(source.splitlines(), 1)

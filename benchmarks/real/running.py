@@ -1,5 +1,6 @@
 """Generates a program's data, times the program untraced, and traces it."""
 
+import importlib.util
 import json
 import shutil
 import statistics
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from catalogue import Change, Program
+
+CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 class Failed(Exception):
@@ -32,8 +35,18 @@ class Measured(NamedTuple):
         return self.unfixed / (self.fixed + self.added_setup)
 
 
-def python(*arguments: object) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+def interpreter_for(program: Program) -> str | None:
+    """This one if it has the program's extra, or else that of the extra's own venv. None if that was never made."""
+    if not program.extra or importlib.util.find_spec(program.extra):
+        return sys.executable
+    venv = CHECKOUT / f".venv-{program.extra}"
+    return str(venv / "bin" / "python") if any(venv.glob(f"lib/*/site-packages/{program.extra}")) else None
+
+
+def python(program: Program | None, *arguments: object) -> subprocess.CompletedProcess[str]:
+    """In the environment that the program needs."""
+    command = [interpreter_for(program) if program else sys.executable, *arguments]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if done.returncode:
         raise Failed(f"`{' '.join(done.args)}` ended with status {done.returncode}:\n{done.stderr[-2000:]}")
     return done
@@ -46,7 +59,7 @@ def data_for(program: Program, cache: Path) -> Path:
         for outdated in cache.glob(f"{program.name}-{'?' * len(program.data_version)}"):
             shutil.rmtree(outdated)
         folder.mkdir(parents=True)
-        python(program.path, folder, "--generate")
+        python(program, program.path, folder, "--generate")
         (folder / ".complete").touch()
     for file in filter(Path.is_file, folder.rglob("*")):
         file.read_bytes()
@@ -54,7 +67,8 @@ def data_for(program: Program, cache: Path) -> Path:
 
 
 def measure(program: Program, cache: Path, repeats: int) -> Measured:
-    pairs = json.loads(python(program.path, data_for(program, cache), "--time", repeats).stdout.splitlines()[-1])
+    timed = python(program, program.path, data_for(program, cache), "--time", repeats)
+    pairs = json.loads(timed.stdout.splitlines()[-1])
     if len(steps := {run["steps"] for pair in pairs for run in pair}) > 1:
         raise Failed(f"its runs took different numbers of steps: {sorted(steps)}")
     rows = [(unfixed["loop"], fixed["loop"], max(fixed["setup"] - unfixed["setup"], 0)) for unfixed, fixed in pairs]
@@ -78,11 +92,11 @@ def remember(program: Program, measured: Measured, file: Path) -> None:
 def trace(program: Program, cache: Path, run: Path) -> str:
     """Returns what looptrace printed."""
     (run / "summary.json").unlink(missing_ok=True)  # A report that fails must not leave the last one to be judged.
-    return python("-m", "looptrace", "run", "-o", run, program.path, data_for(program, cache)).stderr
+    return python(program, "-m", "looptrace", "run", "-o", run, program.path, data_for(program, cache)).stderr
 
 
 def report_again(run: Path) -> str:
-    return python("-m", "looptrace", "report", run).stdout
+    return python(None, "-m", "looptrace", "report", run).stdout
 
 
 def changes_in(run: Path) -> list[Change]:

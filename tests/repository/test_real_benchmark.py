@@ -36,6 +36,12 @@ def test_a_change_is_the_fix_only_if_it_meets_all_that_is_declared(tmp_path, fix
     assert Program(tmp_path / "train.py").is_fixed_by(listed) is is_the_fix
 
 
+def test_a_program_may_name_the_extra_that_it_needs(tmp_path):
+    (tmp_path / "plain.py").write_text(SOURCE.format(fix={}))
+    (tmp_path / "other.py").write_text(SOURCE.format(fix={}) + 'EXTRA = "keras"')
+    assert [Program(tmp_path / name).extra for name in ("plain.py", "other.py")] == [None, "keras"]
+
+
 def test_every_program_declares_a_fix_that_empty_advice_does_not_meet():
     assert programs()
     assert [name for name, program in programs().items() if program.is_fixed_by(change())] == []
