@@ -65,7 +65,7 @@ def test_ranks_meet_on_their_devices_and_nvml_is_not_believed(tmp_path, tail):
 def test_a_neighbours_busy_gpu_caps_nothing(tmp_path):
     [loader] = uses_a_gpu(run_of(tmp_path, blocked=steady(10)), rank_0=10, neighbour=100).loaders()
     assert loader["cause"] == "too-few-workers" and loader["suggestions"][0]["gain"] > 3
-    assert loader["device_wait_fraction"] is None and "goes by the Python loop's" in loader["verdict"]
+    assert loader["device_wait_fraction"] is None and "uses the Python loop's wait" in loader["verdict"]
 
 
 @pytest.mark.needs("nvidia.dali")
