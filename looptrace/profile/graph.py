@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 Role = Literal["sampler", "loading", "source", "transfer", "operators", "overhead", "setup", "startup"]
 """What a cost is for. A "source" is loading that no setting can take off the loop's thread."""
 
+LOADING = ("loading", "source")
+"""The roles of the costs that run the user's dataset."""
+
 
 class Work(NamedTuple):
     """Seconds, as they would be with nothing else running."""
@@ -45,6 +48,21 @@ class Cut(NamedTuple):
     """The share of its helper threads' time, where that differs from `cpu`."""
 
 
+class Blocks(NamedTuple):
+    """Of a pool that works ahead by itself on blocks of data, and hands on a block's batches only once all are done."""
+
+    size: float = 1.0
+    """How many batches a block makes. Under 1, a batch takes several. Infinite where it waits for all of an epoch."""
+    overhead: Work = Work()
+    """What each block costs its worker beyond its batches' own costs."""
+    shared_among: int = 1
+    """How many loops share the pool. Each gets that part of its workers' time."""
+    pays_start_up: bool = False
+    """Its workers are started for it, and not taken from some that are already running."""
+    precedes_a_barrier: bool = False
+    """A later stage waits for all of the epoch's blocks."""
+
+
 @dataclass(frozen=True)
 class Stage:
     """Each takes its input from the one before it."""
@@ -74,6 +92,8 @@ class Stage:
     """The share of its CPU time for which each of its threads keeps the others out."""
     is_tuned: bool = False
     """Of several stages that load, it is the one that the number of workers is about."""
+    blocks: Blocks | None = None
+    """If it works on blocks, its `buffer` counts those."""
 
 
 def in_flight(stages: list[Stage]) -> int:

@@ -19,6 +19,8 @@ class Costs(NamedTuple):
     """By stage, a row for each batch in the columns of `Work`."""
     once: dict[str, Array]
     """Those that come with a worker or an epoch."""
+    turns: Array
+    """Each batch's place in its epoch. Of a long epoch, only some batches are simulated."""
 
 
 def changed_costs(loader: LoaderProfile, settings: Settings, change: Change, outlook: Outlook, rows: Array) -> Costs:
@@ -28,6 +30,7 @@ def changed_costs(loader: LoaderProfile, settings: Settings, change: Change, out
     costs = Costs(
         {stage.name: _per_batch(recorded, stage.name)[rows].astype(float) for stage in stages},
         {name: recorded.stages[name].work[0].astype(float) for name in ONCE},
+        recorded.turn[rows],
     )
     if stage := loading_stage(stages):
         costs.batches[stage.name] = _changed_loading(loader, stage, settings, change, outlook, rows)
@@ -39,7 +42,7 @@ def changed_costs(loader: LoaderProfile, settings: Settings, change: Change, out
         names = (stage.name for stage in stages if stage.role == "transfer")
         spare = 1 - _ROUND_TRIP_S / max(_ROUND_TRIP_S, sum(costs.batches[name].mean(axis=0).sum() for name in names))
         cuts += (Cut("transfer", spare, spare),)
-    for part in costs:
+    for part in (costs.batches, costs.once):
         for name in part.keys() & recorded.stages.keys():
             role, _, is_assumed = recorded.stages[name]
             part[name] = cut(part[name] * (outlook.guessed_costs if is_assumed else 1), {role, name}, cuts)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from looptrace.profile.graph import Stage, Work
 from looptrace.profile.loader import LoaderProfile
+from looptrace.simulate.blocks import Block, cut_into_blocks, workers_for
 from looptrace.simulate.costs import Costs
 from looptrace.simulate.engine import Activity, Engine, Pool, Queue
 
@@ -274,6 +275,60 @@ class _Buffer(_Inline):
         yield from self.before.end(epoch)
 
 
+class _BlockPool(_Inline):
+    """A stage with `blocks`. A thread of its own takes batches from the link before, so nobody has to ask it first."""
+
+    def begin(self, epoch: Epoch) -> Activity:
+        yield from self.before.begin(epoch)
+        (stage,), engine = self.stages, self.site.engine
+        assert stage.blocks
+        blocks = cut_into_blocks(stage.blocks, stage.width, self.site.costs.turns[epoch.rows.start : epoch.rows.stop])
+        workers = workers_for(stage.blocks, stage.width)
+        self._ready, self._room = Queue[tuple[int, bool]](engine), Queue[None](engine)
+        inbox = Queue[tuple[Block, list[int], list[None]] | None](engine)
+        for _ in range(stage.buffer):
+            self._room.put(None)
+        is_new = stage.blocks.pays_start_up and (stage.restarts_each_epoch or epoch.is_first)
+        start_up = self.site.once_in(epoch, "start-up") if is_new else Work()
+        cores = self.site.worker_cores if stage.runs_on == "processes" else self.site.cores
+
+        def feed() -> Activity:
+            for block in blocks:
+                yield from self._room.take()
+                rows, unfinished = list[int](), [None] * block.parts
+                for _ in range(block.batches):
+                    row = yield from self.before.next()
+                    rows += [] if row is None else [row]
+                for _ in range(block.parts):
+                    inbox.put((block, rows, unfinished))
+            for _ in range(workers):
+                inbox.put(None)
+
+        def serve() -> Activity:
+            yield from self.site.do(start_up, cores)
+            while task := (yield from inbox.take()):
+                (block, rows, unfinished), began = task, engine.now
+                costs = map(sum, zip(*(self.site.batches[stage.name][row] for row in rows), strict=True))
+                yield from self.site.do(block.overhead, cores)
+                yield from self.site.do(Work(*costs).times(block.scale), cores)
+                unfinished.pop()
+                for row in () if unfinished else rows:
+                    self._ready.put((row, row == rows[-1]))
+                yield block.rest * (engine.now - began)
+
+        for activity in (feed(), *(serve() for _ in range(workers))):
+            engine.start(activity)
+
+    def next(self) -> Row:
+        row, ends_block = yield from self._ready.take()
+        if ends_block:
+            self._room.put(None)
+        return row
+
+    def end(self, epoch: Epoch) -> Activity:
+        return self.before.end(epoch)
+
+
 def _has_own_thread(stage: Stage, _: Stage) -> bool:
     return stage.runs_on != "pool"
 
@@ -293,5 +348,5 @@ def link_up(site: Site, graph: list[Stage]) -> Link:
     working = [stage for stage in graph if stage.buffer or stage.added_cpu or site.costs.batches[stage.name].any()]
     for stages in _runs(working, starts_link):
         kind = _Prefetcher if stages[0].runs_on == "prefetcher" else _Buffer if stages[0].buffer else _Inline
-        link = kind(site, link, stages)
+        link = (_BlockPool if stages[0].blocks else kind)(site, link, stages)
     return link

@@ -42,5 +42,6 @@ def _use(loader: LoaderProfile, settings: Settings, spread: bool) -> tuple[float
     if loader.cache and loader.cache.bytes_per_entry and loader.model.deals_batches:
         more_entries = entries_held(loader, settings) - entries_held(loader, loader.settings)
         each = max(0.0, each + more_entries * loader.cache.bytes_per_entry)
-    workers = sum(stage.width for stage in stages if stage.runs_on == "processes")
+    pools = (stage for stage in stages if stage.runs_on == "processes")
+    workers = sum(stage.width / (stage.blocks.shared_among if stage.blocks else 1) for stage in pools)
     return workers * each, in_flight(stages) * loader.memory.per_batch
