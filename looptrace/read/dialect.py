@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import polars as pl
 
 from looptrace import plugins
-from looptrace.read.tables import Loader
+from looptrace.read.tables import Loader, Process
 
 
 class Tables(NamedTuple):
@@ -17,6 +17,8 @@ class Tables(NamedTuple):
     lanes: pl.DataFrame
     left_out: pl.DataFrame
     """Counts of the events that were not read, in a run that is read only in part. See `left_out.py`."""
+    processes: list[Process]
+    """All of the launch's, by their ids."""
 
 
 class Thread(NamedTuple):

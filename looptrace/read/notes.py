@@ -98,6 +98,7 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "loader": _LOADER,
     "unreached-workers": {"loader": str, "pids": [or_null(ID)]},
     "worker": {"loader": str, "epoch": range(-1, 2**31), "worker_id": FEW},
+    "shared": {"name": str},
     "ready": {"time": _TIME, "cores": _CORES, "compute_threads?": or_null(FEW), "cpu?": AMOUNT, "queued?": AMOUNT},
     "worker-exit": {"pid": ID, "status": _STATUS, "time": _TIME},
     "dataset": {

@@ -104,6 +104,8 @@ def _apply_notes(roster: Roster, file: CaptureFile, own_topics: set[str]) -> Non
         if topic == "worker" and own and loader:
             own.role, own.loader, own.rank = "worker", loader.id, loader.rank
             own.worker_id, own.epoch = note["worker_id"], note["epoch"]
+        elif topic == "shared" and own:
+            own.shared_as = note["name"]
         elif topic == "ready" and own:
             own.ready, own.cores, own.compute_threads = (
                 note["time"] + shift,

@@ -99,8 +99,13 @@ class Recording:
     def is_damaged(self) -> bool:
         return any(launch.losses for launch in self.launches)
 
+    def processes_of(self, ranks: Collection[int]) -> list[int]:
+        """The ids of their own, and of those that work for any rank."""
+        shared = (process.id for process in self.roster.processes if process.shared_as and process.role == "other")
+        return list(dict.fromkeys([*(process for rank in ranks for process in self.ranks[rank]), *shared]))
+
     def sources_of(self, ranks: Collection[int]) -> list[Source]:
-        processes, owners = {process for rank in ranks for process in self.ranks[rank]}, self.roster.by_file
+        processes, owners = set(self.processes_of(ranks)), self.roster.by_file
         return [source for source in self.sources if source.file in owners and owners[source.file].id in processes]
 
     def read(
@@ -112,7 +117,7 @@ class Recording:
         """By default all ranks, whole. Beyond `most_records`, stretches are chosen to stand for the run. With a
         `window`, only what is near it is read."""
         ranks, roster = self.ranks.keys() if ranks is None else ranks, self.roster
-        sources, processes = self.sources_of(ranks), [process for rank in ranks for process in self.ranks[rank]]
+        sources, processes = self.sources_of(ranks), self.processes_of(ranks)
         loaders = [loader for loader in roster.loaders if loader.process in processes]
         stretches = Stretches.one(*window, _WINDOW_MARGIN_NS) if window else Stretches.one()
         if most_records:
@@ -177,7 +182,7 @@ class Recording:
         thread = pl.col("process").cast(pl.Int64) * 2**32 + pl.col("tid")
         lane = spans.select(thread.replace_strict(lanes.select(thread).to_series(), lanes["lane"])).to_series()
         spans = spans.with_columns(lane=lane.cast(pl.UInt32))  # With no spans, Polars leaves it the type of `thread`.
-        return Tables(spans, samples, lanes, unread)
+        return Tables(spans, samples, lanes, unread, self.roster.processes)
 
     def _with_the_loops_waits(self, tables: Tables) -> Tables:
         """Waits that were left out are shortened by as much as those that were read."""

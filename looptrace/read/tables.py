@@ -53,6 +53,8 @@ class Process:
     name: str = "python"
     role: str = "other"
     """"main" (it has a loader), "worker" or "other"."""
+    shared_as: str | None = None
+    """What to call it, if it may work for the loaders of any rank. Its records are then read with those of each."""
     rank: int = 0
     loader: int | None = None
     worker_id: int | None = None
@@ -78,7 +80,9 @@ class Process:
 
     @property
     def label(self) -> str:
-        return {"worker": f"worker {self.worker_id}", "main": "main process"}.get(self.role, self.name)
+        return {"worker": f"worker {self.worker_id}", "main": "main process"}.get(
+            self.role, self.shared_as or self.name
+        )
 
 
 @dataclass

@@ -83,11 +83,11 @@ class StallWatch:
         seen = {"doing": doing.what, "blocked": blocked, "stack": stack, "running_on": places}
         self._writer.note("stall", pid=tail.pid, time=now, since=doing.since, **seen)
         who = f"worker {tail.latest['worker']['worker_id']}" if "worker" in tail.latest else "the main process"
+        whose = f" of {self._job.loader_name(doing.loader)}"
+        if "shared" in tail.latest and not doing.loader:
+            who, whose = f"a {tail.latest['shared']['name']}", ""
         state = words.when(blocked, f", {blocked}") + "." if places is None else f". {words.looping_on(places)}"
-        self._say(
-            f"{who} (pid {tail.pid}) of {self._job.loader_name(doing.loader)} has been {doing.what} "
-            f"for {(now - doing.since) / 1e9:.0f} s{state}"
-        )
+        self._say(f"{who} (pid {tail.pid}){whose} has been {doing.what} for {(now - doing.since) / 1e9:.0f} s{state}")
         self._show(stack, tail.pid)
 
     def _warn_if_left_behind(self, tail: Tail, doing: Activity) -> None:
