@@ -200,7 +200,7 @@ class Tuner:
             "doubt": doubt,
             "data": self.data(best),
             "memory_bytes": {"before": round(first.memory), "after": round((best if best.plan else first).memory)},
-            "edits": [_edit(first.loaders[name], settings) for name, settings in best.plan.items()],
+            "edits": [x for name, settings in best.plan.items() for x in _edits(first.loaders[name], settings)],
             "best_run": str(best.trial.folder),
             "runs": runs,
         }
@@ -281,8 +281,11 @@ def _has(plan: Plan, part: Plan) -> bool:
     return all(settings.items() <= plan.get(name, {}).items() for name, settings in part.items())
 
 
-def _edit(loader: LoaderProfile, settings: Settings) -> Json:
+def _edits(loader: LoaderProfile, settings: Settings) -> list[Json]:
     risks = [s.risk for s in loader.model.tunable(loader.model.completed(settings)) if s.name in settings and s.risk]
-    arguments, where = loader.model.as_the_user_writes(settings)
-    place = {"loader": loader.name, "file": loader.file, "line": loader.line}
-    return {**place, "arguments": arguments, "where": where, "risks": risks}
+    edits: list[Json] = []
+    for arguments, where, place in loader.model.edits(settings):
+        file, line = place or (loader.file, loader.line)
+        about = {"loader": loader.name, "file": file, "line": line}
+        edits.append({**about, "arguments": arguments, "where": where, "risks": [] if edits else risks})
+    return edits

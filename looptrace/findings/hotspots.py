@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from looptrace import words
 from looptrace.packages import short_place
+from looptrace.profile.graph import LOADING
 from looptrace.profile.lines import Line, Lines, StackTime, pooled
 from looptrace.profile.loader import LoaderProfile, once_per_loader
 from looptrace.simulate.changes import Change
 from looptrace.simulate.simulator import Simulator
-from looptrace.simulate.speedups import LOADING
 
 Json = dict[str, Any]
 

@@ -8,7 +8,6 @@ from looptrace.profile.loader import LoaderProfile
 from looptrace.profile.streams import StreamStage
 from looptrace.simulate.changes import Change
 from looptrace.simulate.simulator import Simulator
-from looptrace.simulate.speedups import LOADING
 
 _WORTH_PRICING, _COSTLY = 0.03, 0.15
 _SELECTIVE = 0.3  # of its elements dropped
@@ -36,8 +35,7 @@ def _takes(stage: StreamStage, share: float) -> bool:
 
 def _gain(loader: LoaderProfile, stage: StreamStage, part: float, simulator: Simulator) -> float:
     """With that part of the stage's time gone."""
-    cuts = tuple(stage.removal(role, part) for role in LOADING)
-    return max(1.0, simulator.gain(loader, {loader.name: Change(cuts=cuts)}))
+    return max(1.0, simulator.gain(loader, {loader.name: Change(cuts=stage.removal(part))}))
 
 
 def _place(stage: StreamStage) -> str | None:

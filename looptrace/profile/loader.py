@@ -123,7 +123,7 @@ class LoaderProfile(Struct, kw_only=True, dict=True, eq=False, omit_defaults=Tru
     """Its finished fetches, wherever they ran."""
     worker_loading: e.Time = e.Time()
     seconds_per_sample: float | None = None
-    """In its workers' fetches or, if it has no workers, in all."""
+    """In its workers' fetches or, if it has no workers or its reader divides a sample among stages, in all."""
     samples_per_fetch: float = 0.0
     """Of those that have times of their own."""
     sampling: e.Time = e.Time()

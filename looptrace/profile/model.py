@@ -1,12 +1,23 @@
 """How a loader is built: its stages under any settings, the settings worth trying, and its library's words."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from looptrace.plugins import Setting, Settings
 from looptrace.profile.graph import Stage, loading_stage
 from looptrace.profile.phrases import PHRASES
+
+
+class Edit(NamedTuple):
+    """Arguments for the user to type into one call."""
+
+    arguments: Settings
+    where: str
+    """As in "In the DataLoader"."""
+    place: tuple[str, int] | None = None
+    """The file and line of that call, if it is not the loader's own."""
 
 
 class LoaderModel(Struct, kw_only=True, dict=True):
@@ -52,6 +63,10 @@ class LoaderModel(Struct, kw_only=True, dict=True):
     def as_the_user_writes(self, settings: Settings) -> tuple[Settings, str]:
         """The arguments that give these settings, and where they go."""
         return self.spelled(settings), f"In the {self.phrases['loader']}"
+
+    def edits(self, settings: Settings) -> list[Edit]:
+        """A loader whose settings are arguments of several calls has an edit for each."""
+        return [Edit(*self.as_the_user_writes(settings))]
 
     def stages(self, settings: Settings, spread: bool = False) -> list[Stage]:
         thread = [Stage("relay", "overhead", "prefetcher", buffer=self.prefetched)] if self.prefetched else []

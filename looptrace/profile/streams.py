@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from looptrace.profile.graph import Cut
+from looptrace.profile.graph import LOADING, Cut
 
 
 class StreamStage(Struct, kw_only=True):
@@ -32,6 +32,10 @@ class StreamStage(Struct, kw_only=True):
     """The library runs it on threads of its own."""
     advice: str | None = None
     """Its library's own, in which `{stage}` stands for the stage."""
+    cut: Cut | None = None
+    """Where it runs in one of the graph's several stages that load: its shares of that one's costs."""
 
-    def removal(self, role: str, part: float) -> Cut:
-        return Cut(role, part * self.cpu_share, part * self.blocked_share)
+    def removal(self, part: float) -> tuple[Cut, ...]:
+        """What goes from the loader's costs if that part of its time does."""
+        cuts = [self.cut] if self.cut else [Cut(role, self.cpu_share, self.blocked_share) for role in LOADING]
+        return tuple(Cut(cut.role, part * cut.cpu, part * cut.blocked) for cut in cuts)

@@ -22,7 +22,7 @@ _BATCH = ["epoch", "batch"]
 def stage_costs(loader: LoaderTrace) -> dict[str, StageCost]:
     """By stage. A cost that differs among batches has a row for each of `loader.dispatched`."""
     records = dict(loader.records)
-    if loader.first_uses.height:
+    if loader.first_uses.height and "first-use" not in records:
         # It is taken to be part of any worker's start, unless the run had later workers that were spared it.
         is_once_a_job = len(loader.generations) > 1 and loader.first_uses["epoch"].n_unique() == 1
         records["first-use"] = Records("setup" if is_once_a_job else "startup", _first_use(loader))

@@ -38,7 +38,9 @@ def rate_spread(loader: LoaderTrace) -> float:
 
 
 def slow_fetches(loader: LoaderTrace) -> SlowFetches | None:
-    fetches = loader.fetches.filter(~pl.col("span").is_in(lazy_starts(loader)["span"].implode()))
+    # Where several stages load, one's fetches say nothing of how long another's should take.
+    fetches = loader.worker_fetches if loader.stage_names and loader.worker_fetches.height else loader.fetches
+    fetches = fetches.filter(~pl.col("span").is_in(lazy_starts(loader)["span"].implode()))
     if fetches.is_empty():
         return None
     if not (is_paid_once := (loader.warm_up - loader.recurring).holds(fetches["end"])).all():

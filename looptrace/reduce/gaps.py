@@ -28,6 +28,8 @@ def in_records(loader: LoaderTrace) -> Gap | None:
         return Gap(reason, "Install the plug-in that recorded it, or upgrade looptrace, and report on the run again.")
     if has_lost_a_probe(loader):
         return Gap("only part of this loader's work was recorded", "See the note below.")
+    if gap := loader.why_unseen():
+        return gap
     if loader.record.unreached_workers or loader.capture.job.is_excerpt or loader.delivered.is_empty():
         return None
     # The batches that workers had loaded before we came are like the rest.

@@ -152,12 +152,12 @@ def _time(loader: LoaderTrace, counted: LoaderProfile) -> dict[str, Any]:
 
 
 def _work(loader: LoaderTrace) -> dict[str, Any]:
-    of_kind, time = loader.of_kind, loader.whole_time
+    of_kind, time, pipeline = loader.of_kind, loader.whole_time, loader.pipeline_stages()
     return {
         "loading": time(loader.fetches),
         "worker_loading": time(loader.worker_fetches),
         "seconds_per_sample": loader.seconds_per_sample(
-            loader.worker_fetches if loader.model.worker_count else loader.fetches
+            loader.worker_fetches if loader.model.worker_count and not pipeline else loader.fetches
         ),
         "samples_per_fetch": loader.timed_samples.height / max(1, loader.fetches.height),
         "sampling": time(of_kind("sampler")),
@@ -170,7 +170,7 @@ def _work(loader: LoaderTrace) -> dict[str, Any]:
         "time_slicing_cost": time_slicing_cost(loader),
         "collate_share": loader.collate_share,
         "transform_shares": loader.transform_shares,
-        "stream_stages": stream_stages(loader),
+        "stream_stages": pipeline or stream_stages(loader),
         "span_shares": evidence.span_shares(loader),
         "operator_shares": loader.operator_shares,
         "are_operators_on_cpu": (of_kind("operator")["stage"] == "cpu").all(),

@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from looptrace.profile.evidence import Time
+from looptrace.profile.evidence import Gap, Time
 from looptrace.profile.graph import Work
 from looptrace.profile.model import LoaderModel
+from looptrace.profile.streams import StreamStage
 from looptrace.read.batches import HOLDS_THE_LOOP
 from looptrace.read.columns import compacted
 from looptrace.read.dialect import Dialect
@@ -79,6 +80,14 @@ class LoaderTrace(Dialect):
     def untraced_batches(self) -> int:
         """How many of those delivered have no record of being loaded."""
         return self.delivered.height if self.of_kind("fetch").is_empty() else 0
+
+    def why_unseen(self) -> Gap | None:
+        """If its library can tell why its loading was not recorded. Only its counts, rate and wait are then given."""
+        return None
+
+    def pipeline_stages(self) -> list[StreamStage]:
+        """For a loader whose work the user built out of stages, and whose reader times those itself."""
+        return []
 
     def explain(self) -> Topics:
         """How this loader works, from measurement."""

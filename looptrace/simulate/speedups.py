@@ -3,11 +3,9 @@
 import difflib
 
 from looptrace.errors import LooptraceError
-from looptrace.profile.graph import Cut
+from looptrace.profile.graph import LOADING, Cut
 from looptrace.profile.loader import LoaderProfile, once_per_loader
 from looptrace.simulate.changes import Change
-
-LOADING = ("loading", "source")
 
 _SYNONYMS = {
     **dict.fromkeys(("samples", "load", "loading", "fetch", "dataset", "source", "__getitem__"), "sample"),
@@ -46,10 +44,14 @@ def _stream_shares(loader: LoaderProfile) -> dict[str, float]:
 
 
 def speed_up(loader: LoaderProfile, factors: dict[str, float]) -> Change:
-    parts = [(*named_parts(loader)[name], 1 - 1 / factor) for name, factor in factors.items()]
-    return Change(
-        cuts=tuple(Cut(role, share * saved, share * saved) for roles, share, saved in parts for role in roles)
-    )
+    return Change(cuts=tuple(cut for name, factor in factors.items() for cut in _cuts(loader, name, 1 - 1 / factor)))
+
+
+def _cuts(loader: LoaderProfile, name: str, saved: float) -> list[Cut]:
+    if stages := [stage for stage in loader.stream_stages if stage.cut and name in (stage.name, stage.function)]:
+        return [cut for stage in stages for cut in stage.removal(saved)]
+    roles, share = named_parts(loader)[name]
+    return [Cut(role, share * saved, share * saved) for role in roles]
 
 
 def canonical(name: str, known: list[str]) -> str:

@@ -10,6 +10,7 @@ from looptrace.findings.hotspots import stands_out
 from looptrace.findings.verdict import Verdict
 from looptrace.packages import short_place
 from looptrace.profile.loader import LoaderProfile
+from looptrace.profile.model import Edit
 from looptrace.simulate.simulator import Simulator
 from looptrace.simulate.speedups import named_parts, speed_up
 from looptrace.simulate.suggestions import Suggestion
@@ -61,10 +62,9 @@ def ranked(changes: list[Json]) -> list[Json]:
 
 
 def _from_a_setting(loader: LoaderProfile, suggestion: Suggestion) -> Advice:
-    arguments, where = loader.model.as_the_user_writes(suggestion.changes)
-    place = short_place(loader.file, loader.line)
-    at = "that feeds the loop at" if loader.is_named_by_its_loop else "at"
-    text = f"Set {words.settings(arguments)} {where[0].lower()}{where[1:]} {at} {place}."
+    edits = loader.model.edits(suggestion.changes)
+    arguments, place = edits[0].arguments, short_place(*edits[0].place or (loader.file, loader.line))
+    text = f"Set {', and '.join(_edit_in_words(loader, edit) for edit in edits)}."
     if (override := loader.phrases["overridden"]) and loader.model.worker_setting in suggestion.changes:
         how = f"{override} {loader.phrases['raise']} The gain is for {words.settings(arguments)}."
         advice = _simulated(suggestion, how)
@@ -77,6 +77,13 @@ def _from_a_setting(loader: LoaderProfile, suggestion: Suggestion) -> Advice:
         )
     how = loader.phrases["raise"].format(setting=loader.model.spelled_workers, count=loader.model.worker_count)
     return replace(_simulated(suggestion, f"{how} The gain is for {words.settings(arguments)}."), place=place)
+
+
+def _edit_in_words(loader: LoaderProfile, edit: Edit) -> str:
+    arguments, where, place = edit
+    at = "that feeds the loop at" if loader.is_named_by_its_loop and not place else "at"
+    place_in_words = short_place(*place or (loader.file, loader.line))
+    return f"{words.settings(arguments)} {where[0].lower()}{where[1:]} {at} {place_in_words}"
 
 
 def _simulated(suggestion: Suggestion, text: str) -> Advice:

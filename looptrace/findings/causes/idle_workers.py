@@ -43,8 +43,9 @@ class IdleWorkers(Cause):
             why = f"One worker builds a whole batch, so an epoch has work for only {words.number(active)} of {asked}."
             advice = "Use smaller batches or longer epochs."
         elif stage.shards < asked:
-            why = f"The stream gave data to {stage.shards} of {asked} workers, and nothing to the rest."
-            advice = f"Split the data into at least {asked} shards, or give each worker its own range to read."
+            active = active if self.model.deals_batches else stage.shards
+            templates = loader.phrases["few shards"], loader.phrases["more shards"]
+            why, advice = (template.format(shards=stage.shards, asked=asked) for template in templates)
         else:
             why = f"The shards are uneven: on average only {words.number(active)} of {asked} workers still had data."
             advice = f"Split the data into many more shards of equal size, a multiple of {setting}."

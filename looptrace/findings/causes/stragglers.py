@@ -16,8 +16,8 @@ class Stragglers(Cause):
         loader, slow, has_several = self.loader, self.loader.slow_fetches, self.model.worker_count > 1
         assert slow
         least, most = words.duration(slow.least), words.duration(slow.most)
-        message = f"{words.percent(slow.share)} of the batches took {least}{words.when(most != least, f' to {most}')}, "
-        message += f"where most take {words.duration(slow.usual)} to load."
+        message = f"{words.percent(slow.share)} of the {loader.phrases['fetches']} took {least}"
+        message += f"{words.when(most != least, f' to {most}')}, where most take {words.duration(slow.usual)} to load."
         if slow.indices:
             examples = words.listing([f"index {index}" for index in dict.fromkeys(slow.indices)])
             message += f" The slowest samples were {examples}, at up to {words.duration(slow.slowest_sample)}."
