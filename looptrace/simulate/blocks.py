@@ -48,14 +48,13 @@ def cut_into_blocks(blocks: Blocks, width: int, turns: Array) -> list[Block]:
         scale = max(stands_for, size / simulated)  # A loop that leaves early has still waited for a whole block.
         found = [Block(each, 1, scale, blocks.overhead, rest) for each in sizes]
     else:
-        # Each simulated step stands for many, so a long wait in one would be counted many times. Only the first
-        # round is therefore made of whole blocks. Later batches come evenly, at the pace that whole rounds would keep.
+        # Each simulated step stands for many, so a long wait in one would be counted many times. Only the first step
+        # therefore waits for a whole round of blocks. The later rounds' work is spread evenly over the other batches.
         count = max(1, round(length / size))
-        at_once, later = min(workers, count), max(0, count - workers)
-        first = int((turns < at_once * size).sum()) or 1
+        later = max(0, count - workers)
         slower = (1 + rest) * (workers * math.ceil(later / workers) / later if later else 1)
-        found = [Block(first, at_once, size / first, blocks.overhead, 0.0)]
-        found += [Block(1, 1, 1.0, blocks.overhead.times(1 / size), slower - 1)] * (simulated - first)
+        found = [Block(1, min(workers, count), size, blocks.overhead, 0.0)]
+        found += [Block(1, 1, later / count, blocks.overhead.times(later / length), slower - 1)] * (simulated - 1)
     return found
 
 

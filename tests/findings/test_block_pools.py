@@ -77,4 +77,4 @@ def test_every_batch_is_in_one_block(size, width, loops, precedes_a_barrier, tur
     blocks = Blocks(size, shared_among=loops, precedes_a_barrier=precedes_a_barrier)
     found = cut_into_blocks(blocks, width, np.array(sorted(turns)))
     assert sum(block.batches for block in found) == len(turns)
-    assert all(block.batches and block.parts and block.scale > 0 and block.rest >= 0 for block in found)
+    assert all(block.batches and block.parts and block.scale >= 0 and block.rest >= 0 for block in found)
