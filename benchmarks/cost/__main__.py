@@ -11,16 +11,20 @@ from pathlib import Path
 
 import psutil
 import scipy.stats
-from jobs import write_jpegs
+from instructions import added_instructions
+from jobs import PLAIN, TWIN, UNTRACED, write_jpegs
 from side_by_side import side_by_side
-from turns import TWIN, UNTRACED, Added, Player, one_round, playing, whole_command
+from turns import Added, Player, one_round, playing, whole_command
 
 import looptrace
 from looptrace.read import Capture
 
 OURS, PEERS = ("looptrace",), ("viztracer", "py-spy")
 EVERYONE = (*OURS, *PEERS)
-PAIRED, COLUMNS = (*OURS, TWIN), (*EVERYONE, TWIN)
+PAIRED, BOTH_WAYS = (*OURS, TWIN), (*OURS, PLAIN, TWIN)
+ALL = (*OURS, PLAIN, *PEERS, TWIN)
+LAUNCHER = "its launcher"
+COLUMNS = (*OURS, LAUNCHER, *ALL[1:])
 MILLION = 10**6
 SAMPLED_FOR_S = 30
 
@@ -38,7 +42,8 @@ def rounds_of(
 
 
 def seconds(added: dict[str, list[Added]], scale: float) -> Figures:
-    return {tool: [scale * cost.seconds for cost in costs] for tool, costs in added.items()}
+    in_all = {tool: [scale * cost.seconds for cost in costs] for tool, costs in added.items()}
+    return in_all | {LAUNCHER: [scale * cost.outside for cost in added["looptrace"]]}
 
 
 def percent(added: dict[str, list[Added]]) -> Figures:
@@ -50,7 +55,7 @@ def count(capture: Capture, kind: str) -> int:
 
 
 def samples(rounds: int) -> Iterator[Row]:
-    added = rounds_of(rounds, COLUMNS, ["trivial", "50"], 50, lambda c: c.samples.height >= 55 * 50_000)
+    added = rounds_of(rounds, ALL, ["trivial", "20"], 50, lambda c: c.samples.height >= 55 * 20_000)
     yield "A trivial sample", "200 ns", seconds(added, 1e9), "{:,.0f} ns"
 
 
@@ -83,30 +88,46 @@ def precise(rounds: int) -> Iterator[Row]:
 def jpegs(rounds: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         write_jpegs(Path(folder))
-        added = rounds_of(rounds, COLUMNS, ["images", folder, "16"], 10, has_transforms)
+        added = rounds_of(rounds, (*EVERYONE, TWIN), ["images", folder, "16"], 10, has_transforms)
         yield "ImageFolder JPEGs, both cores full", "1%", percent(added), "{:.1f}%"
         added = rounds_of(rounds, PAIRED, ["pipeline", folder], 20, lambda c: count(c, "operator_task") >= 21 * 128)
         yield "DALI decode and resize, every work item timed", "2%", percent(added), "{:.1f}%"
 
 
 def batches(rounds: int) -> Iterator[Row]:
-    added = rounds_of(rounds, COLUMNS, ["single"], 5, lambda capture: capture.samples.height == 60_000)
-    yield "A batch, with no workers", "8 us", seconds(added, 1e6), "{:.1f} us"
-    added = rounds_of(rounds, PAIRED, ["handed_over"], 50, lambda capture: capture.samples.height >= 55 * 200)
+    added = rounds_of(rounds, ALL, ["single", "1000"], 50, lambda capture: capture.samples.height == 55_000)
+    yield "A batch, with no workers", "4 us", seconds(added, 1e6), "{:.1f} us"
+    added = rounds_of(rounds, BOTH_WAYS, ["handed_over", "200"], 50, lambda capture: capture.samples.height >= 55 * 200)
     yield "A batch from a worker", "25 us", seconds(added, 1e6), "{:.0f} us"
 
 
 def elements(rounds: int) -> Iterator[Row]:
-    added = rounds_of(rounds, PAIRED, ["elements"], 5, lambda capture: count(capture, "fetch") >= 6 * 50_000)
-    yield "An element in a stage of torchdata.nodes", "2 us", seconds(added, 1e6), "{:.1f} us"
+    added = rounds_of(rounds, BOTH_WAYS, ["elements", "5000"], 50, lambda c: count(c, "fetch") >= 2 * 55 * 5000)
+    yield "An element through two stages of torchdata.nodes", "1.5 us", seconds(added, 1e6), "{:.1f} us"
+
+
+def metrics(rounds: int) -> Iterator[Row]:
     added = rounds_of(rounds, OURS, ["metrics"], 2, lambda capture: capture.samples.height == 10_000)
     yield "A call to `looptrace.metrics()`", "1 ms", seconds(added, 1e6), "{:.0f} us"
 
 
 def epochs(rounds: int) -> Iterator[Row]:
-    added = rounds_of(rounds, PAIRED, ["brief", "10"], 4, lambda capture: capture.epochs.height == 50)
+    added = rounds_of(rounds, PAIRED, ["brief", "2"], 30, lambda capture: capture.epochs.height == 66)
     longer = {tool: [100 * cost.wall_share for cost in costs] for tool, costs in added.items()}
-    yield "Tiny epochs that each start two workers, wall time", "20%", longer, "{:.0f}%"
+    yield "Tiny epochs that each start two workers, wall time", "5%", longer, "{:.0f}%"
+
+
+def instructions(rounds: int) -> Iterator[Row]:
+    """Counts repeat so closely that one round is enough."""
+    rows = {
+        "a trivial sample": (["trivial", "5"], BOTH_WAYS),
+        "a batch with no workers": (["single", "500"], (*BOTH_WAYS, "viztracer")),
+        "a batch from a worker": (["handed_over", "200"], BOTH_WAYS),
+        "an element through two stages": (["elements", "2000"], BOTH_WAYS),
+    }
+    counts = iter(added_instructions([(job, tool) for job, tools in rows.values() for tool in tools]))
+    for work, (_, tools) in rows.items():
+        yield f"Instructions for {work}", "", {tool: [next(counts)] for tool in tools}, "{:,.0f}"
 
 
 def launcher(rounds: int) -> Iterator[Row]:
@@ -147,10 +168,8 @@ def workers(rounds: int) -> Iterator[Row]:
     yield "The same, capture size per worker", "", {"looptrace": [disk / 2000 / 1e3]}, "{:.0f} kB"
 
 
-PARTS = {
-    part.__name__: part
-    for part in (samples, batches, elements, precise, jpegs, epochs, command, launcher, start, workers)
-}
+_PER_UNIT = samples, batches, elements, instructions, metrics
+PARTS = {part.__name__: part for part in (*_PER_UNIT, precise, jpegs, epochs, command, launcher, start, workers)}
 
 
 def cell(figures: list[float] | None, form: str) -> str:

@@ -9,6 +9,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+UNTRACED = "untraced"
+TWIN = "no tool"  # a second untraced job: what it seems to add is the noise
+PLAIN = "no C++"  # looptrace as it is when installed without a compiler
+
 Turn = Callable[[], int]
 """Does some work, and says how many units."""
 
@@ -52,28 +56,28 @@ def trivial(batches: str) -> Turn:
     return stretches(Numbers(1_000_000), 1000, int(batches), num_workers=1, persistent_workers=True)
 
 
-def single() -> Turn:
-    return epochs(Numbers(10_000), 1, collate_fn=list)
+def single(batches: str) -> Turn:
+    return stretches(Numbers(10_000), 1, int(batches), collate_fn=list)
 
 
-def handed_over() -> Turn:
-    return stretches(Numbers(100_000), 1, 200, collate_fn=list, num_workers=1, persistent_workers=True)
+def handed_over(batches: str) -> Turn:
+    return stretches(Numbers(100_000), 1, int(batches), collate_fn=list, num_workers=1, persistent_workers=True)
 
 
-def elements() -> Turn:
+def elements(count: str) -> Turn:
     import torch
 
     torch.set_vital = lambda *_: None  # torchdata calls it, and torch no longer has it
     from torchdata import nodes
 
-    loader = nodes.Loader(nodes.Batcher(nodes.Mapper(nodes.IterableWrapper(range(50_000)), abs), 1000))
-    return per_sample(lambda: loader, 50_000)
+    loader = nodes.Loader(nodes.Batcher(nodes.Mapper(nodes.IterableWrapper(range(int(count))), abs), 1000))
+    return per_sample(lambda: loader, int(count))
 
 
 def metrics() -> Turn:
     import looptrace
 
-    single()()
+    single("10000")()
     return per_sample(lambda: (looptrace.metrics() for _ in range(5000)), 5000)
 
 

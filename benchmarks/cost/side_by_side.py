@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
-from turns import TWIN, UNTRACED, Player, cpu_time, playing
+from jobs import TWIN, UNTRACED
+from turns import Player, cpu_time, playing
 
 from looptrace.read import Capture, read_run
 

@@ -1,12 +1,14 @@
 """Runs one job under several tools, which take turns with the machine, so that its drift cancels out.
 
 A turn costs the CPU time of the whole process tree, the tool's own processes included. Unlike wall time, that leaves
-out whatever else the machine ran.
+out whatever else the machine ran. What a turn costs also depends on whose turn came before it, so the order is drawn
+afresh each time.
 """
 
 import contextlib
 import math
 import os
+import random
 import signal
 import statistics
 import subprocess
@@ -18,19 +20,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from jobs import PLAIN, TWIN, UNTRACED
 
 from looptrace.read import Capture, read_run
 
-UNTRACED = "untraced"
-TWIN = "no tool"  # a second untraced job: what it seems to add is the noise
 _BIN, _JOBS = Path(sys.executable).parent, Path(__file__).with_name("jobs.py")
 TOOLS: dict[str, list[str | Path]] = {
     UNTRACED: [sys.executable],
     TWIN: [sys.executable],
     "looptrace": [sys.executable, "-m", "looptrace", "run", "-o", "run"],
+    PLAIN: [sys.executable, "-m", "looptrace", "run", "--no-native", "-o", "run"],
     "viztracer": [_BIN / "viztracer", "--quiet", "-o", "trace.json", "--"],
     "py-spy": [_BIN / "py-spy", "record", "--nonblocking", "-s", "-f", "raw", "-o", "trace.json", "--", sys.executable],
 }
+_WITH_A_LAUNCHER = ("looptrace", PLAIN, "py-spy")
 
 
 class Turn(NamedTuple):
@@ -38,6 +41,8 @@ class Turn(NamedTuple):
 
     cpu: float
     wall: float
+    outside: float
+    """The part of `cpu` that a tool spent in a process of its own."""
 
 
 def cpu_time(process: psutil.Process) -> float:
@@ -52,12 +57,12 @@ class Player:
 
     def __init__(self, tool: str, job: Sequence[str], folder: Path) -> None:
         self.tool, self.folder = tool, folder
-        self.spent = 0.0
-        """CPU time until the end of its last turn."""
+        self.spent = self.spent_outside = 0.0
+        """CPU time until the end of its last turn: in all, and in the tool's own process."""
         self.process = subprocess.Popen(
             [*TOOLS[tool], _JOBS, *job],
             cwd=folder,
-            env={**os.environ, "XDG_CACHE_HOME": str(folder), "PYTHONWARNINGS": "ignore"},
+            env={**os.environ, "XDG_CACHE_HOME": str(folder), "PYTHONWARNINGS": "ignore", "PYTHONHASHSEED": "0"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -78,7 +83,8 @@ class Player:
                     self._signal(signal.SIGSTOP)
                 units, seconds = map(float, line.split()[1:])
                 before, self.spent = self.spent, self._cpu_time()
-                return Turn((self.spent - before) / units, seconds / units)
+                outside, self.spent_outside = self.spent_outside, self._cpu_time_outside()
+                return Turn((self.spent - before) / units, seconds / units, (self.spent_outside - outside) / units)
         sys.exit(f"the job failed under {self.tool}: {self.process.args}")
 
     def kill(self) -> None:
@@ -95,6 +101,9 @@ class Player:
             with contextlib.suppress(psutil.NoSuchProcess, OSError):
                 seconds += cpu_time(process)
         return seconds
+
+    def _cpu_time_outside(self) -> float:
+        return cpu_time(psutil.Process(self.process.pid)) if self.tool in _WITH_A_LAUNCHER else 0.0
 
     def _signal(self, number: int) -> None:
         # py-spy must not see its job stop, so it is the first to be stopped and the last to go on.
@@ -119,6 +128,18 @@ class Added(NamedTuple):
     share: float
     """Both of CPU time."""
     wall_share: float
+    outside: float
+    """The part of `seconds` that the tool spent in a process of its own."""
+
+
+def _in_drawn_orders(players: list[Player], turns: int) -> Iterator[list[Player]]:
+    """No job has two turns running, since it would find its caches warm."""
+    order = players
+    for _ in range(turns):
+        last = order[-1]
+        while (order := random.sample(players, len(players)))[0] is last:
+            pass
+        yield order
 
 
 def one_round(
@@ -131,14 +152,14 @@ def one_round(
             players.append(stack.enter_context(playing(tool, job)))
             for _ in range(math.ceil(turns / 10)):  # to warm up
                 players[-1].turn()
-        # Always in one order: a job that had two turns running would find its caches warm.
-        times = [{player.tool: player.turn() for player in players} for _ in range(turns)]
+        times = [{player.tool: player.turn() for player in order} for order in _in_drawn_orders(players, turns)]
         if not check(read_run(players[0].folder / "run")):
             sys.exit(f"looptrace did not record all that it should of {job[0]}")
     means = {tool: Turn(*map(statistics.mean, zip(*(turn[tool] for turn in times), strict=True))) for tool in times[0]}
     plain = means[UNTRACED]
     return {
-        tool: Added(cpu - plain.cpu, cpu / plain.cpu - 1, wall / plain.wall - 1) for tool, (cpu, wall) in means.items()
+        tool: Added(cpu - plain.cpu, cpu / plain.cpu - 1, wall / plain.wall - 1, outside)
+        for tool, (cpu, wall, outside) in means.items()
     }
 
 
