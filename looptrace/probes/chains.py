@@ -12,13 +12,11 @@ from looptrace.probes.callers import CallSite
 from looptrace.probes.failures import note_failure
 from looptrace.probes.loop import Loader, Loop, is_under_no_grad
 from looptrace.probes.periods import settings_to_record
-from looptrace.probes.prefetching.observer import LOADING_FILES
-from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder
-from looptrace.record.tracebacks import drop_this_frame, unseen_by_warnings
+from looptrace.record.timing import Arguments, Call, timed
 
-LOADING_FILES.append(__file__)
+_FETCH = Kind.FETCH
 
 
 class Link(TypedDict, total=False):
@@ -136,34 +134,55 @@ Place = tuple[int, int, int]
 """An element's stage as a subject, its epoch, and its index or UNKNOWN."""
 
 
-def timed_elements(probe: Probe, load: Callable[..., Any], place_of: Callable[..., Place | None]) -> Callable[..., Any]:
-    """Wraps a function that loads one element. `place_of` gets the recorder and its arguments.
+class LoadingElements:
+    """The timing of a function that loads one element. record/native/elements.cpp has its shortcut."""
 
-    The wrapper is written by hand, since a generator hook can cost more than loading an element does.
-    """
+    __slots__ = ("_place_of",)
 
-    @unseen_by_warnings
-    def timed(*arguments: Any) -> Any:
-        event = None
-        try:
-            if not probe.has_failed and (recorder := session.recorder()) and (place := place_of(recorder, *arguments)):
-                event = recorder.begin(Kind.FETCH, *place)
-        except Exception as failure:
-            probe.fail(failure)
-        try:
-            element = load(*arguments)
-        except BaseException as error:
-            drop_this_frame(error)
-            if event and recorder:
-                event.end(error, 0)
-                probe.attempt(note_failure, recorder, error)
-            raise
-        if event:
+    def __init__(self, place_of: Callable[..., Place | None]) -> None:
+        self._place_of = place_of
+
+    def begin(self, recorder: Recorder, arguments: Arguments) -> Call | None:
+        if not (place := self._place_of(recorder, *arguments)):
+            return None
+        subject, epoch, index = place
+        event = recorder.begin(_FETCH, subject, epoch, index)
+        if recorder.loading is not None:
+            recorder.loading.add(event)
+        return arguments, recorder, event
+
+    def end(self, call: Call, element: object, error: BaseException | None) -> None:
+        _, recorder, event = call
+        if recorder.loading:
+            recorder.loading.discard(event)
+        if error is None:
             event.end(None, 1)
-        return element
+        else:
+            event.end(error, 0)
+            note_failure(recorder, error)
 
-    return functools.update_wrapper(timed, load, updated=()) if hasattr(load, "__code__") else timed
+
+def timed_elements(probe: Probe, load: Callable[..., Any], place_of: Callable[..., Place | None]) -> Callable[..., Any]:
+    """Wraps a function that loads one element. `place_of` gets the recorder and its positional arguments."""
+    wrapper = timed(probe, load, LoadingElements(place_of))
+    return functools.update_wrapper(wrapper, load, updated=()) if hasattr(load, "__code__") else wrapper
 
 
-def in_stage(chain: Chain, number: int) -> Callable[..., Place]:
-    return lambda *_: (chain.stages[number], chain.epoch, UNKNOWN)
+class InStage:
+    """A `place_of` for the elements of one stage."""
+
+    __slots__ = ("chain", "number", "subject")
+
+    def __init__(self, chain: Chain, number: int) -> None:
+        self.chain, self.number, self.subject = chain, number, chain.stages[number]
+
+    def __call__(self, *_: object) -> Place:
+        return self.subject, self.chain.epoch, UNKNOWN
+
+
+class InItsOwnStage:
+    """A `place_of` for a method of objects that have an `InStage` attached."""
+
+    def __call__(self, recorder: Recorder, owner: object, *_: object) -> Place | None:
+        stage: InStage | None = recorder.attached.get(owner)
+        return (stage.subject, stage.chain.epoch, UNKNOWN) if stage else None

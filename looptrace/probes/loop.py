@@ -47,6 +47,9 @@ def note_ready(recorder: Recorder, **more: object) -> None:
 class Loader:
     """One loader in this process, over all its epochs."""
 
+    # The slots here and in Loop are for the shortcuts in libraries/pytorch/native/waiting.cpp.
+    __slots__ = ("__dict__", "__weakref__", "batch_limit", "delivered", "meter", "receipts", "subject")
+
     def __init__(self, recorder: Recorder, site: CallSite, **description: Any) -> None:
         serial = next(recorder.shared.setdefault("loader_serials", itertools.count(1)))
         self._recorder = recorder
@@ -89,11 +92,26 @@ class Loader:
 class Loop:
     """The user's side of a loader: each call into it is a wait, and the time between calls is a step."""
 
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_is_on_the_device",
+        "_main_locals",
+        "_main_tid",
+        "_returned",
+        "_step_batch",
+        "_step_epoch",
+        "_step_samples",
+        "_tid",
+        "loader",
+    )
+
     def __init__(self, recorder: Recorder, loader: Loader) -> None:
         self.recorder = recorder
         self.loader = loader
         self._returned: Moment | None = None
         self._main_tid = os.getpid() if sys.platform == "linux" else threading.main_thread().native_id
+        self._main_locals: dict[str, Any] | None = None  # that thread's part of recorder.local, for the shortcut
         self._is_on_the_device = False  # whether the present call is timed there too
         self._tid = 0  # of the thread that made the last call
         self._step_epoch = self._step_batch = self._step_samples = UNKNOWN
@@ -107,8 +125,11 @@ class Loop:
         event = self.recorder.begin(kind, loader.subject, epoch, batch)
         if self._returned and self._tid == event.tid:
             self.recorder.add(_STEP, loader.subject, self._step_epoch, self._step_batch, self._returned, event.started)
-        if event.tid != self._main_tid and kind is _WAIT:
-            _follow(self._track_request, event.started[0])
+        if event.tid != self._main_tid:
+            if kind is _WAIT:
+                _follow(self._track_request, event.started[0])
+        elif self._main_locals is None:
+            self._main_locals = vars(self.recorder.local)
         is_the_loops_wait = kind is _WAIT and not loader.is_prefetched
         self._is_on_the_device = is_the_loops_wait and device.begin_wait(self.recorder, loader.delivered)
         return event

@@ -11,7 +11,7 @@ A hook is a generator. It runs to its `yield` before the call, and is resumed af
 It may return early to ignore the call, or yield a tuple to replace the positional arguments.
 The program's exceptions never pass through a hook, and a hook's never reach the program.
 
-That costs a few microseconds. For the calls made for every batch, `instead_of` takes a wrapper written out by hand.
+That costs a few microseconds. The calls made for every batch or element get a `Timing` instead (see timing.py).
 """
 
 import functools
@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 
 from looptrace.record import session
 from looptrace.record.interruptions import pass_on_if_the_programs
+from looptrace.record.timing import Timing, timed
 from looptrace.record.tracebacks import drop_this_frame, unseen_by_warnings
 
 Hook = Generator[tuple[Any, ...] | None, tuple[Any, BaseException | None], None]
@@ -49,8 +50,19 @@ def replace(owner: Any, name: str, replacement: object) -> Callable[[], None]:
     return undo
 
 
+def _wrap_attribute(owner: Any, name: str, wrap: MakeWrapper) -> Callable[[], None]:
+    declared = vars(owner).get(name, _ABSENT)
+    if isinstance(declared, staticmethod | classmethod):
+        return replace(owner, name, type(declared)(wrap(declared.__func__)))
+    if isinstance(owner, type) and isinstance(declared, BuiltinFunctionType):
+        return replace(owner, name, staticmethod(wrap(declared)))
+    return replace(owner, name, wrap(getattr(owner, name)))
+
+
 class Probe:
     """The patches for one thing observed. If any of them fails, all of them turn off."""
+
+    __slots__ = ("__dict__", "__weakref__", "has_failed")  # which native/wrapper.cpp reads
 
     def __init__(self, observes: str) -> None:
         self.observes = observes
@@ -74,6 +86,10 @@ class Probe:
             return hook
 
         return register
+
+    def time_on_import(self, module_name: str, path: str, timing: Timing) -> None:
+        """As `around`, with a timing in place of a hook."""
+        self._patch_on_import(module_name, path, functools.partial(self.time, timing=timing))
 
     def instead_of(self, module_name: str, path: str) -> Callable[[MakeWrapper], MakeWrapper]:
         """Replace a method with what the decorated function makes of it, which must keep a hook's promises."""
@@ -118,15 +134,15 @@ class Probe:
 
     def patch(self, owner: Any, name: str, hook: Callable[..., Hook]) -> Callable[[], None]:
         """Put a hook around an attribute. Returns a function that undoes it."""
-        declared = vars(owner).get(name, _ABSENT)
-        replacement: Any
-        if isinstance(declared, staticmethod | classmethod):
-            replacement = type(declared)(self.wrap(declared.__func__, hook))
-        elif isinstance(owner, type) and isinstance(declared, BuiltinFunctionType):
-            replacement = staticmethod(self.wrap(declared, hook))
-        else:
-            replacement = self.wrap(getattr(owner, name), hook)
-        return replace(owner, name, replacement)
+        return _wrap_attribute(owner, name, lambda original: self.wrap(original, hook))
+
+    def time(self, owner: Any, name: str, timing: Timing) -> Callable[[], None]:
+        """Put a timing around an attribute. Returns a function that undoes it."""
+
+        def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+            return functools.update_wrapper(timed(self, original, timing), original, updated=())
+
+        return _wrap_attribute(owner, name, wrap)
 
     def wrap(self, original: Callable[..., Any], hook: Callable[..., Hook]) -> Callable[..., Any]:
         # Bound here because finalisers call wrappers while modules are being torn down.

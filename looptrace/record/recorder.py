@@ -3,16 +3,19 @@
 import functools
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from looptrace.record.control import Control
-from looptrace.record.event_writer import EventWriter
+from looptrace.record.event_writer import Event, EventWriter
 from looptrace.record.notes import Notes
 from looptrace.record.writer import Writer
 
 
 class Attachments:
     """Our state for the user's objects, kept beside them so that they pickle and copy as before."""
+
+    __slots__ = ("_by_id",)
 
     def __init__(self) -> None:
         self._by_id: dict[int, tuple[Any, object]] = {}
@@ -29,11 +32,13 @@ class Attachments:
 class _Local(threading.local):
     """What probes remember per thread."""
 
-    producer = device = None
+    producer = device = receipt = None
 
 
 class Recorder:
     """One process's part in one run. It lends out the methods of its `EventWriter` and `Notes`, which spares a call."""
+
+    __slots__ = ("__dict__", "__weakref__", "attached", "events", "loading", "local")  # for timing.py's shortcuts
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -43,15 +48,20 @@ class Recorder:
         self.attached = Attachments()
         self.local: Any = _Local()
         self.shared: dict[str, Any] = {}  # what probes remember per process
+        self.loading: set[Event] | None = None  # the fetches that are under way, once a probe wants to know
+        self.native_wrapper: Callable[..., Callable[..., Any]] | None = None
         notes = Notes(self.writer)
         self.note, self.subject = notes.note, notes.subject
-        events = self._native_event_writer(notes) or EventWriter(self.writer, notes.name_thread)
+        self.events = events = self._go_native(notes) or EventWriter(self.writer, notes.name_thread)
         self.begin, self.add, self.sample_block = events.begin, events.add, events.sample_block
         self.now, self.tid = events.now, events.tid
 
-    def _native_event_writer(self, notes: Notes) -> EventWriter | None:
+    def _go_native(self, notes: Notes) -> EventWriter | None:
         if not self.control.options.get("native", True):
             return None
-        from looptrace.record.native import native_event_writer
+        from looptrace.record.native import extension, native_event_writer
 
-        return native_event_writer(self.writer, notes.name_thread)
+        if extension is None:
+            return None
+        self.native_wrapper = extension.Wrapper
+        return native_event_writer(self.writer, notes.name_thread, self.flags)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar
 
 from looptrace.format import WRAPPER_MARK
@@ -14,7 +15,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def unseen_by_warnings(wrapper: Function) -> Function:
     """A warning that names its caller then names the same line as it does untraced, and the same filters match it."""
-    wrapper.__code__ = wrapper.__code__.replace(co_filename=wrapper.__code__.co_filename + WRAPPER_MARK)
+    if type(wrapper) is FunctionType and not wrapper.__code__.co_filename.endswith(WRAPPER_MARK):
+        wrapper.__code__ = wrapper.__code__.replace(co_filename=wrapper.__code__.co_filename + WRAPPER_MARK)
     return wrapper
 
 

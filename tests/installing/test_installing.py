@@ -18,7 +18,7 @@ from looptrace.format import OUTPUTS, VERSION
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("build", "git", "g++", "torchvision", "nvidia.dali")]
 ROOT = Path(__file__).resolve().parents[2]
-LIBRARIES = {"looptrace/libraries/dali/native/libdali_threads.abi3.so", "looptrace/record/native/_event_writer.abi3.so"}
+LIBRARIES = {"looptrace/libraries/dali/native/libdali_threads.abi3.so", "looptrace/record/native/_recorder.abi3.so"}
 NEVER_LENT = re.compile(r"(?i)looptrace|polars|plotly|psutil|rich|click|viztracer|\.pth$")
 
 

@@ -1,5 +1,6 @@
 """The recorder's C++ twin under the sanitizers, in a Python that has their runtime."""
 
+import json
 import shutil
 import sys
 import sysconfig
@@ -10,43 +11,63 @@ from running import execute, looptrace, succeeded
 from sanitizers import ADDRESS, PACKAGE, THREAD, compile_with, preloading
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("g++", "setarch")]
-ITS_TESTS = Path(__file__).parents[1] / "recording" / "test_event_writers.py"
+ITS_TESTS = [Path(__file__).parents[1] / "recording" / name for name in ("test_event_writers.py", "test_timing.py")]
 
 
 MANY_THREADS = """
 import threading
+from looptrace.probes.chains import timed_elements
 from looptrace.record import native, session
+from looptrace.record.probe import Probe
+
+load = timed_elements(Probe("elements"), list, lambda *_: (0, 0, 0))
 
 def work():
     recorder = session.recorder()
     for number in range(2000):
         block = recorder.sample_block(1, [number])
         event, block.items = recorder.begin(6, 0, 0, number, block.position), [number]
-        list(block)
+        load(block)
         event.end()
 
 session.recorder()
 threads = [threading.Thread(target=work) for _ in range(8)]
 for step in (threading.Thread.start, threading.Thread.join):
     list(map(step, threads))
-print(native._event_writer.__file__)
+print(native.extension.__file__)
 """
 
 
 def sanitized_python(sanitizer, copy):
-    folder = shutil.copytree(PACKAGE, copy / "looptrace", ignore=shutil.ignore_patterns("*.so")) / "record/native"
-    sources = sorted(folder.glob("*.cpp"))
-    compile_with(
-        sanitizer, "-shared", f"-I{sysconfig.get_path('include')}", *sources, "-o", "_event_writer.so", cwd=folder
-    )
+    package = shutil.copytree(PACKAGE, copy / "looptrace", ignore=shutil.ignore_patterns("*.so"))
+    sources = [
+        file for part in ("record", "libraries/pytorch") for file in sorted(package.glob(f"{part}/native/*.cpp"))
+    ]
+    flags = "-shared", "-fno-exceptions", f"-I{sysconfig.get_path('include')}"
+    compile_with(sanitizer, *flags, *sources, "-o", "_recorder.so", cwd=package / "record" / "native")
     return [*preloading(sanitizer), "PYTHONMALLOC=malloc", sys.executable]
 
 
-def test_its_own_tests_pass_under_the_address_sanitizer(tmp_path):
-    tests = ["-m", "pytest", "-s", "-p", "no:cacheprovider", "-k", "C++", ITS_TESTS]
-    done = execute([*sanitized_python(ADDRESS, tmp_path), *tests], tmp_path)
+@pytest.fixture(scope="module")
+def with_address_sanitizer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sanitized")
+    return sanitized_python(ADDRESS, folder), folder
+
+
+def test_its_own_tests_pass_under_the_address_sanitizer(with_address_sanitizer):
+    python, folder = with_address_sanitizer
+    done = execute([*python, "-m", "pytest", "-s", "-p", "no:cacheprovider", "-k", "C++", *ITS_TESTS], folder)
     assert done.status == 0, done.stdout + done.stderr
     assert "Sanitizer" not in done.stderr
+
+
+@pytest.mark.needs("torch", "torchdata")
+def test_the_shortcuts_pass_under_the_address_sanitizer(with_address_sanitizer):
+    python, folder = with_address_sanitizer
+    shutil.copy(Path(__file__).with_name("loaders.py"), folder)  # so that it imports the copy that is beside it
+    done = execute([*python, "loaders.py"], folder)
+    assert done.status == 0 and "Sanitizer" not in done.stderr, done.stderr
+    assert max(json.loads(done.stdout)["calls"][0]) < 100, "the shortcuts were taken"
 
 
 def test_many_threads_do_not_race(tmp_path):

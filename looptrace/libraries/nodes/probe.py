@@ -7,7 +7,7 @@ from typing import Any
 from looptrace.format import UNKNOWN
 from looptrace.libraries.nodes import IN_ORDER, NUM_WORKERS, PREFETCH_FACTOR
 from looptrace.probes.callers import call_site
-from looptrace.probes.chains import Chain, Link, chain_for, in_stage, timed_elements
+from looptrace.probes.chains import Chain, InItsOwnStage, InStage, Link, chain_for, timed_elements
 from looptrace.probes.introspection import attributes, name_of
 from looptrace.probes.loop import note_ready
 from looptrace.probes.overrides import wanted
@@ -38,7 +38,7 @@ def _begin_epoch(recorder: Recorder, iterator: Any, *arguments: object, **option
         chain = chain_for(recorder, site, links, kind="nodes", title="nodes", settings=settings, version=version)
         chain.serve(iterator)
     for number, (node, _link) in enumerate(found):
-        recorder.attached.set(node, (chain, number))
+        recorder.attached.set(node, InStage(chain, number))
     chain.check_data(lambda: iterator.reset(*arguments, **options) or iterator, iterator)
     yield from chain.begin_epoch()
 
@@ -80,18 +80,18 @@ def _stages(node: Any, imposed: dict[str, Any], per_batch: float) -> Iterator[tu
 @probe.around(MODULE, "map._ParallelMapperImpl.reset")
 def _start_mapping(recorder: Recorder, mapper: Any, *_: object, **__: object) -> Hook:
     """Threads are handed a timed function. Processes get the user's own, which must pickle, and time it there."""
-    if not (place := recorder.attached.get(mapper)):
+    if not (stage := recorder.attached.get(mapper)):
         return
-    (chain, number), function, outer = place, mapper.map_fn, getattr(recorder.local, "launch", None)
+    chain, function, outer = stage.chain, mapper.map_fn, getattr(recorder.local, "launch", None)
 
     def worker_id(process: Any) -> int:
-        process._looptrace_stage = number
+        process._looptrace_stage = stage.number
         return int(process._args[0])
 
     if mapper.method == "process" and mapper.num_workers:
         recorder.local.launch = WorkerLaunch(chain.loader.key, chain.epoch, _is_worker_loop, worker_id)
     else:
-        mapper.map_fn = timed_elements(probe, function, in_stage(chain, number))
+        mapper.map_fn = timed_elements(probe, function, stage)
     yield None
     mapper.map_fn, recorder.local.launch = function, outer
 
@@ -112,7 +112,4 @@ WORKER_SETUPS["torchdata.nodes._apply_udf"] = _set_up_worker
 
 @probe.instead_of(MODULE, "adapters.IterableWrapper.next")
 def _time_the_source(original: Callable[..., Any]) -> Callable[..., Any]:
-    def place_of(recorder: Recorder, node: Any) -> Any:
-        return (place := recorder.attached.get(node)) and in_stage(*place)()
-
-    return timed_elements(probe, original, place_of)
+    return timed_elements(probe, original, InItsOwnStage())

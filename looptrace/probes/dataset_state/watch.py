@@ -19,6 +19,8 @@ _GROWTH = 8  # inspect it after 1, 8, 64... fetches, in case the worker never en
 class DatasetWatch:
     """One worker's dataset over one epoch."""
 
+    __slots__ = ("__dict__", "_fetches", "_next_inspection", "has_fetched_since_inspection")  # for a shortcut
+
     def __init__(self, recorder: Recorder, dataset: Any, epoch: int, collate: Any = None) -> None:
         self._recorder = recorder
         self._dataset = dataset

@@ -21,6 +21,23 @@ _TRANSFORM = Kind.TRANSFORM
 class FetchSampler:
     """One thread's fetches for one loader. Spans carry that thread's id, by which a reader finds their fetch."""
 
+    # These are for the shortcut in libraries/pytorch/native/fetching.cpp, which repeats `open` and `close`.
+    __slots__ = (
+        "__dict__",
+        "_allowance",
+        "_current",
+        "_detail",
+        "_fetches",
+        "_is_thinned",
+        "_outer",
+        "_wants_detail",
+        "is_open",
+        "most_spent",
+        "recorder",
+        "spent",
+        "tid",
+    )
+
     def __init__(self, recorder: Recorder, loader_subject: int) -> None:
         self.recorder, self.loader_subject = recorder, loader_subject
         self.tid = recorder.tid()
@@ -31,10 +48,11 @@ class FetchSampler:
         self._allowance = max(
             _SPANS_BEFORE_HALVING // (1 + max(0, recorder.shared.get("started_in_epoch", 0))), _FEWEST_SPANS
         )
-        self._wants_detail = recorder.control.options.get("detail")
+        self._wants_detail = bool(recorder.control.options.get("detail"))
         self._detail: Detail | None = None
         self._subjects: dict[str, int] = {}
         self._outer: FetchSampler | None = None
+        self._current = vars(current)  # this thread's part of it, for the shortcut
 
     def begin(self, name: str) -> Event:
         """Open a transform's span."""

@@ -24,7 +24,8 @@ _SYNCHRONISING = ("threading.py", "queue.py", "selectors.py", "concurrent/future
 _PARKING_PLACES = tuple(STANDARD_LIBRARY + name for name in _SYNCHRONISING)
 
 LOADING_FILES: list[str] = []
-"""A probe adds its file here if its wrappers are on a thread's stack while that thread loads samples."""
+"""A probe adds its file here if its wrappers are on a thread's stack while that thread loads samples, and it
+does not keep its fetches in `recorder.loading`."""
 
 
 class ThreadSample(NamedTuple):
@@ -49,6 +50,7 @@ class Follower(Protocol):
 class Observer:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
+        self._loading = recorder.loading = set() if recorder.loading is None else recorder.loading
         self.lock = _thread.RLock()
         self._followers: set[Follower] = set()
         self._samples: dict[int, ThreadSample] = {}
@@ -85,12 +87,13 @@ class Observer:
 
     def _look(self) -> None:
         now, samples, frames = monotonic_ns(), {}, None
+        loading = {event.tid for event in self._loading.copy()}
         for ident, thread in list(vars(threading)["_active"].items()):  # oldest first
             tid = os.getpid() if thread is threading.main_thread() else thread.native_id  # stale after a fork
             if tid and (cpu := _cpu_time(tid)) is not None:
                 if (sample := self._samples.get(ident)) is None or (sample.tid, sample.cpu) != (tid, cpu):
                     frames = frames or _current_frames()
-                    sample = _sample_thread(tid, cpu, frames.get(ident))
+                    sample = _sample_thread(tid, cpu, frames.get(ident), tid in loading)
                 samples[ident] = sample
         self._samples = samples
         if frames:
@@ -116,7 +119,7 @@ def _current_frames() -> dict[int, FrameType]:
     return sys._current_frames()
 
 
-def _sample_thread(tid: int, cpu: int, frame: FrameType | None) -> ThreadSample:
+def _sample_thread(tid: int, cpu: int, frame: FrameType | None, is_in_a_fetch: bool) -> ThreadSample:
     files, instructions, loading_files = [], [], tuple(LOADING_FILES)
     while frame:
         files.append(frame.f_code.co_filename)
@@ -128,7 +131,7 @@ def _sample_thread(tid: int, cpu: int, frame: FrameType | None) -> ThreadSample:
         hash(tuple(instructions[:_DEPTH_OF_A_PLACE])),
         is_parked=not files or files[0].startswith(_PARKING_PLACES),
         runs_users_code=any(map(is_users_file, files)),
-        is_loading=any(file.startswith(loading_files) for file in files),
+        is_loading=is_in_a_fetch or any(file.startswith(loading_files) for file in files),
     )
 
 

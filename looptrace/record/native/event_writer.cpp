@@ -1,33 +1,15 @@
 #include "event_writer.h"
 
-#include <structmember.h>
-
-#include <utility>
-
-#include "thread_clock.h"
-
 namespace looptrace {
 namespace {
 
-constexpr uint16_t kTransformKind = 28;
-
-PyObject *event_type, *cursor_name;
 uint64_t writers_made = 0;
-thread_local ThreadClock thread_clock;
+Field cursor_field;  // Segment's
 
-PyObject* ToTuple(const Moment& moment) {
-  const Reference wall(PyLong_FromLongLong(moment.wall)), off_core(PyLong_FromLongLong(moment.off_core)),
-      queued(PyLong_FromLongLong(moment.queued));
-  return wall && off_core && queued ? PyTuple_Pack(3, wall.get(), off_core.get(), queued.get()) : nullptr;
-}
-
-bool FromTuple(PyObject* tuple, Moment& moment) {
-  if (!PyTuple_Check(tuple)) return PyErr_SetString(PyExc_TypeError, "a moment is a tuple"), false;
-  PyObject* parts[3];
-  for (int i = 0; i < 3; ++i) {
-    if (!(parts[i] = PyTuple_GetItem(tuple, i))) return false;
-  }
-  return ToIntegers(parts, 3, moment.wall, moment.off_core, moment.queued);
+// Not inlined, or the compiler would look the thread's storage up again for each use.
+[[gnu::noinline]] ThreadClock& ThisThreadsClock() {
+  thread_local ThreadClock clock;
+  return clock;
 }
 
 void Close(Record& record, const Moment& since, const Moment& until, Outcome outcome) {
@@ -35,58 +17,6 @@ void Close(Record& record, const Moment& since, const Moment& until, Outcome out
   record.queued = until.queued - since.queued;
   record.end = until.wall;
   record.SetOutcome(outcome);
-}
-
-struct Event {
-  PyObject_HEAD
-  PyObject* segment;
-  Record* record;
-  Moment started;
-  uint32_t tid;
-
-  void Release() { Py_XDECREF(segment); }
-};
-
-PyObject* End(Event* event, Arguments arguments, Py_ssize_t count) {
-  int64_t items = 0;
-  if (!HasCount(count, 0, 2) || !ToIntegers(arguments + 1, count - 1, items)) return nullptr;
-  Outcome outcome = Outcome::kDone;
-  if (count && arguments[0] != Py_None) {
-    outcome = PyErr_GivenExceptionMatches(arguments[0], PyExc_StopIteration) ? Outcome::kExhausted : Outcome::kRaised;
-  }
-  // Another thread's counters would mean nothing here.
-  const bool has_counters = event->record->kind != kTransformKind && event->tid == thread_clock.tid;
-  const Moment& started = event->started;
-  const Moment now =
-      has_counters ? thread_clock.Read() : Moment{Now(CLOCK_MONOTONIC), started.off_core, started.queued};
-  event->record->count = items;
-  Close(*event->record, started, now, outcome);
-  return ToTuple(now);
-}
-
-template <auto kField>
-PyObject* Set(Event* event, PyObject* number) {
-  int64_t value;
-  if (!ToIntegers(&number, 1, value)) return nullptr;
-  event->record->*kField = value;
-  return Py_NewRef(Py_None);
-}
-
-PyObject* Started(PyObject* event, void*) { return ToTuple(reinterpret_cast<Event*>(event)->started); }
-
-bool Join(EventWriter* writer) {
-  return !thread_clock.Join(writer->serial) ||
-         Reference(PyObject_CallFunction(writer->introduce, "I", thread_clock.tid));
-}
-
-bool Locate(PyObject* locate, PyObject* borrowed, Located& known) {
-  Reference segment(Py_NewRef(borrowed));
-  const Reference found(PyObject_CallFunctionObjArgs(locate, borrowed, nullptr));
-  long long address, limit, position;
-  if (!found || !PyArg_ParseTuple(found.get(), "LLL", &address, &limit, &position)) return false;
-  const Located fresh{{segment.release(), reinterpret_cast<char*>(address), position}, limit};
-  Py_XDECREF(std::exchange(known, fresh).start.segment);
-  return true;
 }
 
 Record* Fill(const Space& space, int64_t kind, int64_t subject, int64_t epoch, int64_t batch, int64_t value) {
@@ -99,43 +29,82 @@ Record* Fill(const Space& space, int64_t kind, int64_t subject, int64_t epoch, i
   return record;
 }
 
+bool Locate(PyObject* locate, PyObject* borrowed, Located& known) {
+  Reference segment(Py_NewRef(borrowed));
+  const Reference found(PyObject_CallFunctionObjArgs(locate, borrowed, nullptr));
+  long long address, limit, position;
+  if (!found || !PyArg_ParseTuple(found.get(), "LLL", &address, &limit, &position)) return false;
+  if (!(cursor_field.offset = OffsetOfSlot(reinterpret_cast<PyObject*>(Py_TYPE(borrowed)), "cursor"))) return false;
+  const Located fresh{{segment.release(), reinterpret_cast<char*>(address), position}, limit};
+  Py_XDECREF(std::exchange(known, fresh).start.segment);
+  return true;
+}
+
+// What follows are the methods that Python calls.
+
+PyObject* End(Event* event, Arguments arguments, Py_ssize_t count) {
+  int64_t items = 0;
+  if (!HasCount(count, 0, 2) || !ToIntegers(arguments + 1, count - 1, items)) return nullptr;
+  Outcome outcome = Outcome::kDone;
+  if (count && arguments[0] != Py_None) {
+    outcome = PyErr_GivenExceptionMatches(arguments[0], PyExc_StopIteration) ? Outcome::kExhausted : Outcome::kRaised;
+  }
+  return ToTuple(event->End(outcome, items));
+}
+
+template <auto kField>
+PyObject* Set(Event* event, PyObject* number) {
+  int64_t value;
+  if (!ToIntegers(&number, 1, value)) return nullptr;
+  event->record->*kField = value;
+  return Py_NewRef(Py_None);
+}
+
+PyObject* Started(PyObject* event, void*) { return ToTuple(reinterpret_cast<Event*>(event)->started); }
+
+PyObject* PartOf(KeptMoment* kept, Py_ssize_t place) {
+  const int64_t parts[] = {kept->moment.wall, kept->moment.off_core, kept->moment.queued};
+  if (place < 0 || place > 2) return PyErr_Format(PyExc_IndexError, "a moment has three parts");
+  return PyLong_FromLong(parts[place]);
+}
+
 PyObject* Begin(EventWriter* writer, Arguments arguments, Py_ssize_t count) {
   int64_t kind = 0, subject = 0, epoch = kUnknown, batch = kUnknown, value = 0;
-  Space space;
   if (!HasCount(count, 2, 5) || !ToIntegers(arguments, count, kind, subject, epoch, batch, value)) return nullptr;
-  if (!Join(writer) || !writer->Reserve(kEventStream, sizeof(Record), space)) return nullptr;
-  Event* event = New<Event>(event_type);
-  if (!event) return Py_DecRef(space.segment), nullptr;
-  event->segment = space.segment;
-  event->record = Fill(space, kind, subject, epoch, batch, value);
-  event->started = kind == kTransformKind ? Moment{Now(CLOCK_MONOTONIC), 0, 0} : thread_clock.Read();
-  event->record->start = event->started.wall;
-  event->record->Publish(event->tid = thread_clock.tid);
-  return &event->ob_base;
+  return writer->Begin(kind, subject, epoch, batch, value).release();
 }
 
 PyObject* Add(EventWriter* writer, Arguments arguments, Py_ssize_t count) {
   int64_t kind = 0, subject = 0, epoch = 0, batch = 0, value = 0;
   Moment since{}, until{};
-  Space space;
   if (!HasCount(count, 6, 7) || !ToIntegers(arguments, 4, kind, subject, epoch, batch)) return nullptr;
-  if (!FromTuple(arguments[4], since) || !FromTuple(arguments[5], until)) return nullptr;
+  if (!ToMoment(arguments[4], since) || !ToMoment(arguments[5], until)) return nullptr;
   if (!ToIntegers(arguments + 6, count - 6, value)) return nullptr;
-  if (!Join(writer) || !writer->Reserve(kEventStream, sizeof(Record), space)) return nullptr;
-  Record* record = Fill(space, kind, subject, epoch, batch, value);
-  record->start = since.wall;
-  Close(*record, since, until, Outcome::kDone);
-  record->Publish(thread_clock.tid);
-  Py_DECREF(space.segment);
-  return Py_NewRef(Py_None);
+  return writer->Add(kind, subject, epoch, batch, since, until, value) ? Py_NewRef(Py_None) : nullptr;
 }
 
-PyObject* Read(EventWriter* writer, PyObject*) { return Join(writer) ? ToTuple(thread_clock.Read()) : nullptr; }
-PyObject* Tid(EventWriter* writer, PyObject*) { return Join(writer) ? PyLong_FromLong(thread_clock.tid) : nullptr; }
+PyObject* NewBlock(EventWriter* writer, Arguments arguments, Py_ssize_t count) {
+  int64_t size = 0;
+  if (!HasCount(count, 1, 3) || !ToIntegers(arguments, 1, size)) return nullptr;
+  return writer->SampleBlock(size, count > 1 ? arguments[1] : Py_None, count > 2 ? arguments[2] : Py_None).release();
+}
+
+PyObject* Read(EventWriter* writer, PyObject*) {
+  ThreadClock* clock = writer->Clock();
+  return clock ? ToTuple(clock->Read()) : nullptr;
+}
+
+PyObject* Tid(EventWriter* writer, PyObject*) {
+  const ThreadClock* clock = writer->Clock();
+  return clock ? PyLong_FromLong(clock->tid) : nullptr;
+}
 
 PyObject* NewWriter(PyObject* type, PyObject* arguments, PyObject*) {
-  PyObject *segments, *make_room, *locate, *introduce, *encode;
-  if (!PyArg_ParseTuple(arguments, "OOOOO", &segments, &make_room, &locate, &introduce, &encode)) return nullptr;
+  PyObject *segments, *make_room, *locate, *introduce, *encode, *control;
+  long long flags;
+  if (!PyArg_ParseTuple(arguments, "OOOOOOL", &segments, &make_room, &locate, &introduce, &encode, &control, &flags)) {
+    return nullptr;
+  }
   EventWriter* writer = New<EventWriter>(type);
   if (!writer) return nullptr;
   writer->segments = Py_NewRef(segments);
@@ -143,6 +112,8 @@ PyObject* NewWriter(PyObject* type, PyObject* arguments, PyObject*) {
   writer->locate = Py_NewRef(locate);
   writer->introduce = Py_NewRef(introduce);
   writer->encode = Py_NewRef(encode);
+  writer->control = Py_NewRef(control);
+  writer->flags = reinterpret_cast<int64_t*>(flags);
   writer->serial = ++writers_made;
   return &writer->ob_base;
 }
@@ -163,9 +134,72 @@ PyMethodDef writer_methods[] = {
     Method("tid", Tid, METH_NOARGS),
     {},
 };
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_event_writer", {}, -1, {}, {}, {}, {}, {}};
 
 }  // namespace
+
+PyObject* ToTuple(const Moment& moment) {
+  const Reference wall(PyLong_FromLongLong(moment.wall)), off_core(PyLong_FromLongLong(moment.off_core)),
+      queued(PyLong_FromLongLong(moment.queued));
+  return wall && off_core && queued ? PyTuple_Pack(3, wall.get(), off_core.get(), queued.get()) : nullptr;
+}
+
+PyObject* KeptMoment::Of(const Moment& moment) {
+  KeptMoment* kept = New<KeptMoment>(type);
+  if (kept) kept->moment = moment;
+  return reinterpret_cast<PyObject*>(kept);
+}
+
+bool ToMoment(PyObject* tuple, Moment& moment) {
+  if (const KeptMoment* kept = KeptMoment::In(tuple)) return moment = kept->moment, true;
+  if (!PyTuple_Check(tuple)) return PyErr_SetString(PyExc_TypeError, "a moment is a tuple"), false;
+  PyObject* parts[3];
+  for (int i = 0; i < 3; ++i) {
+    if (!(parts[i] = PyTuple_GetItem(tuple, i))) return false;
+  }
+  return ToIntegers(parts, 3, moment.wall, moment.off_core, moment.queued);
+}
+
+Moment Event::End(Outcome outcome, int64_t count) {
+  ThreadClock& clock = ThisThreadsClock();
+  // Another thread's counters would mean nothing here.
+  const bool has_counters = record->kind != kTransform && tid == clock.tid;
+  const Moment now = has_counters ? clock.Read() : Moment{Now(CLOCK_MONOTONIC), started.off_core, started.queued};
+  record->count = count;
+  Close(*record, started, now, outcome);
+  return now;
+}
+
+ThreadClock* EventWriter::Clock() {
+  ThreadClock& clock = ThisThreadsClock();
+  return !clock.Join(serial) || Reference(PyObject_CallFunction(introduce, "I", clock.tid)) ? &clock : nullptr;
+}
+
+Reference EventWriter::Begin(int64_t kind, int64_t subject, int64_t epoch, int64_t batch, int64_t value) {
+  Space space;
+  ThreadClock* clock = Clock();
+  if (!clock || !Reserve(kEventStream, sizeof(Record), space)) return nullptr;
+  Event* event = New<Event>(Event::type);
+  if (!event) return Py_DecRef(space.segment), nullptr;
+  event->segment = space.segment;
+  event->record = Fill(space, kind, subject, epoch, batch, value);
+  event->started = kind == kTransform ? Moment{Now(CLOCK_MONOTONIC), 0, 0} : clock->Read();
+  event->record->start = event->started.wall;
+  event->record->Publish(event->tid = clock->tid);
+  return Reference(&event->ob_base);
+}
+
+bool EventWriter::Add(int64_t kind, int64_t subject, int64_t epoch, int64_t batch, const Moment& since,
+                      const Moment& until, int64_t value) {
+  Space space;
+  const ThreadClock* clock = Clock();
+  if (!clock || !Reserve(kEventStream, sizeof(Record), space)) return false;
+  Record* record = Fill(space, kind, subject, epoch, batch, value);
+  record->start = since.wall;
+  Close(*record, since, until, Outcome::kDone);
+  record->Publish(clock->tid);
+  Py_DECREF(space.segment);
+  return true;
+}
 
 // As Writer.reserve. Other threads may run inside any call to Python, so after one it starts again.
 bool EventWriter::Reserve(int stream, int64_t size, Space& space) {
@@ -175,15 +209,15 @@ bool EventWriter::Reserve(int stream, int64_t size, Space& space) {
       if (!Locate(locate, segment, known)) return false;
       continue;
     }
-    const Reference old_cursor(PyObject_GetAttr(segment, cursor_name));
-    const int64_t cursor = old_cursor ? PyLong_AsLongLong(old_cursor.get()) : -1;
-    if (cursor < 0) return false;
+    Value shared(segment, cursor_field);
+    const int64_t cursor = shared.Number();
+    if (cursor < 0) return PyErr_SetString(PyExc_TypeError, "a segment's cursor is an offset"), false;
     if (cursor + size > known.limit) {
       if (!Reference(PyObject_CallFunction(make_room, "iL", stream, 1LL * size))) return false;
       continue;
     }
-    const Reference new_cursor(PyLong_FromLongLong(cursor + size));
-    if (!new_cursor || PyObject_SetAttr(segment, cursor_name, new_cursor.get()) < 0) return false;
+    shared.SetNumber(cursor + size);
+    if (shared.Number() == cursor) return false;  // Memory has run out.
     space = {Py_NewRef(segment), known.start.address + cursor, known.start.position + cursor};
     return true;
   }
@@ -191,20 +225,21 @@ bool EventWriter::Reserve(int stream, int64_t size, Space& space) {
 }
 
 void EventWriter::Release() {
-  for (PyObject* held : {segments, make_room, locate, introduce, encode}) Py_XDECREF(held);
+  for (PyObject* held : {segments, make_room, locate, introduce, encode, control}) Py_XDECREF(held);
   for (Located& known : located) Py_XDECREF(known.start.segment);
 }
 
-}  // namespace looptrace
-
-PyMODINIT_FUNC PyInit__event_writer() {
-  using namespace looptrace;
-  event_type = MakeType<Event>("looptrace.Event", Py_TPFLAGS_DISALLOW_INSTANTIATION, Slot(Py_tp_methods, event_methods),
-                               Slot(Py_tp_members, event_members), Slot(Py_tp_getset, event_properties));
-  if (!event_type || !(cursor_name = PyUnicode_InternFromString("cursor")) || !MakeBlockTypes()) return nullptr;
-  const Reference writer(MakeType<EventWriter>("looptrace.EventWriter", 0, Slot(Py_tp_new, NewWriter),
-                                               Slot(Py_tp_methods, writer_methods)));
-  PyObject* module = writer ? PyModule_Create(&definition) : nullptr;
-  if (module && PyModule_AddObjectRef(module, "EventWriter", writer.get()) < 0) Py_CLEAR(module);
-  return module;
+bool MakeWriterTypes() {
+  Event::type =
+      MakeType<Event>("looptrace.Event", Py_TPFLAGS_DISALLOW_INSTANTIATION, Slot(Py_tp_methods, event_methods),
+                      Slot(Py_tp_members, event_members), Slot(Py_tp_getset, event_properties));
+  if (!Event::type) return false;
+  KeptMoment::type =
+      MakeType<KeptMoment>("looptrace.Moment", Py_TPFLAGS_DISALLOW_INSTANTIATION, Slot(Py_sq_item, PartOf));
+  if (!KeptMoment::type) return false;
+  EventWriter::type = MakeType<EventWriter>("looptrace.EventWriter", 0, Slot(Py_tp_new, NewWriter),
+                                            Slot(Py_tp_methods, writer_methods));
+  return EventWriter::type != nullptr;
 }
+
+}  // namespace looptrace

@@ -3,9 +3,15 @@
 
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
+#include <structmember.h>
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
+
+#ifdef __cpp_exceptions
+#error "Use -fno-exceptions. Python ends a daemon thread by unwinding it, which would run destructors without the GIL."
+#endif
 
 namespace looptrace {
 
@@ -16,9 +22,34 @@ struct Unreference {
 };
 using Reference = std::unique_ptr<PyObject, Unreference>;
 
+inline bool IsExactly(PyObject* object, const void* type) { return object && Py_TYPE(object) == type; }
+
+// Borrowed. It is null, with no exception, unless this is a tuple that has such an item.
+inline PyObject* ItemOf(PyObject* tuple, Py_ssize_t place) {
+  return IsExactly(tuple, &PyTuple_Type) && place < Py_SIZE(tuple) ? PyTuple_GetItem(tuple, place) : nullptr;
+}
+
+inline PyObject* Import(const char* module, const char* name) {
+  const Reference found(PyImport_ImportModule(module));
+  return found ? PyObject_GetAttrString(found.get(), name) : nullptr;
+}
+
 template <typename Object>
-Object* New(PyObject* type) {  // zeroed
-  return reinterpret_cast<Object*>(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type), 0));
+struct OfItsOwnType {
+  // Null for an object of any other type.
+  static Object* In(PyObject* object) { return IsExactly(object, type) ? reinterpret_cast<Object*>(object) : nullptr; }
+  static void Free(Object* object) { PyObject_Free(object); }
+  static inline PyObject* type = nullptr;
+};
+
+// Zeroed, for a type that the garbage collector does not track.
+template <typename Object>
+Object* New(PyObject* type) {
+  void* memory = PyObject_Malloc(sizeof(Object));
+  if (!memory) return PyErr_NoMemory(), nullptr;
+  Object* object = new (memory) Object{};
+  PyObject_Init(&object->ob_base, reinterpret_cast<PyTypeObject*>(type));
+  return object;
 }
 
 // An object's `Release` lets go of the references that it holds.
@@ -26,7 +57,7 @@ template <typename Object>
 void Deallocate(Object* object) {
   auto* type = reinterpret_cast<PyObject*>(Py_TYPE(&object->ob_base));
   object->Release();
-  PyObject_Free(object);
+  Object::Free(object);
   Py_DECREF(type);
 }
 

@@ -1,36 +1,15 @@
 // The twin of SampleBlock in record/sample_block.py, which documents it.
 #include "event_writer.h"
 
-#include <structmember.h>
-
 #include <cstring>
 
 namespace looptrace {
 namespace {
 
-enum Word { kSize, kLayout, kProcessCpu, kCollateStart, kStamps };
-constexpr int64_t kIndices = 1, kMostSamples = 1LL << 32;
-
-PyObject *block_type, *stamper_type;
-
-struct Block {
-  PyObject_HEAD
-  PyObject *segment, *items;
-  int64_t* words;
-  long long size, position, stamped;
-
-  void Stamp() {
-    if (size && stamped <= size) words[kStamps + stamped++] = Now(CLOCK_MONOTONIC);
-  }
-
-  void Release() {
-    Py_XDECREF(segment);
-    Py_XDECREF(items);
-  }
-};
+constexpr int64_t kIndices = 1, kMostSamples = 1LL << 32, kStamps = Block::kStamps;
 
 // Hands out a block's items, with a stamp before each and one after the last.
-struct Stamper {
+struct Stamper : OfItsOwnType<Stamper> {
   PyObject_HEAD
   PyObject *block, *items;
 
@@ -47,7 +26,7 @@ PyObject* Next(Stamper* stamper) {
 
 PyObject* Iterate(Block* block) {
   PyObject* items = PyObject_GetIter(block->items ? block->items : Py_None);
-  Stamper* stamper = items ? New<Stamper>(stamper_type) : nullptr;
+  Stamper* stamper = items ? New<Stamper>(Stamper::type) : nullptr;
   if (!stamper) return Py_XDECREF(items), nullptr;
   stamper->block = Py_NewRef(&block->ob_base);
   stamper->items = items;
@@ -58,10 +37,7 @@ Py_ssize_t Length(Block* block) { return block->size; }
 
 PyObject* Stamp(Block* block, PyObject*) { return block->Stamp(), Py_NewRef(Py_None); }
 
-PyObject* StartCollating(Block* block, PyObject*) {
-  block->words[kCollateStart] = Now(CLOCK_MONOTONIC);
-  return Py_NewRef(Py_None);
-}
+PyObject* StartCollating(Block* block, PyObject*) { return block->StartCollating(), Py_NewRef(Py_None); }
 
 bool Holds(const Block* block, int64_t word) {
   if (0 <= word && word <= kStamps + block->size) return true;
@@ -83,13 +59,13 @@ PyObject* Write(Block* block, Arguments arguments, Py_ssize_t count) {
 Block* Blank(EventWriter* writer, int64_t size, int64_t layout, int64_t tail_bytes) {
   Space space;
   if (!writer->Reserve(kSampleStream, 8 * (kStamps + size + 1) + tail_bytes, space)) return nullptr;
-  Block* block = New<Block>(block_type);
+  Block* block = New<Block>(Block::type);
   if (!block) return Py_DecRef(space.segment), nullptr;
   block->segment = space.segment;
   block->position = space.position;
   block->words = reinterpret_cast<int64_t*>(space.address);
-  block->words[kSize] = block->size = size;
-  block->words[kLayout] = layout;
+  block->words[Block::kSize] = block->size = size;
+  block->words[Block::kLayout] = layout;
   return block;
 }
 
@@ -99,7 +75,7 @@ bool CopyIndices(PyObject* keys, int64_t size, int64_t* to) {
   for (int64_t i = 0; i < size; ++i) {
     PyObject* key = PyList_GetItem(keys, i);
     int overflow = !PyLong_CheckExact(key);
-    if (!overflow) to[i] = PyLong_AsLongLongAndOverflow(key, &overflow);
+    if (!overflow) to[i] = PyLong_AsLongAndOverflow(key, &overflow);
     if (overflow) return false;
   }
   return true;
@@ -142,22 +118,21 @@ PyMemberDef members[] = {
 
 }  // namespace
 
-PyObject* NewBlock(EventWriter* writer, Arguments arguments, Py_ssize_t count) {
-  int64_t size = 0;
-  if (!HasCount(count, 1, 3) || !ToIntegers(arguments, 1, size)) return nullptr;
-  if (size < 0 || size > kMostSamples) return PyErr_Format(PyExc_ValueError, "no block has %lld samples", 1LL * size);
-  Block* block = WithKeys(writer, size, count > 1 ? arguments[1] : Py_None, count > 2 ? arguments[2] : Py_None);
-  return block ? &block->ob_base : nullptr;
+Reference EventWriter::SampleBlock(int64_t size, PyObject* keys, PyObject* dataset_keys) {
+  if (size < 0 || size > kMostSamples) {
+    return Reference(PyErr_Format(PyExc_ValueError, "no block has %lld samples", 1LL * size));
+  }
+  return Reference(reinterpret_cast<PyObject*>(WithKeys(this, size, keys, dataset_keys)));
 }
 
 bool MakeBlockTypes() {
   constexpr unsigned kFlags = Py_TPFLAGS_DISALLOW_INSTANTIATION;
-  block_type = MakeType<Block>("looptrace.SampleBlock", kFlags, Slot(Py_tp_methods, methods),
-                               Slot(Py_tp_members, members), Slot(Py_tp_iter, Iterate), Slot(Py_sq_length, Length));
-  if (!block_type) return false;
-  stamper_type = MakeType<Stamper>("looptrace.Stamper", kFlags, Slot(Py_tp_iter, PyObject_SelfIter),
-                                   Slot(Py_tp_iternext, Next));
-  return stamper_type != nullptr;
+  Block::type = MakeType<Block>("looptrace.SampleBlock", kFlags, Slot(Py_tp_methods, methods),
+                                Slot(Py_tp_members, members), Slot(Py_tp_iter, Iterate), Slot(Py_sq_length, Length));
+  if (!Block::type) return false;
+  Stamper::type = MakeType<Stamper>("looptrace.Stamper", kFlags, Slot(Py_tp_iter, PyObject_SelfIter),
+                                    Slot(Py_tp_iternext, Next));
+  return Stamper::type != nullptr;
 }
 
 }  // namespace looptrace

@@ -22,6 +22,8 @@ probe.on_import(MODULE)(lambda _: end_watches_with_workers(probe))
 
 _ALWAYS_LOOKED_AT = (8, 64)  # batches of a first epoch with no workers
 
+_watched_fetchers: set[type] = set()  # unlike a recorder's state, this holds across forks, as their patches do
+
 
 def _is_inspected(epoch: int) -> bool:
     """Epochs 0, 1, 2, 4, 8 and so on, since a snapshot costs each worker about a millisecond."""
@@ -36,11 +38,19 @@ def _in_main_process(recorder: Recorder, dataloader: Any) -> Hook:
         return
     mutation = _inspect(recorder, loader, dataloader, epoch)
     iterator, _error = yield None
-    if mutation and mutation.suspects and (fetcher := getattr(iterator, "__dict__", {}).get("_dataset_fetcher")):
-        recorder.attached.set(fetcher, mutation)
-        if type(fetcher) not in (patched := recorder.shared.setdefault("watched_fetchers", set())):
-            patched.add(type(fetcher))
-            session.on_stop(probe.patch(type(fetcher), "fetch", _watch_fetch))
+    if mutation:
+        _watch_for_mutation(recorder, getattr(iterator, "__dict__", {}).get("_dataset_fetcher"), mutation)
+
+
+def _watch_for_mutation(recorder: Recorder, fetcher: object, mutation: MutationWatch) -> None:
+    """Only a process whose dataset is under suspicion pays for the hook."""
+    if fetcher is None or not mutation.suspects:
+        return
+    recorder.attached.set(fetcher, mutation)
+    if (kind := type(fetcher)) not in _watched_fetchers:
+        _watched_fetchers.add(kind)
+        session.on_stop(_watched_fetchers.clear)
+        session.on_stop(probe.patch(kind, "fetch", _watch_fetch))
 
 
 def _inspect(recorder: Recorder, loader: Loader, dataloader: Any, epoch: int) -> MutationWatch | None:
@@ -76,26 +86,23 @@ def _in_worker(recorder: Recorder, kind: int, dataset: Any, is_batched: bool, co
     producer = recorder.local.producer
     if not (producer and producer.in_worker):
         return
+    producer.watch = None
     end_watch(recorder)
     if not _is_inspected(producer.epoch):
         return
-    watch = recorder.shared["dataset_watch"] = DatasetWatch(recorder, dataset, producer.epoch, collate)
+    watch = DatasetWatch(recorder, dataset, producer.epoch, collate)
+    producer.watch = recorder.shared["dataset_watch"] = watch
 
     def hash_samples(recorder: Recorder, data: Any) -> Hook:
         watch.hashes.add(data if is_batched else [data])
         yield None
 
-    is_stream = kind == sys.modules[MODULE]._DatasetKind.Iterable
-    if is_stream:
+    if kind == sys.modules[MODULE]._DatasetKind.Iterable:
         collate = probe.wrap(collate, hash_samples)
-    if "counts_fetches" not in recorder.shared:  # only in workers, so that the loop's thread pays nothing
-        fetchers = sys.modules[MODULE]._utils.fetch
-        fetcher = fetchers._IterableDatasetFetcher if is_stream else fetchers._MapDatasetFetcher
-        recorder.shared["counts_fetches"] = probe.patch(fetcher, "fetch", _count_fetch)
-    yield kind, dataset, is_batched, collate, *rest
+    fetcher, _error = yield kind, dataset, is_batched, collate, *rest
+    _watch_for_mutation(recorder, fetcher, watch.mutation)
 
 
-def _count_fetch(recorder: Recorder, fetcher: Any, keys: Any) -> Hook:
-    if watch := recorder.shared.get("dataset_watch"):
-        yield from watch.mutation.around_fetch(keys)
-        watch.count_fetch(vars(fetcher).get("dataset_iter"))
+def count_fetch(watch: DatasetWatch, fetcher: object) -> None:
+    if not probe.has_failed:
+        probe.attempt(watch.count_fetch, vars(fetcher).get("dataset_iter"))

@@ -1,4 +1,4 @@
-"""The loop's side of a DataLoader: epochs, dispatch and shutting down."""
+"""The loop's side of a DataLoader: its epochs, and starting and stopping its workers."""
 
 import weakref
 from collections.abc import Callable
@@ -97,18 +97,6 @@ def _reset(recorder: Recorder, iterator: Any, loader: Any, first_iter: bool = Fa
     elif iteration:
         watch_receipts(recorder, iterator, iteration)
     yield None
-
-
-@_around_iterator("_try_put_index")
-def _dispatch(recorder: Recorder, iterator: Any) -> Hook:
-    if iteration := recorder.attached.get(iterator):
-        # Persistent workers' leftovers from the last epoch have all been drained by now.
-        iteration.receiving_epoch = iteration.epoch
-        batch, since = iterator._send_idx, recorder.now()
-        yield None
-        if iterator._send_idx > batch:
-            worker_id, now = iterator._task_info[batch][0], recorder.now()
-            recorder.add(Kind.DISPATCH, iteration.loader.subject, iteration.epoch, batch, since, now, worker_id)
 
 
 @_around_iterator("_shutdown_workers")

@@ -1,6 +1,6 @@
 """Inspects a few batches as the loop gets them: what they hold, and whether the loop ever lets them go."""
 
-import math
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -8,15 +8,17 @@ from typing import Any
 from looptrace.libraries.pytorch.probe.frameworks import is_array
 from looptrace.record.recorder import Recorder
 
-_FIRST_REPORT = 32
+_FIRST_REPORT, _NEVER = 32, sys.maxsize
 _MOST_PARTS, _DEEPEST = 8, 3
 
 
 class Retention:
     """Keeps weak references to an epoch's batches number 2, 4, 8 and so on."""
 
+    __slots__ = ("_watched", "due")
+
     def __init__(self, is_watched: bool) -> None:
-        self.due = 2 if is_watched else math.inf
+        self.due = 2 if is_watched else _NEVER
         self._watched: list[weakref.ref[Any]] = []
 
     def check(self, recorder: Recorder, loader: str, epoch: int, batch: int, data: Any) -> None:
@@ -30,7 +32,7 @@ class Retention:
             counts = {"batches": batch, "watched": len(self._watched), "alive": alive, "bytes": size}
             recorder.note("retained", loader=loader, epoch=epoch, **counts)
         is_settled = not arrays or (batch >= _FIRST_REPORT and alive < len(self._watched))
-        self.due = math.inf if is_settled else 2 * batch
+        self.due = _NEVER if is_settled else 2 * batch
         if arrays:
             self._watched.append(weakref.ref(max((array for array, _ in arrays), key=lambda array: array.nbytes)))
 

@@ -39,7 +39,7 @@ _MOST_TOLD_APART = 8
 class Producer:
     """Whose batch a thread is about to fetch."""
 
-    __slots__ = ("batch", "epoch", "in_worker", "loader", "subject")
+    __slots__ = ("batch", "epoch", "in_worker", "loader", "subject", "watch")
 
     def __init__(self, loader: str, subject: int, epoch: int, in_worker: bool) -> None:
         self.loader = loader
@@ -47,6 +47,7 @@ class Producer:
         self.epoch = epoch
         self.batch = UNKNOWN
         self.in_worker = in_worker
+        self.watch: Any = None  # in a worker, the DatasetWatch that counts its fetches
 
     def begin(self, task: object) -> None:
         """Call this with each message that a worker takes from its queue of indices."""
@@ -59,24 +60,26 @@ class Producer:
 class Iteration(Loop):
     """One DataLoader iterator. With persistent workers it serves many epochs."""
 
+    __slots__ = ("count_rows", "epoch", "producer", "receiving_epoch", "retention", "sampled_sizes", "samples_batches")
+
     def __init__(self, recorder: Recorder, loader: Loader, is_batched: bool, sampler: object) -> None:
         super().__init__(recorder, loader)
         self.epoch = self.receiving_epoch = loader.epochs_begun - 1
         self.producer = Producer(loader.key, loader.subject, self.epoch, in_worker=False)
         self.last_taken = UNKNOWN
         self.count_rows: Callable[[Any], int] | None = None  # for a dataset that may make batches itself
-        self.samples_batches = is_batched or type(sampler).__name__ == "BatchSampler"
+        self.samples_batches = bool(is_batched) or type(sampler).__name__ == "BatchSampler"
         # An unbatched sample in the loop's own process may be the dataset's own object, which lives on anyway.
         self.retention = Retention(self.epoch < 2 and bool(is_batched or loader.facts["settings"]["num_workers"]))
-        self.sampled_sizes: dict[int, int] = {}  # by batch, modulo MOST_IN_FLIGHT
+        self.sampled_sizes = [UNKNOWN] * MOST_IN_FLIGHT  # by batch, modulo MOST_IN_FLIGHT
 
     def expected_size(self, epoch: int, batch: int) -> int:
         if self.recorder.flags[_HAS_SHORT_BATCH]:
             return self.size_of(epoch, batch)
-        return max(1, self.sampled_sizes.get(batch % MOST_IN_FLIGHT, 1))
+        return max(1, self.sampled_sizes[batch % MOST_IN_FLIGHT])
 
     def size_of(self, epoch: int, batch: int) -> int:
-        sampled = self.sampled_sizes.get(batch % MOST_IN_FLIGHT, UNKNOWN)
+        sampled = self.sampled_sizes[batch % MOST_IN_FLIGHT]
         if sampled != UNKNOWN and not self.loader.facts["stream"]:
             return sampled
         return published_size(self.recorder, self.loader.key, epoch, batch) or max(sampled, 1)

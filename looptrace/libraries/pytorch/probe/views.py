@@ -21,13 +21,15 @@ class ViewMeter:
         self._batches_left = _BATCHES_MEASURED
         self._reducer: Any = None
 
-    def begin_batch(self) -> None:
+    def begin_batch(self) -> bool:
+        """Whether it will measure this one."""
         if self._batches_left and self._kind in self._reducers:
             self._batches_left -= 1
             self._thread, self._elements, self._shown = threading.get_ident(), 0, 0
             self._hidden: dict[int, int] = {}  # by storage
             self._reducer = self._reducers[self._kind]
             self._reducers[self._kind] = probe.wrap(self._reducer, self._measure)
+        return self._reducer is not None
 
     def end_batch(self, recorder: Recorder) -> None:
         if self._reducer:

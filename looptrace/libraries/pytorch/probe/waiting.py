@@ -1,19 +1,20 @@
-"""The loop asking for a batch, and the sampler choosing one."""
+"""The loop asking for a batch, the sampler choosing one, and a worker being asked for it.
 
-from collections.abc import Callable
+These timings have shortcuts in ../native/waiting.cpp.
+"""
+
 from typing import Any
 
 from looptrace.format import UNKNOWN, Kind
 from looptrace.libraries.pytorch.probe.frameworks import PLAIN_SEQUENCES
 from looptrace.libraries.pytorch.probe.handoff import watch_receipts
-from looptrace.libraries.pytorch.probe.state import MODULE, Iteration, loader_of_running, probe
+from looptrace.libraries.pytorch.probe.state import MODULE, STATEFUL, Iteration, loader_of_running, probe
 from looptrace.probes.loop import Loader
 from looptrace.probes.totals import MOST_IN_FLIGHT
-from looptrace.record import session
 from looptrace.record.recorder import Recorder
-from looptrace.record.tracebacks import drop_this_frame
+from looptrace.record.timing import Arguments, Call
 
-_SAMPLER, _WAIT = Kind.SAMPLER, Kind.WAIT
+_DISPATCH, _SAMPLER, _WAIT = Kind.DISPATCH, Kind.SAMPLER, Kind.WAIT
 
 
 def adopt(recorder: Recorder, iterator: Any, loader: Loader) -> Iteration:
@@ -26,76 +27,72 @@ def adopt(recorder: Recorder, iterator: Any, loader: Loader) -> Iteration:
     return iteration
 
 
-@probe.instead_of(MODULE, "_BaseDataLoaderIter.__next__")
-def _time_waits(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def wait(iterator: Any) -> Any:
-        event = None
-        try:
-            if not probe.has_failed and (recorder := session.recorder()):
-                iteration: Iteration = recorder.attached.get(iterator) or adopt(
-                    recorder, iterator, loader_of_running(recorder, iterator)
-                )
-                local, outer = recorder.local, recorder.local.producer
-                if has_workers := iterator._num_workers:
-                    in_order = getattr(iterator, "_in_order", True)
-                    batch = iterator._rcvd_idx if in_order else UNKNOWN
-                else:
-                    local.producer = producer = iteration.producer
-                    # torch does not count a batch that raised, and the loop may go on after one.
-                    batch = iterator._num_yielded
-                    producer.batch = batch = batch if batch > producer.batch else producer.batch + 1
-                event = iteration.enter(_WAIT, iteration.epoch, batch)
-        except Exception as failure:
-            probe.fail(failure)
-        try:
-            data = original(iterator)
-        except BaseException as error:
-            drop_this_frame(error)
-            if event:
-                local.producer = outer
-                probe.attempt(iteration.leave, event, error)
-            raise
-        if event:
-            try:
-                local.producer = outer
-                if has_workers:
-                    event.set_batch(batch := iterator._rcvd_idx - 1 if in_order else iteration.last_taken)
-                samples = iteration.count_rows(data) if iteration.count_rows else UNKNOWN
-                if batch >= iteration.retention.due:
-                    iteration.retention.check(iteration.recorder, iteration.loader.key, iteration.epoch, batch, data)
-                iteration.deliver(event, iteration.epoch, batch, samples, data)
-            except Exception as failure:
-                probe.fail(failure)
-        return data
+class Waiting:
+    def begin(self, recorder: Recorder, arguments: Arguments) -> Call:
+        (iterator,) = arguments
+        iteration: Iteration = recorder.attached.get(iterator) or adopt(
+            recorder, iterator, loader_of_running(recorder, iterator)
+        )
+        if iterator._num_workers:  # Which batch it gets is known only as it ends.
+            batch = iterator._rcvd_idx if getattr(iterator, "_in_order", True) else UNKNOWN
+            return arguments, iteration, iteration.enter(_WAIT, iteration.epoch, batch), None, None
+        local, producer, batch = recorder.local, iteration.producer, iterator._num_yielded
+        outer, local.producer = local.producer, producer
+        # torch does not count a batch that raised, and the loop may go on after one.
+        producer.batch = batch = batch if batch > producer.batch else producer.batch + 1
+        return arguments, iteration, iteration.enter(_WAIT, iteration.epoch, batch), batch, outer
 
-    return wait
+    def end(self, call: Call, data: Any, error: BaseException | None) -> None:
+        (iterator,), iteration, event, batch, outer = call
+        if batch is not None:
+            iteration.recorder.local.producer = outer
+        if error is not None:
+            iteration.leave(event, error)
+            return
+        if batch is None:
+            batch = iterator._rcvd_idx - 1 if getattr(iterator, "_in_order", True) else iteration.last_taken
+            event.set_batch(batch)
+        samples = iteration.count_rows(data) if iteration.count_rows else UNKNOWN
+        if batch >= iteration.retention.due:
+            iteration.retention.check(iteration.recorder, iteration.loader.key, iteration.epoch, batch, data)
+        iteration.deliver(event, iteration.epoch, batch, samples, data)
 
 
-@probe.instead_of(MODULE, "_BaseDataLoaderIter._next_index")
-def _time_sampling(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def sample(iterator: Any) -> Any:
-        event = None
-        try:
-            if (
-                not probe.has_failed
-                and (recorder := session.recorder())
-                and (iteration := recorder.attached.get(iterator))
-            ):
-                batch = iterator._send_idx if iterator._num_workers else iteration.producer.batch
-                event = recorder.begin(_SAMPLER, iteration.producer.subject, iteration.epoch, batch)
-        except Exception as failure:
-            probe.fail(failure)
-        try:
-            keys = original(iterator)
-        except BaseException as error:
-            drop_this_frame(error)
-            if event:
-                event.end(error, UNKNOWN)
-            raise
-        if event:
-            size = (len(keys) if type(keys) in PLAIN_SEQUENCES else UNKNOWN) if iteration.samples_batches else 1
-            event.end(None, size)
-            iteration.sampled_sizes[batch % MOST_IN_FLIGHT] = size
-        return keys
+class Sampling:
+    def begin(self, recorder: Recorder, arguments: Arguments) -> Call | None:
+        (iterator,) = arguments
+        if not (iteration := recorder.attached.get(iterator)):
+            return None
+        batch = iterator._send_idx if iterator._num_workers else iteration.producer.batch
+        return arguments, iteration, recorder.begin(_SAMPLER, iteration.producer.subject, iteration.epoch, batch), batch
 
-    return sample
+    def end(self, call: Call, keys: Any, error: BaseException | None) -> None:
+        _, iteration, event, batch = call
+        if error is not None:
+            event.end(error, UNKNOWN)
+            return
+        size = (len(keys) if type(keys) in PLAIN_SEQUENCES else UNKNOWN) if iteration.samples_batches else 1
+        event.end(None, size)
+        iteration.sampled_sizes[batch % MOST_IN_FLIGHT] = size
+
+
+class Dispatching:
+    def begin(self, recorder: Recorder, arguments: Arguments) -> Call | None:
+        (iterator,) = arguments
+        if not (iteration := recorder.attached.get(iterator)):
+            return None
+        # Persistent workers' leftovers from the last epoch have all been drained by now.
+        iteration.receiving_epoch = iteration.epoch
+        return arguments, iteration, iterator._send_idx, recorder.now()
+
+    def end(self, call: Call, _: object, __: BaseException | None) -> None:
+        (iterator,), iteration, batch, since = call
+        if iterator._send_idx > batch:
+            recorder, worker_id = iteration.recorder, iterator._task_info[batch][0]
+            recorder.add(_DISPATCH, iteration.loader.subject, iteration.epoch, batch, since, recorder.now(), worker_id)
+
+
+probe.time_on_import(MODULE, "_BaseDataLoaderIter.__next__", Waiting())
+probe.time_on_import(MODULE, "_BaseDataLoaderIter._next_index", Sampling())
+probe.time_on_import(MODULE, "_MultiProcessingDataLoaderIter._try_put_index", Dispatching())
+probe.time_on_import(STATEFUL, "_StatefulMultiProcessingDataLoaderIter._try_put_index", Dispatching())
