@@ -11,15 +11,24 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import pythons
 from running import execute, succeeded
 
 from looptrace import __version__
 from looptrace.format import OUTPUTS, VERSION
 
-pytestmark = [pytest.mark.slow, pytest.mark.needs("build", "git", "g++", "torchvision", "nvidia.dali")]
+pytestmark = [pytest.mark.slow, pytest.mark.needs("build", "git", "g++", "micromamba", "torchvision", "nvidia.dali")]
 ROOT = Path(__file__).resolve().parents[2]
 LIBRARIES = {"looptrace/libraries/dali/native/libdali_threads.abi3.so", "looptrace/record/native/_recorder.abi3.so"}
 NEVER_LENT = re.compile(r"(?i)looptrace|polars|plotly|psutil|rich|click|viztracer|\.pth$")
+PLAIN_JOB = """
+def batches():
+    yield from ([number] * 4 for number in range(20))
+
+for batch in batches():
+    pass
+print(*{line.split(maxsplit=5)[-1].strip() for line in open("/proc/self/maps") if "_event_writer" in line})
+"""
 
 
 def output_of(*command, cwd):
@@ -72,21 +81,19 @@ def package(sources):
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    output_of(sys.executable, "-m", "build", "--outdir", folder, ROOT, cwd=folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def wheel(built):
-    (path,) = built.glob("*.whl")
+def wheel(tmp_path_factory):
+    """The one that `make dist` builds."""
+    folder = tmp_path_factory.mktemp("wheel")
+    output_of(sys.executable, ROOT / "tools" / "manylinux.py", folder, cwd=folder)
+    (path,) = folder.iterdir()
     return path
 
 
 @pytest.fixture(scope="module")
-def sdist(built):
-    (path,) = built.glob("*.tar.gz")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    output_of(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT, cwd=folder)
+    (path,) = folder.iterdir()
     return path
 
 
@@ -134,9 +141,26 @@ def assert_traces_both_examples(venv, launcher, examples, cwd, level="full"):
 
 
 def test_the_wheel_suits_every_python_and_holds_the_package_with_its_libraries(wheel, package):
-    assert wheel.name == f"looptrace-{__version__}-cp310-abi3-{re.sub('[-.]', '_', sysconfig.get_platform())}.whl"
+    assert wheel.name.startswith(f"looptrace-{__version__}-cp310-abi3-") and "manylinux_2_28_" in wheel.name
     with zipfile.ZipFile(wheel) as archive:
-        assert {name for name in archive.namelist() if ".dist-info/" not in name} == package | LIBRARIES
+        files = {each.filename for each in archive.infolist() if not each.is_dir()}
+    assert {name for name in files if ".dist-info/" not in name} == package | LIBRARIES
+
+
+def test_the_wheels_libraries_name_no_folder_of_the_machine_that_built_them(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        for library in map(archive.read, LIBRARIES):
+            assert not [folder for folder in (ROOT, sys.base_prefix) if os.fsencode(folder) in library]
+
+
+@pytest.mark.parametrize("version", pythons.VERSIONS)
+def test_each_python_records_natively_with_the_wheel(version, alone, tmp_path):
+    if not (python := pythons.find(version)):
+        pytest.skip(f"Python {version} is not installed")
+    (tmp_path / "job.py").write_text(PLAIN_JOB)
+    run = alone.run("looptrace", "run", "-o", "run", "--watch", "batches", "--", python, "job.py", cwd=tmp_path)
+    assert succeeded(run).stdout == f"{alone.packages / 'looptrace/record/native/_event_writer.abi3.so'}\n"
+    assert [loader["batches"] for loader in run.summary["loaders"]] == [20]
 
 
 def test_the_sdist_holds_the_sources_and_nothing_built(sdist, package):
