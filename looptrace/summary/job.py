@@ -128,7 +128,7 @@ def _cost_in_words(job: JobProfile, lost: float, seconds: float, at_start: float
     # A short run is mostly imports and set-up, which a real one would not be.
     is_diluted = not at_start and share + 0.1 < in_loop <= 1
     return f"{sentence}." + words.when(
-        is_diluted, f" Leaving out its start and its end, that is {words.percent(in_loop)}."
+        is_diluted, f" From its first batch to its last, that is {words.percent(in_loop)}."
     )
 
 
