@@ -20,7 +20,7 @@ TOOLCHAIN = ROOT / ".venv-toolchain"
 GLIBC, MACHINE = "2.28", platform.machine()
 NATIVE_PARTS = {
     "looptrace/libraries/dali/native/libdali_threads.abi3.so",
-    "looptrace/record/native/_event_writer.abi3.so",
+    "looptrace/record/native/_recorder.abi3.so",
 }
 
 

@@ -27,7 +27,7 @@ def batches():
 
 for batch in batches():
     pass
-print(*{line.split(maxsplit=5)[-1].strip() for line in open("/proc/self/maps") if "_event_writer" in line})
+print(*{line.split(maxsplit=5)[-1].strip() for line in open("/proc/self/maps") if "_recorder" in line})
 """
 
 
@@ -159,7 +159,7 @@ def test_each_python_records_natively_with_the_wheel(version, alone, tmp_path):
         pytest.skip(f"Python {version} is not installed")
     (tmp_path / "job.py").write_text(PLAIN_JOB)
     run = alone.run("looptrace", "run", "-o", "run", "--watch", "batches", "--", python, "job.py", cwd=tmp_path)
-    assert succeeded(run).stdout == f"{alone.packages / 'looptrace/record/native/_event_writer.abi3.so'}\n"
+    assert succeeded(run).stdout == f"{alone.packages / 'looptrace/record/native/_recorder.abi3.so'}\n"
     assert [loader["batches"] for loader in run.summary["loaders"]] == [20]
 
 
