@@ -20,7 +20,7 @@ from looptrace.record.budget import Budget
 _SHARE_OF_A_CORE = 0.005
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 5.0
 _READINGS_PER_RUN = 300  # the interval stretches with the run, so that a day's job stays small
-_SLOWEST_S = 20.0  # however costly a visit is
+_SLOWEST_S, _SLOWEST_WHILE_ATTACHED_S = 20.0, 9.0  # however costly a visit is
 _SLOW_GAUGE_EVERY = 4
 _THREADS_A_ROUND, _FEWEST_THREADS = 1024, 16  # where there are more, each process's take turns
 
@@ -63,7 +63,7 @@ class Sampler:
         self._began = self._due = time.monotonic()
         self._walked_s, self._processes_walked = 0.0, 0
         self._share, self._walk_allowance_s = (_SHARE_OF_A_CORE, _WALK_ALLOWANCE_S) if is_ours else _WHILE_ATTACHED
-        self._slowest_s = _SLOWEST_S if is_ours else _LONGEST_INTERVAL_S
+        self._slowest_s = _SLOWEST_S if is_ours else _SLOWEST_WHILE_ATTACHED_S
         self._kernel_functions = {"0": 0}
         self._cores, self._cgroups, self._shm = place.cores(), place.cgroups(), place.shm()
         self._gpus = Gpus(place.environment())
