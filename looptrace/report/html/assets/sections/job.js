@@ -5,10 +5,12 @@ import { h, prose } from "../dom.js";
 import { seconds } from "../format.js";
 
 const COLOURS = { "start-up": "setup", training: "step", validation: "sample", "a wait that never ended": "wait" };
+const ENDS = ["start-up", "after the last batch"];
 
 export function wholeJob() {
-  const { job } = data.summary;
-  const parts = Object.entries(job.parts);
+  const { job, source } = data.summary;
+  // The two ends of a watch from outside are not the job's start and end.
+  const parts = Object.entries(job.parts).filter(([name]) => source !== "attach" || !ENDS.includes(name));
   const colour = (name) => `background: var(--${COLOURS[name] ?? "idle"})`;
   return h(
     ".whole-job",
