@@ -48,6 +48,27 @@ class Wrapping:
         yield from self.inner
 
 
+class Place:
+    @classmethod
+    def detect(cls):
+        return (worker := which_worker()).id, worker.num_workers
+
+
+def get_worker_info():
+    """Stands for torch's, which a module may import under another name."""
+
+
+which_worker = get_worker_info
+
+
+def test_a_stream_may_ask_under_another_name_and_in_a_class_method():
+    def share(items):
+        first, step = Place.detect()
+        return items[first::step]
+
+    assert shards_itself(Whole(), share)
+
+
 def test_the_users_own_streams():
     streams = Whole(), Seeded(), Wrapping(Whole()), Sharded(), Wrapping(Sharded())
     assert [shards_itself(stream, None) for stream in streams] == [False, False, False, True, True]

@@ -32,10 +32,17 @@ def shards_itself(dataset: Any, worker_init_fn: Any) -> bool:
         seen.add(id(value))
         if type(value) is FunctionType:
             names.update(set(_names_in(value.__code__)) - ({"num_workers"} if _only_seeds(value.__code__) else set()))
+            names.update(_imported_names(value))
         if type(value).__name__ == "ShardingFilterIterDataPipe" or {"get_worker_info", "num_workers"} <= names:
             return True
         pending.extend(_reached_from(value))
     return False
+
+
+def _imported_names(function: FunctionType) -> Iterator[str]:
+    """The real names of the functions that it calls, which it may have imported under others."""
+    called = map(function.__globals__.get, _names_in(function.__code__))
+    return (each.__name__ for each in called if type(each) is FunctionType)
 
 
 def _only_seeds(code: CodeType) -> bool:
@@ -92,6 +99,8 @@ def _named_by(function: FunctionType) -> Iterator[Any]:
     names, home = _names_in(function.__code__), _project(function)
     found = [function.__globals__[name] for name in names if name in function.__globals__]
     found += [vars(module).get(name) for module in found if type(module) is ModuleType for name in names]
+    members = [vars(kind).get(name) for kind in found if is_a(kind, type) for name in names]
+    found += [member.__func__ for member in members if is_a(member, (staticmethod, classmethod))]
     found += [vars(function).get("__wrapped__")]
     for value in found:
         is_a_function = type(value) is FunctionType
