@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import libraries  # noqa: F401  It adds its cases.
-from cases import CASES, SAMPLES, Batched, Case, Load
+from cases import CASES, SAMPLES, Batched, Case, Load, counted
 from torch.utils.data import DataLoader, Dataset
 
 import looptrace
@@ -36,14 +36,10 @@ class Samples(Dataset):
         return list(map(self.load, indices))
 
 
-def counted(samples: list[Any]) -> tuple[int, Any]:
-    """With the first sample, since a remedy may need to see that a batch holds something."""
-    return len(samples), samples[0]
-
-
 def rate(load: Load | Batched, seconds: float) -> float:
-    """Samples a second, from a loader with no workers and no step."""
-    loader = DataLoader(Samples(load), batch_size=8, shuffle=True, collate_fn=counted)
+    """Samples a second, with no step. Unless the case brings a loader of its own, there are no workers."""
+    is_a_loader = isinstance(load, DataLoader)
+    loader = load if is_a_loader else DataLoader(Samples(load), batch_size=8, shuffle=True, collate_fn=counted)
     began, count = time.perf_counter(), 0
     while True:
         for size, _ in loader:

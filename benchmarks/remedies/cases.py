@@ -40,6 +40,11 @@ class Batched(NamedTuple):
     pool: ThreadPoolExecutor
 
 
+def counted(samples: list[Any]) -> tuple[int, Any]:
+    """A collate_fn. It keeps the first sample, since a remedy may need to see that a batch holds something."""
+    return len(samples), samples[0]
+
+
 Pair = tuple[Load, Load | Batched | None]
 Loads = Iterator[Pair]
 

@@ -1,5 +1,7 @@
 """Cases whose remedy is a library's own option. Each imports its library, since some of them take seconds."""
 
+import copy
+import functools
 import io
 import itertools
 import os
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from cases import SAMPLES, Loads, case, picture, random, tiles
+from cases import SAMPLES, Loads, case, counted, picture, random, tiles
 from PIL import Image
 
 
@@ -310,3 +312,23 @@ def tiff_patch(folder: Path) -> Loads:
         return slide[index : index + 128, :128].copy()
 
     yield load, lambda index: np.array(tifffile.memmap(path, mode="r")[index : index + 128, :128])
+
+
+@case("a state saved at every step", "a buffer of 100 documents")
+def saved_state(folder: Path) -> Loads:
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    class Documents(torch.utils.data.IterableDataset):
+        buffer = random.integers(50_000, size=(100, 256)).tolist()
+
+        def __iter__(self) -> Any:
+            return map(np.array, itertools.cycle(self.buffer))
+
+        def state_dict(self) -> dict[str, Any]:
+            return {"buffer": copy.deepcopy(self.buffer)}  # costly
+
+        def load_state_dict(self, state: dict[str, Any]) -> None:
+            self.buffer = state["buffer"]
+
+    loader = functools.partial(StatefulDataLoader, Documents(), 8, num_workers=1, collate_fn=counted)
+    yield loader(), loader(snapshot_every_n_steps=100)

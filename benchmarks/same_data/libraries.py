@@ -208,3 +208,31 @@ def dali_source(folder: Path) -> Build:
         return DALIGenericIterator(pipeline(), ["image", "label"], auto_reset=True)
 
     return build
+
+
+@program({"fewer snapshots": "a state saved at every step"}, ["every worker reads all"])
+def resumable_stream(folder: Path) -> Build:
+    import torch
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    class Documents(torch.utils.data.IterableDataset):
+        def __init__(self, is_sharded: bool) -> None:
+            self.is_sharded, self.read = is_sharded, 0
+
+        def __iter__(self) -> Any:
+            worker = torch.utils.data.get_worker_info()
+            first, step = (worker.id, worker.num_workers) if worker and self.is_sharded else (0, 1)
+            for self.read in range(first, 32, step):
+                yield torch.arange(16) + self.read
+
+        def state_dict(self) -> dict[str, int]:
+            return {"read": self.read}
+
+        def load_state_dict(self, state: dict[str, int]) -> None:
+            self.read = state["read"]
+
+    def build(edit: str) -> Any:
+        dataset, steps = Documents(edit != "every worker reads all"), 100 if edit == "fewer snapshots" else 1
+        return StatefulDataLoader(dataset, batch_size=4, num_workers=2, snapshot_every_n_steps=steps)
+
+    return build

@@ -148,6 +148,7 @@ class Kind(IntEnum):
     TAKE = 33
     DEVICE_WAIT = 34
     STREAM_STAGE = 35
+    SAVE_STATE = 36
 
 
 class Outcome(IntEnum):

@@ -11,7 +11,7 @@ from looptrace.profile.lines import Line, StackTime
 from looptrace.read.origins import Frame
 from looptrace.reduce.calls import NOT_READY, Call, grouped, seconds, time_by
 from looptrace.reduce.disk import bytes_read_a_sample, bytes_returned_a_sample
-from looptrace.reduce.edit_places import where_the_dataset_is_built
+from looptrace.reduce.edit_places import where_the_dataset_is_built, where_the_loader_is_built
 from looptrace.reduce.remedies import KEEPS_LITTLE, REPEATED, Remedy, remedy_for
 from looptrace.reduce.source_lines import source_line
 from looptrace.reduce.trace import LoaderTrace
@@ -49,6 +49,8 @@ class Advisor:
         ]
 
     def _edit_place(self, line: Line, call: Call, remedy: Remedy | None) -> str | None:
+        if remedy and remedy.is_the_loaders:
+            return where_the_loader_is_built(self._loader)
         datasets = (each for each in call.frames[call.floor :] if each.is_a_librarys_work or not each.package)
         is_an_argument = remedy and remedy.is_an_argument and next(datasets, call.frame).package
         is_elsewhere = line.stage in ("sample", "collate") and (is_an_argument or not line.edit_at)

@@ -11,13 +11,19 @@ from looptrace.reduce.trace import LoaderTrace
 _WRAPPERS = ("Subset", "random_split")
 
 
-def where_the_dataset_is_built(loader: LoaderTrace) -> str | None:
-    """As "train.py:88". It is the loader's own line where the source does not show another, and None if not theirs."""
-    capture, file, line = loader.capture, loader.facts["file"], loader.facts["line"]
+def where_the_loader_is_built(loader: LoaderTrace) -> str | None:
+    """As "train.py:88", or None if that line is not the user's."""
+    file, line = loader.facts["file"], loader.facts["line"]
     is_a_command = "/bin/" in file and not file.endswith(".py")  # such as `yolo`, which an installer wrote
-    if not line or is_a_command or package_of(file, capture.libraries):
+    return None if not line or is_a_command or package_of(file, loader.capture.libraries) else short_place(file, line)
+
+
+def where_the_dataset_is_built(loader: LoaderTrace) -> str | None:
+    """It is the loader's own line where the source does not show another."""
+    if not where_the_loader_is_built(loader):
         return None
-    if source_line(capture, file, line):
+    file, line = loader.facts["file"], loader.facts["line"]
+    if source_line(loader.capture, file, line):
         line = dataset_line("".join(linecache.getlines(file)), line)
     return short_place(file, line)
 

@@ -26,6 +26,8 @@ class Remedy(NamedTuple):
     """Every run of the job still does the removed work once for each sample, before its first epoch."""
     is_an_argument: bool = False
     """It is applied where the dataset is built, unless the dataset is the user's own."""
+    is_the_loaders: bool = False
+    """It is applied where the loader is built."""
 
 
 # A path that is looked up or built in the call, as in `File(self.paths[index])`, is taken to be the sample's own.
@@ -38,6 +40,7 @@ _DECODES_A_COLUMN = rf"{_FRAME}/datasets/features/(image|audio|video)\.py \S*dec
 _PIL_DECODES = r"^in: .*/PIL/ImageFile\.py (ImageFile\.)?load$"
 _TORCHVISION_DECODES = rf"{_FRAME}/torchvision/io/image\.py (decode_jpeg|decode_image|read_image)$"
 _GRAPH_TRANSFORM = rf"{_FRAME}/torch_geometric/transforms/\w+\.py (?!Random|Base|Compose)\w+\.(forward|__call__)$"
+_SAVES_STATE = rf"{_FRAME}/torchdata/stateful_dataloader/\w+\.py \S*(_make_state_dict|generate_delta)$"
 _SEARCHES = r"^source: .*(==|\.isin\(|\.query\()"
 _MEDIA = "(?i:image|img|cam|frame|photo|pic|pixel|rgb|jpe?g|png|mask|depth|audio|speech|wav|video)"
 
@@ -53,6 +56,15 @@ REMEDIES = (
         r"^state: gc",
         "Make garbage collections rarer with gc.set_threshold(100_000) at the top of the script, and remove any call "
         "of gc.collect().",
+    ),
+    Remedy(
+        "a state saved at every step",
+        _SAVES_STATE,
+        "Give StatefulDataLoader a snapshot_every_n_steps, such as the number of steps between your checkpoints. Its "
+        "workers save the dataset's state at every step by default.",
+        removes=_SAVES_STATE,
+        is_the_loaders=True,
+        spans_lines=True,
     ),
     Remedy(
         "MONAI's repeated transforms",

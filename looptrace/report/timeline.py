@@ -11,6 +11,7 @@ _LABELS = {
     "prepare": "start epoch",
     "serialize": "serialise",
     "pin": "pin memory",
+    "save_state": "save state",
     "spawn": "start worker",
     "worker_init": "worker_init_fn",
     "shutdown": "stop workers",

@@ -25,7 +25,6 @@ LIBRARY = Library(
             ".probe.overrides",
             ".probe.data_check",
         ),
-        "torchdata.stateful_dataloader.stateful_dataloader": (".probe.hooks", ".probe.overrides", ".probe.data_check"),
         "torch.nn.parallel.distributed": (".probe.clock_sync",),
         "torch.distributed.distributed_c10d": (".probe.ranks", ".probe.model_parallel"),
         "torch.distributed.tensor.parallel.style": (".probe.model_parallel",),
@@ -37,6 +36,6 @@ LIBRARY = Library(
     kind="torch",
     title="DataLoader",
     settings=(NUM_WORKERS, PREFETCH_FACTOR, PERSISTENT_WORKERS, IN_ORDER),
-    loader_files=r"/torch/utils/data/(dataloader\.py|_utils/)|/torchdata/stateful_dataloader/",
+    loader_files=r"/torch/utils/data/(dataloader\.py|_utils/)",
     entry_functions=("fetch", "_worker_loop", "_next_index"),
 )

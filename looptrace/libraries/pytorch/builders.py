@@ -71,6 +71,12 @@ _TRAINER = Builder(
 )
 _BY_PACKAGE = {
     **dict.fromkeys(("transformers", "trl", "sentence_transformers"), _TRAINER),
+    # Its state supposes that batches come from the workers in turn, so it must stay in order.
+    "litdata": Builder(
+        "In the arguments of StreamingDataLoader()",
+        {name: name for name in _SETTINGS if name != "in_order"},
+        own_phrases=(("use processes", "Give StreamingDataLoader backend='process'"),),
+    ),
     "timm": Builder(
         "In create_loader (--workers, in timm's scripts)",
         {name: name for name in ("num_workers", "persistent_workers")},

@@ -46,6 +46,8 @@ class Model(LoaderModel):
     start_method: str | None = None
     has_threads: bool = False
     """Its workers are threads."""
+    is_resumable: bool = False
+    """Its workers save their state with their batches, for the job's checkpoints."""
     pins: bool = False
     has_own_sampler: bool = False
     has_own_worker_init: bool = False
@@ -69,7 +71,8 @@ class Model(LoaderModel):
     @property
     def phrases(self) -> dict[str, str]:
         unbatched = {} if self.settings["batch_size"] else {"larger batches": "Make each batch that it returns larger"}
-        return super().phrases | _PHRASES | unbatched | (self.builder.phrases if self.builder else {})
+        saving = {"collate": "collate_fn and state_dict"} if self.is_resumable and self.worker_count else {}
+        return super().phrases | _PHRASES | unbatched | saving | (self.builder.phrases if self.builder else {})
 
     @property
     def may_repeat_data(self) -> bool:
@@ -108,12 +111,15 @@ class Model(LoaderModel):
 
     def tunable(self, settings: Settings) -> list[Setting]:
         risk = None if self.settings["num_workers"] else "Each worker will have its own copy of the dataset."
+        if self.is_resumable:
+            risk = f"{risk or ''} It cannot resume from a state that was saved with another number of workers.".lstrip()
         if may_repeat := self.may_repeat_data and settings["num_workers"] > 1:  # One worker has nothing to share.
             risk = "Nothing shows that this stream shards itself, so each worker may yield all of it."
         found = [NUM_WORKERS._replace(risk=risk, needs_code=may_repeat)]
         if settings["num_workers"]:
             found += [PREFETCH_FACTOR] if self._stays_rebuilt else [PREFETCH_FACTOR, PERSISTENT_WORKERS]
-            found += [] if settings["in_order"] is None else [IN_ORDER]  # Older versions of torch lack it.
+            # Older versions of torch lack it, and a state that is saved out of order does not resume rightly.
+            found += [] if settings["in_order"] is None or self.is_resumable else [IN_ORDER]
         return self.builder.offered(found) if self.builder else found
 
     def topics_for(self, cause: str) -> set[str]:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 from looptrace.attach.library import Call, Crew, Description, Frames, Place, Position, Role, Sighting, Stage, View
 from looptrace.attach.library import depth_of as find
+from looptrace.libraries import stateful
 from looptrace.libraries.pytorch import LIBRARY
 
 if TYPE_CHECKING:
     from looptrace.observe.stacks.objects import Heap, Object
 
-_LOADER = re.compile(LIBRARY.loader_files or "")
+_LOADER = re.compile(f"{LIBRARY.loader_files}|{stateful.LIBRARY.loader_files}")
 _WRAPPERS = re.compile(r"/torch/utils/data/(dataset|_utils/fetch)\.py$")
 _QUEUES = re.compile(r"/multiprocessing/(queues|connection)\.py$|/queue\.py$")
 _DISTRIBUTED, _AUTOGRAD = re.compile(r"/torch/distributed/distributed_c10d\.py$"), re.compile(r"/torch/autograd/")
@@ -34,6 +35,8 @@ class Outside(View):
 
     def place(self, calls: Sequence[Call]) -> Place | None:
         if (worker := find(calls, _LOADER, "_worker_loop")) is not None:
+            if find(calls, _LOADER, "_make_state_dict", "generate_delta", start=worker) is not None:
+                return Place(Role.WORKER, Stage.COLLATE, {"worker": worker})
             fetching = _fetch_in(calls, worker)
             return Place(Role.WORKER, Stage.FETCH if fetching else Stage.IDLE, {"worker": worker, **fetching})
         if find(calls, _QUEUES, "_feed") is not None:
@@ -50,10 +53,12 @@ class Outside(View):
     def sighting(self, place: Place, frames: Frames) -> Sighting:
         depths, stage = place.depths, place.stage
         handle = frames.address(depths.get("caller"), "self")
+        if stage is Stage.COLLATE and (task := frames.variable(depths["worker"], "idx").number) is not None:
+            return Sighting(stage, handle, task)  # It is saving its state, which `run` counts as part of collation too.
         if stage is not Stage.FETCH:
             # The watchdog is the last thing that a worker makes before it asks for work.
             is_starting = place.role is Role.WORKER and not frames.address(depths["worker"], "watchdog")
-            return Sighting(Stage.STARTUP if is_starting else stage, handle)
+            return Sighting(Stage.STARTUP if is_starting or stage is Stage.COLLATE else stage, handle)
         fetch, task = depths["fetch"], frames.variable(depths.get("worker"), "idx").number
         keys, data = frames.variable(fetch, "possibly_batched_index"), frames.variable(fetch, "data")
         # A stream appends to `data` as it goes. Otherwise `data` is bound only once every sample has been loaded.

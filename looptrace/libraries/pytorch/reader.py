@@ -11,6 +11,7 @@ import polars as pl
 from looptrace.libraries.pytorch.builders import Request
 from looptrace.libraries.pytorch.explanation import explain
 from looptrace.libraries.pytorch.model import Model
+from looptrace.libraries.pytorch.saved_state import count_in_fetches
 from looptrace.libraries.pytorch.streams import number_streams
 from looptrace.profile.graph import Work
 from looptrace.read.dialect import Tables
@@ -60,7 +61,7 @@ class Reader(LoaderTrace):
 
     @classmethod
     def address(cls, tables: Tables, loaders: list[Loader]) -> Tables:
-        return number_streams(tables, loaders)
+        return number_streams(count_in_fetches(tables), loaders)
 
     def measure_model(self) -> Model:
         facts = self.facts
@@ -76,6 +77,7 @@ class Reader(LoaderTrace):
             request=msgspec.convert(facts.get("request"), Request | None),
             start_method=facts.get("start_method"),
             has_threads=self._has_threads,
+            is_resumable=bool(self.noted("resumable")),
             pins=self.of_kind("pin").height > 0,
             has_own_sampler=not _LIBRARY_SAMPLER.fullmatch(facts.get("sampler") or "BatchSampler"),
             has_own_worker_init=self.of_kind("worker_init").height > 0 and not facts.get("built_by"),

@@ -28,7 +28,8 @@ _READS_BY_NAME = {"getattr", "vars", "__dict__"}
 ORDERING = {"shuffle", "sample", "permutation", "randperm", "randrange", "randint", "integers", "choice"}
 NOISE = {"random", "rand", "randn", "normal", "standard_normal", "uniform", "gauss", "beta", "binomial"}
 _HARMLESS_BASES = ("builtins", "typing", "torch", "collections", "abc")
-_NOT_ENTERED = ("multiprocessing", "threading", "logging")
+NOT_ENTERED = {"multiprocessing", "threading", "logging"}
+"""The packages and modules whose objects hold no state of the user's. A library's probe may add to them."""
 LRU_CACHE = type(functools.lru_cache(len))
 
 Children = Iterator[tuple[str, Any]]
@@ -138,7 +139,7 @@ def _children(path: str, value: Any) -> Children:
         yield from ((path, value.func), (f"{path}.args", value.args), (f"{path}.keywords", value.keywords))
     elif type(value) is LRU_CACHE:
         yield path, value.__wrapped__
-    elif not is_a(value, (type, ModuleType)) and _package(type(value)) not in _NOT_ENTERED:
+    elif not is_a(value, (type, ModuleType)) and NOT_ENTERED.isdisjoint(_homes(type(value))):
         yield from ((f"{path}.{name}", item) for name, item in attributes(value).items())
         yield from _class_members(type(value))
 
@@ -162,6 +163,10 @@ def is_users_class(kind: type) -> bool:
 
 def _package(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
+
+
+def _homes(kind: type) -> tuple[str, str]:
+    return _package(kind), str(kind.__module__)
 
 
 def _items(path: str, container: Any) -> Children:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from looptrace.libraries.pytorch.probe.state import MODULE, STATEFUL, loader_for
+from looptrace.libraries.pytorch.probe.state import MODULE, loader_for
 from looptrace.probes import data_check
 from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
@@ -40,9 +40,8 @@ def _note_split(recorder: Recorder, subset: Any, *_: object, **__: object) -> Ho
     yield None
 
 
-@probe.around(STATEFUL, "StatefulDataLoader.__iter__")
 @probe.around(MODULE, "DataLoader.__iter__")
-def _check(recorder: Recorder, dataloader: Any) -> Hook:
+def check(recorder: Recorder, dataloader: Any) -> Hook:
     if data_check.is_asked_for(recorder) and data_check.is_due(
         recorder, (loader := loader_for(recorder, dataloader)).key
     ):

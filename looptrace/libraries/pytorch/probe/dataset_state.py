@@ -4,7 +4,7 @@ import functools
 import sys
 from typing import Any
 
-from looptrace.libraries.pytorch.probe.state import MODULE, loader_for
+from looptrace.libraries.pytorch.probe.state import MODULE, coming_epoch, loader_for
 from looptrace.probes.dataset_state.growth import GrowthWatch
 from looptrace.probes.dataset_state.mutation import MutationWatch
 from looptrace.probes.dataset_state.snapshot import Inspector
@@ -31,9 +31,9 @@ def _is_inspected(epoch: int) -> bool:
 
 
 @probe.around(MODULE, "DataLoader.__iter__")
-def _in_main_process(recorder: Recorder, dataloader: Any) -> Hook:
+def in_main_process(recorder: Recorder, dataloader: Any) -> Hook:
     loader = loader_for(recorder, dataloader)
-    epoch = loader.epochs_begun  # the DataLoader probe, which runs inside this one, has yet to count it
+    epoch = coming_epoch(loader, dataloader)
     if not _is_inspected(epoch):
         return
     mutation = _inspect(recorder, loader, dataloader, epoch)

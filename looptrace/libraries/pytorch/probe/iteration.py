@@ -1,14 +1,13 @@
 """The loop's side of a DataLoader: its epochs, and starting and stopping its workers."""
 
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from looptrace.format import UNKNOWN, Kind
 from looptrace.libraries.pytorch.probe.frameworks import remember_origin, yields_batches
 from looptrace.libraries.pytorch.probe.handoff import watch_receipts
-from looptrace.libraries.pytorch.probe.state import MODULE, STATEFUL, Iteration, loader_for, probe
-from looptrace.libraries.pytorch.probe.waiting import adopt
+from looptrace.libraries.pytorch.probe.state import MODULE, Iteration, coming_epoch, loader_for, probe
+from looptrace.libraries.pytorch.probe.waiting import Dispatching, adopt
 from looptrace.probes.batch_sizes import rows_if_a_batch, rows_in
 from looptrace.probes.failures import note_failure
 from looptrace.probes.processes import WorkerLaunch, arguments_of
@@ -17,33 +16,15 @@ from looptrace.record.recorder import Recorder
 
 _NUM_WORKERS_AT = 5  # among a DataLoader's arguments
 
-_Register = Callable[[Callable[..., Hook]], Callable[..., Hook]]
 
-
-def _around_loader(method: str) -> _Register:
-    return _around_both(f"DataLoader.{method}", f"StatefulDataLoader.{method}")
-
-
-def _around_iterator(method: str, kind: str = "MultiProcessing") -> _Register:
-    return _around_both(f"_{kind}DataLoaderIter.{method}", f"_Stateful{kind}DataLoaderIter.{method}")
-
-
-def _around_both(torchs: str, torchdatas: str) -> _Register:
-    return lambda hook: probe.around(STATEFUL, torchdatas)(probe.around(MODULE, torchs)(hook))
-
-
-@_around_loader("__init__")
 def _construct(recorder: Recorder, dataloader: Any, /, *arguments: object, **options: object) -> Hook:
     remember_origin(dataloader, options.get("num_workers", next(iter(arguments[_NUM_WORKERS_AT:]), 0)))
     yield None
 
 
-@_around_loader("__iter__")
 def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
     loader = loader_for(recorder, dataloader)
-    # Asking a StatefulDataLoader for its state begins the epoch early.
-    has_begun = getattr(dataloader, "_initial_iter_for_state_dict", False) and loader.epochs_begun
-    event = recorder.begin(Kind.PREPARE, loader.subject, loader.epochs_begun - bool(has_begun))
+    event = recorder.begin(Kind.PREPARE, loader.subject, coming_epoch(loader, dataloader))
     _, error = yield None
     end = event.end(error)[0]
     note_failure(recorder, error)
@@ -52,9 +33,7 @@ def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
         loader.add_to_totals(event.started[0], end)
 
 
-@_around_iterator("__init__", "SingleProcess")
-@_around_iterator("__init__")
-def _new_iterator(recorder: Recorder, iterator: Any, loader: Any, *_: object, **__: object) -> Hook:
+def begin_iteration(recorder: Recorder, iterator: Any, loader: Any, *_: object, **__: object) -> Hook:
     owner = loader_for(recorder, loader)
     owner.epochs_begun += 1
     owner.iterator = weakref.ref(iterator)
@@ -86,8 +65,7 @@ def _start_sampler(recorder: Recorder, iterator: Any, *_: object, **__: object) 
         event.end(error, UNKNOWN)
 
 
-@_around_iterator("_reset")
-def _reset(recorder: Recorder, iterator: Any, loader: Any, first_iter: bool = False, **_: object) -> Hook:
+def reset(recorder: Recorder, iterator: Any, loader: Any, first_iter: bool = False, **_: object) -> Hook:
     iteration = recorder.attached.get(iterator)
     if not first_iter:  # persistent workers
         iteration = iteration or adopt(recorder, iterator, loader_for(recorder, loader))
@@ -99,10 +77,26 @@ def _reset(recorder: Recorder, iterator: Any, loader: Any, first_iter: bool = Fa
     yield None
 
 
-@_around_iterator("_shutdown_workers")
-def _shut_down(recorder: Recorder, iterator: Any) -> Hook:
+def shut_down(recorder: Recorder, iterator: Any, **_: object) -> Hook:
     iteration = recorder.attached.get(iterator)
     if iteration and not getattr(iterator, "_shutdown", True):
         event = recorder.begin(Kind.SHUTDOWN, iteration.loader.subject, iteration.epoch)
-        _, error = yield None
+        _result, error = yield None
         event.end(error)
+
+
+def watch_classes(module: str, loader: str, without_workers: str, with_workers: str) -> None:
+    """Hook a loader's class and those of its two iterators, which are torch's or have the same design."""
+    for path, hook in (
+        (f"{loader}.__init__", _construct),
+        (f"{loader}.__iter__", _prepare),
+        (f"{without_workers}.__init__", begin_iteration),
+        (f"{with_workers}.__init__", begin_iteration),
+        (f"{with_workers}._reset", reset),
+        (f"{with_workers}._shutdown_workers", shut_down),
+    ):
+        probe.around(module, path)(hook)
+    probe.time_on_import(module, f"{with_workers}._try_put_index", Dispatching())
+
+
+watch_classes(MODULE, "DataLoader", "_SingleProcessDataLoaderIter", "_MultiProcessingDataLoaderIter")

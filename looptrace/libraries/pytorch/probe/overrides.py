@@ -3,7 +3,7 @@
 from typing import Any
 
 from looptrace.libraries.pytorch import DEFAULT_PREFETCH, LIBRARY, NUM_WORKERS, PERSISTENT_WORKERS, PREFETCH_FACTOR
-from looptrace.libraries.pytorch.probe.state import MODULE, STATEFUL, title_of
+from looptrace.libraries.pytorch.probe.state import MODULE, title_of
 from looptrace.probes.callers import call_site
 from looptrace.probes.overrides import wanted
 from looptrace.record.probe import Hook, Probe
@@ -12,9 +12,8 @@ from looptrace.record.recorder import Recorder
 probe = Probe("--set")
 
 
-@probe.around(STATEFUL, "StatefulDataLoader.__init__")  # which does not call DataLoader's
 @probe.around(MODULE, "DataLoader.__init__")
-def _dataloader(recorder: Recorder, loader: Any, *_: object, **__: object) -> Hook:
+def impose(recorder: Recorder, loader: Any, *_: object, **__: object) -> Hook:
     if not recorder.control.options.get("overrides"):
         return
     _result, error = yield None

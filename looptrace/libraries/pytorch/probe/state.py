@@ -23,7 +23,6 @@ from looptrace.record.probe import Probe
 from looptrace.record.recorder import Recorder
 
 MODULE = "torch.utils.data.dataloader"
-STATEFUL = "torchdata.stateful_dataloader.stateful_dataloader"  # the same design, in classes of its own
 
 probe = Probe("PyTorch's DataLoader")
 
@@ -101,6 +100,12 @@ def loader_for(recorder: Recorder, dataloader: Any) -> Loader:
         loaders[settings] = _identify(recorder, dataloader)
     loader: Loader = loaders[settings]
     return loader
+
+
+def coming_epoch(loader: Loader, dataloader: Any) -> int:
+    """The one that its `__iter__` is about to give. Asking a StatefulDataLoader for its state begins that early."""
+    has_begun = getattr(dataloader, "_initial_iter_for_state_dict", False) and loader.epochs_begun
+    return loader.epochs_begun - bool(has_begun)
 
 
 def _iteration_to_reuse(recorder: Recorder, dataloader: Any) -> Iteration | None:

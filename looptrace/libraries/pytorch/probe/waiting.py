@@ -8,7 +8,7 @@ from typing import Any
 from looptrace.format import UNKNOWN, Kind
 from looptrace.libraries.pytorch.probe.frameworks import PLAIN_SEQUENCES
 from looptrace.libraries.pytorch.probe.handoff import watch_receipts
-from looptrace.libraries.pytorch.probe.state import MODULE, STATEFUL, Iteration, loader_of_running, probe
+from looptrace.libraries.pytorch.probe.state import MODULE, Iteration, loader_of_running, probe
 from looptrace.probes.loop import Loader
 from looptrace.probes.totals import MOST_IN_FLIGHT
 from looptrace.record.recorder import Recorder
@@ -94,5 +94,3 @@ class Dispatching:
 
 probe.time_on_import(MODULE, "_BaseDataLoaderIter.__next__", Waiting())
 probe.time_on_import(MODULE, "_BaseDataLoaderIter._next_index", Sampling())
-probe.time_on_import(MODULE, "_MultiProcessingDataLoaderIter._try_put_index", Dispatching())
-probe.time_on_import(STATEFUL, "_StatefulMultiProcessingDataLoaderIter._try_put_index", Dispatching())

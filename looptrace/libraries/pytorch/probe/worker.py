@@ -10,7 +10,7 @@ from looptrace.record.probe import Hook
 from looptrace.record.recorder import Recorder
 
 
-def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
+def set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
     arguments = arguments_of(process)
     subject = recorder.subject(loader=loader)
     producer = recorder.local.producer = Producer(loader, subject, epoch, in_worker=True)
@@ -26,5 +26,4 @@ def _set_up(recorder: Recorder, process: Any, loader: str, epoch: int) -> None:
     watch_queues(arguments["index_queue"], arguments["data_queue"], producer)
 
 
-WORKER_SETUPS["torch.utils.data._utils.worker"] = _set_up
-WORKER_SETUPS["torchdata.stateful_dataloader.worker"] = _set_up
+WORKER_SETUPS["torch.utils.data._utils.worker"] = set_up

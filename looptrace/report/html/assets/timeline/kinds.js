@@ -10,7 +10,7 @@ export const CATEGORIES = [
     colour: "handoff",
     name: "Preparing and passing batches",
     kinds: ["sampler", "dispatch", "collate", "serialize", "send", "receive", "pin", "feed", "collect"].concat(
-      ["prefetch", "relay", "put"],
+      ["prefetch", "relay", "put", "save_state"],
     ),
   },
   {
@@ -27,6 +27,7 @@ export const MEANINGS = {
   step: "The training loop's own work, between getting one batch and asking for the next.",
   fetch: "One request for data, usually for a whole batch.",
   sampler: "The sampler chose a batch's indices.",
+  save_state: "A worker saved its dataset's state, so that the job can resume from this batch.",
   dispatch: "A worker was asked to load a batch.",
   collate: "Samples were joined into a batch.",
   serialize: "The batch was packed, to be sent to the training process.",

@@ -4,6 +4,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from looptrace.probes.dataset_state.snapshot import NOT_ENTERED
 from looptrace.probes.inside.stream_places import remember_places
 from looptrace.probes.inside.streams import Stage, time_method
 from looptrace.record.probe import Hook, Probe
@@ -12,6 +13,9 @@ from looptrace.record.recorder import Attachments, Recorder
 MODULE = "litdata.streaming.dataset"
 
 probe = Probe("the stages of litdata streams")
+
+# A dataset makes its reader on first use, whose tables would pass for a cache that has filled.
+NOT_ENTERED.add("litdata.streaming.cache")
 
 _READ, _DECODE = Stage("read", "read"), Stage("decode", "decode", is_inner=True)
 # Numbers, text and arrays decode faster than they could be timed, so they count as reading.
@@ -37,7 +41,9 @@ def _transform(dataset: Any) -> Stage | None:
 @probe.on_import(MODULE)
 def _watch_stages(module: ModuleType) -> None:
     time_method(probe, module.StreamingDataset, "__next__", _transform)
-    time_method(probe, sys.modules["litdata.streaming.reader"].BinaryReader, "read", lambda _: _READ)
+    reader = sys.modules["litdata.streaming.reader"].BinaryReader
+    for name in vars(reader).keys() & {"read", "read_fast_local"}:
+        time_method(probe, reader, name, lambda _: _READ)
     for name in _COSTLY_FORMATS:
         serializer = vars(sys.modules["litdata.streaming.serializers"]).get(f"{name}Serializer")
         if serializer and "deserialize" in vars(serializer):
