@@ -3,17 +3,18 @@
 import random
 import time
 
-_SHARE_OF_A_CORE = 0.046  # It counts our own Python's start too, so that a watch of 20 s stays under 5%.
+_SHARE_OF_A_CORE = 0.046
+_START_IS_SPREAD_OVER_S = 20.0  # Our own Python's start counts too, so a watch of this length stays under 5% in all.
 _LEAST_SHARE_FOR_LOOKS = 0.015
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.002, 0.25
 _SMOOTHING = 0.02
 _FIRST_ROUND_S, _COSTLIEST_ROUND = 0.001, 8
-_PAID_BACK_OVER_S = 4.0
+_PAID_BACK_OVER_S = 2.0
 
 
 class Pace:
     def __init__(self) -> None:
-        self._began = time.monotonic()
+        self._began, self._start_s = time.monotonic(), time.process_time()
         self._rounds = 0
         self._cost_s = self._shortest_s = 0.0
 
@@ -28,7 +29,9 @@ class Pace:
         # The first rounds read every function for the first time, which says nothing of later ones.
         self._cost_s += smoothing * (min(cost_s, max(_COSTLIEST_ROUND * self._cost_s, _FIRST_ROUND_S)) - self._cost_s)
         self._shortest_s += smoothing * (shortest_s - self._shortest_s)
-        debt_s = time.process_time() - _SHARE_OF_A_CORE * (time.monotonic() - self._began)
+        elapsed = time.monotonic() - self._began
+        not_yet_due_s = self._start_s * max(0.0, 1 - elapsed / _START_IS_SPREAD_OVER_S)
+        debt_s = time.process_time() - not_yet_due_s - _SHARE_OF_A_CORE * elapsed
         share = min(max(_SHARE_OF_A_CORE - debt_s / _PAID_BACK_OVER_S, _LEAST_SHARE_FOR_LOOKS), _SHARE_OF_A_CORE)
         mean = min(max(_SHORTEST_INTERVAL_S, self._cost_s / share), _LONGEST_INTERVAL_S)
         return max(mean, self._shortest_s) * random.uniform(0.6, 1.4)
