@@ -48,12 +48,12 @@ def check(trial: Trial, samples: pl.DataFrame, deliveries: pl.DataFrame) -> Coun
     )
 
 
-def kill_and_check(first_seed: int, count: int) -> dict[Trial, Counter[str]]:
+def kill_and_check(first_seed: int, count: int, flags: list[str]) -> dict[Trial, Counter[str]]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         job = [victims.__file__, name, str(first_seed), str(count)]
         done = subprocess.run(
-            [sys.executable, "-m", "looptrace", "run", "-o", folder / "run", *job],
+            [sys.executable, "-m", "looptrace", "run", "-o", folder / "run", *flags, *job],
             env={**os.environ, "TMPDIR": name},  # for what killed processes leave there
             capture_output=True,
             text=True,
@@ -72,9 +72,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=200, help="how many kills")
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--no-native", action="store_true", help="record with Python alone")
     options = parser.parse_args()
     began = time.monotonic()
-    results = kill_and_check(options.first_seed, options.count)
+    results = kill_and_check(options.first_seed, options.count, ["--no-native"] * options.no_native)
     rows: dict[str, Counter[str]] = defaultdict(Counter)
     for trial in sorted(results, key=lambda trial: trial.kind):
         rows[", ".join(trial.kind)] += results[trial]

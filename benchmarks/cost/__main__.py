@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import scipy.stats
 from instructions import added_instructions
-from jobs import PLAIN, TWIN, UNTRACED, write_jpegs
+from jobs import LAUNCHER, PLAIN, TWIN, UNTRACED, write_jpegs
 from side_by_side import side_by_side
 from turns import Added, Player, one_round, playing, whole_command
 
@@ -23,7 +23,6 @@ OURS, PEERS = ("looptrace",), ("viztracer", "py-spy")
 EVERYONE = (*OURS, *PEERS)
 PAIRED, BOTH_WAYS = (*OURS, TWIN), (*OURS, PLAIN, TWIN)
 ALL = (*OURS, PLAIN, *PEERS, TWIN)
-LAUNCHER = "its launcher"
 COLUMNS = (*OURS, LAUNCHER, *ALL[1:])
 MILLION = 10**6
 SAMPLED_FOR_S = 30
@@ -81,7 +80,7 @@ def precise(rounds: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         write_jpegs(Path(folder))
         shares = [side_by_side(["images", folder, "2"], has_transforms) for _ in range(rounds)]
-    added = {tool: [100 * share[tool] for share in shares] for tool in PAIRED}
+    added = {tool: [100 * share[tool] for share in shares] for tool in (*PAIRED, LAUNCHER)}
     yield "ImageFolder JPEGs, side by side", "1%", added, "{:.1f}%"
 
 

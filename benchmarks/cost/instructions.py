@@ -43,7 +43,7 @@ def _count(cases: Sequence[Case], keep: Path | None) -> list[float]:
         subprocess.run(
             [*valgrind, "--callgrind-out-file=%p.callgrind", sys.executable, __file__, json.dumps(cases)],
             cwd=folder,
-            env={**os.environ, "XDG_CACHE_HOME": scratch, "PYTHONWARNINGS": "ignore", "PYTHONHASHSEED": "0"},
+            env={**os.environ, "XDG_CACHE_HOME": scratch, **jobs.STEADY_ENVIRONMENT},
             check=True,
         )
         found = []

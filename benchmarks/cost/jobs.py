@@ -12,6 +12,16 @@ from typing import Any
 UNTRACED = "untraced"
 TWIN = "no tool"  # a second untraced job: what it seems to add is the noise
 PLAIN = "no C++"  # looptrace as it is when installed without a compiler
+LAUNCHER = "its launcher"  # the part of looptrace's cost that is outside the job
+
+STEADY_ENVIRONMENT = {
+    "PYTHONWARNINGS": "ignore",
+    "PYTHONHASHSEED": "0",
+    # Whether glibc gives each picture's memory back, and faults it in again, depends on what else lies on the heap.
+    # That is chance, and can move a job's time by a tenth.
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+}
 
 Turn = Callable[[], int]
 """Does some work, and says how many units."""

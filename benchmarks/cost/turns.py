@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from jobs import PLAIN, TWIN, UNTRACED
+from jobs import PLAIN, STEADY_ENVIRONMENT, TWIN, UNTRACED
 
 from looptrace.read import Capture, read_run
 
@@ -62,7 +62,7 @@ class Player:
         self.process = subprocess.Popen(
             [*TOOLS[tool], _JOBS, *job],
             cwd=folder,
-            env={**os.environ, "XDG_CACHE_HOME": str(folder), "PYTHONWARNINGS": "ignore", "PYTHONHASHSEED": "0"},
+            env={**os.environ, "XDG_CACHE_HOME": str(folder), **STEADY_ENVIRONMENT},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

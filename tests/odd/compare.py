@@ -1,4 +1,7 @@
-"""compare.py FIRST END: runs those seeds' programs traced and untraced, and prints every difference."""
+"""compare.py FIRST END [FLAG...]: runs those seeds' programs traced and untraced, and prints every difference.
+
+The flags are for `looptrace run`.
+"""
 
 import difflib
 import json
@@ -14,10 +17,10 @@ AT_A_TIME = 50
 _VARIES = re.compile(r"0x[0-9a-f]+|(?<=pid=)\d+|^[IWE]\d{4} [\d:.]+ \d+|\d+(?=, in _next_data$)", re.MULTILINE)
 
 
-def outputs(first, end, folder, python):
+def outputs(first, end, folder, python, flags):
     """By seed, what the program wrote untraced and traced; and the report's notes on probes that failed."""
     job = [python, str(PROGRAMS), str(first), str(end)]
-    commands = [*job, "untraced"], [sys.executable, "-m", "looptrace", "run", "-o", "run", "--", *job, "traced"]
+    commands = [*job, "untraced"], [sys.executable, "-m", "looptrace", "run", "-o", "run", *flags, "--", *job, "traced"]
     running = [subprocess.Popen(each, cwd=folder, stderr=subprocess.DEVNULL) for each in commands]
     assert [process.wait() for process in running] == [0, 0]
 
@@ -29,9 +32,9 @@ def outputs(first, end, folder, python):
     return {seed: (lines("untraced", seed), lines("traced", seed)) for seed in range(first, end)}, failures
 
 
-def differences(first, end, folder, python=sys.executable):
+def differences(first, end, folder, python=sys.executable, flags=()):
     """A probe that failed counts as one, since a probe that is off changes nothing."""
-    written, found = outputs(first, end, folder, python)
+    written, found = outputs(first, end, folder, python, flags)
     for seed, (untraced, traced) in written.items():
         if untraced != traced:
             diff = difflib.unified_diff(untraced, traced, f"untraced/{seed}", f"traced/{seed}", n=0, lineterm="")
@@ -40,11 +43,11 @@ def differences(first, end, folder, python=sys.executable):
 
 
 if __name__ == "__main__":
-    first, end = map(int, sys.argv[1:])
+    first, end = map(int, sys.argv[1:3])
     count = 0
     for start in range(first, end, AT_A_TIME):
         with tempfile.TemporaryDirectory() as scratch:
-            for difference in differences(start, min(start + AT_A_TIME, end), Path(scratch)):
+            for difference in differences(start, min(start + AT_A_TIME, end), Path(scratch), flags=sys.argv[3:]):
                 count += 1
                 print(difference, flush=True)
     print(f"{count} differences in {end - first} programs.")
