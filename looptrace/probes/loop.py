@@ -96,7 +96,6 @@ class Loop:
         "__dict__",
         "__weakref__",
         "_is_on_the_device",
-        "_main_locals",
         "_main_tid",
         "_returned",
         "_step_batch",
@@ -111,7 +110,6 @@ class Loop:
         self.loader = loader
         self._returned: Moment | None = None
         self._main_tid = os.getpid() if sys.platform == "linux" else threading.main_thread().native_id
-        self._main_locals: dict[str, Any] | None = None  # that thread's part of recorder.local, for the shortcut
         self._is_on_the_device = False  # whether the present call is timed there too
         self._tid = 0  # of the thread that made the last call
         self._step_epoch = self._step_batch = self._step_samples = UNKNOWN
@@ -125,11 +123,8 @@ class Loop:
         event = self.recorder.begin(kind, loader.subject, epoch, batch)
         if self._returned and self._tid == event.tid:
             self.recorder.add(_STEP, loader.subject, self._step_epoch, self._step_batch, self._returned, event.started)
-        if event.tid != self._main_tid:
-            if kind is _WAIT:
-                _follow(self._track_request, event.started[0])
-        elif self._main_locals is None:
-            self._main_locals = vars(self.recorder.local)
+        if event.tid != self._main_tid and kind is _WAIT:
+            _follow(self._track_request, event.started[0])
         is_the_loops_wait = kind is _WAIT and not loader.is_prefetched
         self._is_on_the_device = is_the_loops_wait and device.begin_wait(self.recorder, loader.delivered)
         return event

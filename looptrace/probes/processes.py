@@ -1,5 +1,6 @@
 """Carries the run into processes that `multiprocessing` starts, and tells workers whom they work for."""
 
+import functools
 import sys
 from collections.abc import Callable
 from time import monotonic_ns, process_time_ns
@@ -98,5 +99,10 @@ def _reap(recorder: Recorder, popen: Any, *_: object, **__: object) -> Hook:
 
 def arguments_of(worker: Any) -> dict[str, Any]:
     """Of a process's or thread's target, by name. `torch.compile` would compile a call to `Signature.bind`."""
-    names = list(sys.modules["inspect"].signature(worker._target).parameters)
-    return dict(zip(names[: len(worker._args)], worker._args, strict=True))
+    return dict(zip(_parameters_of(worker._target)[: len(worker._args)], worker._args, strict=True))
+
+
+@functools.lru_cache(maxsize=8)
+def _parameters_of(entry: Callable[..., object]) -> list[str]:
+    """A forked worker finds its parent's answer here. Working it out would make it copy many of its parent's pages."""
+    return list(sys.modules["inspect"].signature(entry).parameters)

@@ -44,22 +44,26 @@ class Event:
         return now
 
 
+class _Local(threading.local):
+    clock: ThreadClock | None = None
+
+
 class EventWriter:
     def __init__(self, writer: Writer, introduce: Callable[[int], None]) -> None:
         """`introduce` is called with the id of each thread, before its first record."""
         self._writer = writer
         self._introduce = introduce
-        self._local = threading.local()
+        self._local = _Local()
 
     def now(self) -> Moment:
-        return self._clock().read()
+        return (self._local.clock or self._join()).read()
 
     def tid(self) -> int:
-        return self._clock().tid
+        return (self._local.clock or self._join()).tid
 
     def begin(self, kind: Kind, subject: int, epoch: int = UNKNOWN, batch: int = UNKNOWN, value: int = 0, /) -> Event:
         """Transforms are too many to be worth reading the CPU counters for."""
-        clock = self._clock()
+        clock = self._local.clock or self._join()
         segment, offset = self._writer.reserve(_EVENTS, _EVENT_SIZE)
         event = Event(segment, offset, clock.tid, _wall_time if kind is _TRANSFORM else clock.read)
         start = event.started[0]
@@ -71,7 +75,8 @@ class EventWriter:
     ) -> None:
         """Write a finished event of this thread."""
         (start, was_off_core, had_queued), (end, off_core, queued) = since, until
-        cpu, queued, tid = end - start - (off_core - was_off_core), queued - had_queued, self.tid()
+        cpu, queued = end - start - (off_core - was_off_core), queued - had_queued
+        tid = (self._local.clock or self._join()).tid
         segment, offset = self._writer.reserve(_EVENTS, _EVENT_SIZE)
         _write_event(segment.buffer, offset, cpu, queued, end, 0, _DONE, kind, start, value, subject, epoch, batch, tid)
 
@@ -80,10 +85,7 @@ class EventWriter:
     ) -> SampleBlock:
         return SampleBlock(self._writer, size, keys, dataset_keys)
 
-    def _clock(self) -> ThreadClock:
-        try:
-            clock: ThreadClock = self._local.clock
-        except AttributeError:
-            clock = self._local.clock = ThreadClock()
-            self._introduce(clock.tid)
+    def _join(self) -> ThreadClock:
+        clock = self._local.clock = ThreadClock()
+        self._introduce(clock.tid)
         return clock

@@ -1,6 +1,7 @@
 """What probes write with."""
 
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -38,7 +39,8 @@ class _Local(threading.local):
 class Recorder:
     """One process's part in one run. It lends out the methods of its `EventWriter` and `Notes`, which spares a call."""
 
-    __slots__ = ("__dict__", "__weakref__", "attached", "events", "loading", "local")  # for timing.py's shortcuts
+    # These are for the shortcuts that timing.py describes.
+    __slots__ = ("__dict__", "__weakref__", "_main_ident", "_main_locals", "attached", "events", "loading", "local")
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -47,6 +49,8 @@ class Recorder:
         self.writer = Writer(folder, self.control)
         self.attached = Attachments()
         self.local: Any = _Local()
+        if threading.get_native_id() == os.getpid():  # Finding a thread's part of `local` takes several look-ups.
+            self._main_ident, self._main_locals = threading.get_ident(), vars(self.local)
         self.shared: dict[str, Any] = {}  # what probes remember per process
         self.loading: set[Event] | None = None  # the fetches that are under way, once a probe wants to know
         self.native_wrapper: Callable[..., Callable[..., Any]] | None = None

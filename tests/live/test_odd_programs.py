@@ -36,8 +36,9 @@ def test_many_threads_do_not_run_the_job_out_of_descriptors(tmp_path, flags):
     assert alike("threads", tmp_path, flags).stdout == "540\n"
 
 
-def test_compiled_code_has_the_same_graphs_and_warnings(tmp_path):
-    assert alike("compiled", tmp_path).summary["loaders"][0]["samples"] == 16
+@pytest.mark.parametrize("flags", [(), ("--no-native",)])
+def test_compiled_code_has_the_same_graphs_and_warnings(tmp_path, flags):
+    assert sorted(loader["samples"] for loader in alike("compiled", tmp_path, flags).summary["loaders"]) == [8, 16, 16]
 
 
 def test_many_loaders_from_one_line_are_one_unless_they_run_together(tmp_path):

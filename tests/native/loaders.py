@@ -91,6 +91,7 @@ CASES = {
     "thread": in_a_thread,
     "workers": lambda: two_epochs(Numbers(), num_workers=2),
     "persistent": lambda: two_epochs(Numbers(), num_workers=2, persistent_workers=True),
+    "any order": lambda: two_epochs(Numbers(), num_workers=1, in_order=False),
     "tensors": lambda: two_epochs(Numbers(size=30), num_workers=1, collate_fn=None),
     "large": lambda: [len(each) for each in two_epochs(Numbers(lambda _: "x" * 40_000, 21), num_workers=1)],
     "raising worker": lambda: two_epochs(Numbers(lambda index: 1 // (index % 21)), num_workers=1),

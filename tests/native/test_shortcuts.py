@@ -15,7 +15,7 @@ pytestmark = pytest.mark.needs("g++", "torch", "torchdata")
 
 SCRIPT = Path(__file__).with_name("loaders.py")
 CASES = ["plain", "unbatched", "text keys", "subset", "stream", "raising", "nested", "transformed", "thread", "nodes"]
-CASES += ["workers", "persistent", "tensors", "large", "raising worker"]
+CASES += ["workers", "persistent", "any order", "tensors", "large", "raising worker"]
 
 
 @pytest.fixture(scope="module")

@@ -117,6 +117,7 @@ def test_a_timed_method_binds_pickles_and_copies_as_a_function_does(probe):
     assert len(timing.log) == 3 and divider.divide == divider.divide and divider.divide.__self__ is divider
     assert (method.__name__, method.__doc__, inspect.signature(divider.divide)) == ("divide", "Divides.", signature)
     assert pickle.loads(pickle.dumps(method)) is copy.deepcopy(method) is weakref.ref(method)() is method
+    assert inspect.iscode(method.__code__) and type(method.__globals__) is dict
     assert pickle.loads(pickle.dumps(divider.divide))(8, 2) == 4
 
 

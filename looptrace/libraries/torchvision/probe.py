@@ -11,7 +11,7 @@ from looptrace.record.probe import Probe
 probe = Probe("torchvision's transforms")
 
 _timed_kinds: set[type] = set()  # the classes whose calls are timed already, of those seen in a Compose
-_call_member = timed_transform(None, lambda member: member)
+_call_member = timed_transform(None)
 
 
 def _with_timed_members(compose: Any) -> Any:

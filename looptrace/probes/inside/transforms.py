@@ -19,12 +19,14 @@ from looptrace.record.tracebacks import drop_this_frame, unseen_by_warnings
 
 
 def timed_transform(
-    function: Any, bind: Any = None, stand_in: Callable[[Any], Any] | None = None
+    function: Any, stand_in: Callable[[Any], Any] | None = None, inherited: tuple[type, str] | None = None
 ) -> Callable[..., Any]:
-    """A function of a transform and its input. It calls `function` on both, or else `bind(transform)` on the input.
+    """A function of a transform and its input, which calls `function` on both or, if that is None, the transform.
 
-    With `stand_in`, the call is not timed, and is made on what that returns for the transform.
+    With `stand_in`, the call is not timed, and is made on what that returns for the transform. `inherited` is a class
+    and the name of a method of its bases, which is called in place of `function`.
     """
+    owner, name = inherited or (None, "")
     is_compiling = compile_check()
 
     @unseen_by_warnings
@@ -36,7 +38,10 @@ def timed_transform(
             else:
                 event = fetch_sampler.begin(name_of(transform))
         try:
-            result = function(transform, *args, **kwargs) if bind is None else bind(transform)(*args, **kwargs)
+            if owner is not None:
+                result = getattr(super(owner, transform), name)(*args, **kwargs)
+            else:
+                result = transform(*args, **kwargs) if function is None else function(transform, *args, **kwargs)
         except BaseException as error:
             drop_this_frame(error)
             if event:
@@ -53,8 +58,8 @@ def time_calls(owner: Any, name: str, stand_in: Callable[[Any], Any] | None = No
     """Patch a method of a transform's class, or a function whose first argument is a transform."""
     original = getattr(owner, name)
     # An inherited method is looked up on each call, since torch.fx replaces Module.__call__ as it traces.
-    bind = None if name in vars(owner) else lambda transform: getattr(super(owner, transform), name)
-    wrapper = functools.wraps(original)(timed_transform(original, bind, stand_in))
+    inherited = None if name in vars(owner) else (owner, name)
+    wrapper = functools.wraps(original)(timed_transform(original, stand_in, inherited))
     vars(wrapper)["looptrace_times_it"] = True
     session.on_stop(replace(owner, name, wrapper))
 

@@ -16,7 +16,16 @@ struct Attachments : Instance {
 
 struct Recorder : Instance {
   PYTHON_CLASS(Recorder, "looptrace.record.recorder")
-  SLOT(attached) SLOT(events) SLOT(loading) SLOT(local)
+  SLOT(_main_ident) SLOT(_main_locals) SLOT(attached) SLOT(events) SLOT(loading) SLOT(local)
+
+  // These get and set an attribute of `local`.
+  Reference Local(Name& name) const {
+    return IsOnTheMainThread() ? Reference(Py_NewRef(name.In(_main_locals()))) : name.Of(local());
+  }
+  bool SetLocal(Name& name, PyObject* value) const {
+    return IsOnTheMainThread() ? name.Put(_main_locals(), value) : name.Set(local(), value);
+  }
+  bool IsOnTheMainThread() const { return _main_ident().Number() == static_cast<int64_t>(PyThread_get_thread_ident()); }
 
   // These keep `loading`, if anything has asked for that.
   bool BeginLoading(PyObject* event) const { return loading() == Py_None || PySet_Add(loading(), event) == 0; }

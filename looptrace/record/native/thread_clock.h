@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cstdlib>
 
 #include "records.h"
 
@@ -60,11 +59,13 @@ class ThreadClock {
       fstat(schedstat_, &opened_);
       ++kept_;
     }
-    char text[96] = "", *rest = text;
+    char text[96] = "";
+    const char* rest = text;
     bool is_read = schedstat_ >= 0 && pread(schedstat_, text, sizeof text - 1, 0) > 0;
-    int64_t fields[3];
+    uint64_t fields[3] = {};
     for (int i = 0; i < 3 && is_read; ++i) {
-      fields[i] = std::strtoll(rest, &rest, 10);
+      // Not strtoll, whose code and locale are seldom in the cache of a thread that has just woken.
+      while ('0' <= *rest && *rest <= '9') fields[i] = 10 * fields[i] + (*rest++ - '0');
       is_read = *rest++ == "  \n"[i];
     }
     if (is_read) last_.queued = fields[1];

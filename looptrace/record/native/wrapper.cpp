@@ -120,6 +120,12 @@ PyObject* Reduce(Wrapper* wrapper, PyObject*) {
   return name ? Py_NewRef(name) : PyUnicode_FromString("<locals>.wrapper");
 }
 
+// What only a function has, for code that inspects the method that it is about to patch or profile.
+PyObject* OfTheOriginal(PyObject* wrapper, void* name) {
+  return PyObject_GetAttrString(Wrapper::In(wrapper)->original, static_cast<const char*>(name));
+}
+PyGetSetDef Forwarded(const char* name) { return {name, OfTheOriginal, nullptr, nullptr, const_cast<char*>(name)}; }
+
 PyObject* Describe(Wrapper* wrapper) { return PyObject_Repr(wrapper->original); }
 
 // There is no tp_clear: any cycle through a wrapper also passes through a dict or a slot, which the collector clears.
@@ -151,7 +157,14 @@ PyMemberDef members[] = {
     {"__weaklistoffset__", T_PYSSIZET, offsetof(Wrapper, weak_references), READONLY, nullptr},
     {},
 };
-PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr}, {}};
+PyGetSetDef properties[] = {
+    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr},
+    Forwarded("__code__"),
+    Forwarded("__defaults__"),
+    Forwarded("__globals__"),
+    Forwarded("__kwdefaults__"),
+    {},
+};
 
 }  // namespace
 

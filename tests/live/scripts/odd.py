@@ -108,7 +108,11 @@ def compiled():
             total = total + x.sum()
         return total
 
+    def take(batches):
+        return next(batches).sum() + next(batches).sum()
+
     loader = DataLoader(torch.ones(16), 4)
+    print(torch.compile(take, backend=backend)(iter(DataLoader(torch.ones(8), 4))))
     print(torch.compile(step, backend=backend, fullgraph=True)(torch.ones(4)), torch.compile(epoch, backend=backend)())
     loader = DataLoader(torch.ones(16), 4, num_workers=1, multiprocessing_context="fork")
     print(torch.compile(epoch, backend=backend)(), graphs, torch._dynamo.convert_frame.FRAME_COUNTER)

@@ -75,7 +75,7 @@ bool BeginFetch(Call& call) {
   EventWriter& writer = *call.writer;
   PyObject *fetcher = ItemOf(call.arguments, 0), *keys = ItemOf(call.arguments, 1);
   if (Py_SIZE(call.arguments) != 2 || !PyList_CheckExact(keys) || writer.flags[kThinnedAt]) return false;
-  const Producer producer(producer_name.Of(call.recorder.local()).get());
+  const Producer producer(call.recorder.Local(producer_name).get());
   const Reference collate = producer ? collate_fn.Of(fetcher) : nullptr;
   const Wrapper* wrapper = Wrapper::In(collate.get());
   const FetchTimer timer(wrapper ? wrapper->timing : nullptr);

@@ -92,14 +92,14 @@ bool EndReceiving(Call& call, PyObject* pickled) {
   event->record->value = length;
   const Reference iteration(Py_NewRef(Receiving(call.timing)._iteration()));
   const Reference receipt(PyTuple_Pack(2, &event->ob_base, iteration.get()));
-  return receipt && receipt_name.Set(call.recorder.local(), receipt.get());
+  return receipt && call.recorder.SetLocal(receipt_name, receipt.get());
 }
 
 bool BeginUnpickling(Call& call) {
-  const Reference receipt = receipt_name.Of(call.recorder.local());
+  const Reference receipt = call.recorder.Local(receipt_name);
   if (receipt.get() == Py_None) return true;
   PyObject *event = ItemOf(receipt.get(), 0), *iteration = ItemOf(receipt.get(), 1);
-  if (!iteration || !receipt_name.Set(call.recorder.local(), Py_None)) return false;
+  if (!iteration || !call.recorder.SetLocal(receipt_name, Py_None)) return false;
   return call.Keep(call.arguments, event, iteration);
 }
 
@@ -113,7 +113,7 @@ bool EndUnpickling(Call& call, PyObject* message) {
   event->End(Outcome::kDone, 0);
   const Reference subject(Py_NewRef(producer.subject())), epoch(Py_NewRef(iteration.receiving_epoch()));
   const Reference received(PyTuple_Pack(3, subject.get(), epoch.get(), ItemOf(message, 0)));
-  return received && received_name.Set(call.recorder.local(), received.get());
+  return received && call.recorder.SetLocal(received_name, received.get());
 }
 
 const Shortcut taking(TakingTasks::kind, BeginTaking, EndTaking),

@@ -13,10 +13,10 @@ struct Producer : Instance {
 struct Iteration : Instance {
   PYTHON_CLASS(Iteration, "looptrace.libraries.pytorch.probe.state")
   SLOT(count_rows) SLOT(epoch) SLOT(producer) SLOT(receiving_epoch) SLOT(retention) SLOT(sampled_sizes)
-  SLOT(samples_batches)
+  SLOT(samples_batches) SLOT(workers_in_order)
   // These are Loop's.
   SLOT(_is_on_the_device) SLOT(_main_tid) SLOT(_returned) SLOT(_step_batch) SLOT(_step_epoch) SLOT(_step_samples)
-  SLOT(_main_locals) SLOT(_tid) SLOT(loader)
+  SLOT(_tid) SLOT(loader)
 };
 
 inline Name producer_name("producer");  // in recorder.local

@@ -42,6 +42,15 @@ bool IsInOrder(PyObject* iterator) {
   return PyErr_ExceptionMatches(PyExc_AttributeError) && (PyErr_Clear(), true);
 }
 
+// Negative if they deliver out of order, which is left to the Python.
+int64_t Workers(const Iteration& iteration, PyObject* iterator) {
+  if (iteration.workers_in_order().Number() < 0) {
+    const int64_t workers = Count(num_workers, iterator);
+    if (workers == 0 || (workers > 0 && IsInOrder(iterator))) iteration.workers_in_order().SetNumber(workers);
+  }
+  return iteration.workers_in_order().Number();
+}
+
 // The Python looks for a GPU, and shows the batch to the loader's watchers, at these numbers of deliveries.
 bool IsZeroOrAPowerOfTwo(int64_t number) { return (number & (number - 1)) == 0; }
 
@@ -61,7 +70,7 @@ bool IsAnOrdinaryWait(const Call& call, const Iteration& iteration, const Loader
   if (loader.batch_limit() != Py_None && loader.batch_limit().Number() <= delivered) return false;
   const ThreadClock* clock = call.writer->Clock();
   if (!clock || clock->tid != iteration._main_tid().Number()) return false;
-  return IsExactly(iteration._main_locals(), &PyDict_Type) && device.In(iteration._main_locals()) == Py_None;
+  return call.recorder.Local(device).get() == Py_None;
 }
 
 Reference Enter(EventWriter& writer, const Iteration& loop, const Loader& loader, int64_t batch) {
@@ -86,14 +95,14 @@ bool BeginWait(Call& call) {
   const Producer producer(iteration.producer());
   if (!loader || !producer || !IsAnOrdinaryWait(call, iteration, loader)) return false;
   PyObject* iterator = IteratorOf(call);
-  const int64_t workers = Count(num_workers, iterator);
-  if (workers < 0 || (workers && !IsInOrder(iterator))) return false;
+  const int64_t workers = Workers(iteration, iterator);
+  if (workers < 0) return false;
   int64_t batch = Count(workers ? rcvd_idx : num_yielded, iterator);
   if (batch < 0) return false;
   Reference outer(Py_NewRef(Py_None));
   if (!workers) {
-    outer.reset(Py_NewRef(producer_name.In(iteration._main_locals())));
-    if (!producer_name.Put(iteration._main_locals(), producer.get())) return false;
+    outer = call.recorder.Local(producer_name);
+    if (!outer || !call.recorder.SetLocal(producer_name, producer.get())) return false;
     producer.batch().SetNumber(batch = std::max(batch, producer.batch().Number() + 1));
   }
   const Reference number(Py_NewRef(workers ? Py_None : producer.batch()));
@@ -131,7 +140,7 @@ bool EndWait(Call& call, PyObject*) {
   PyObject *number = call.Kept(3), *outer = call.Kept(4), *iterator = IteratorOf(call);
   if (!iteration || !event || !outer || !iterator || iteration.count_rows() != Py_None) return false;
   const bool has_workers = number == Py_None;
-  if (has_workers && !IsInOrder(iterator)) return false;
+  if (has_workers && Workers(iteration, iterator) < 0) return false;
   const int64_t batch = has_workers ? Count(rcvd_idx, iterator) - 1 : NumberIn(number);
   const Loader loader(iteration.loader());
   const Retention retention(iteration.retention());
@@ -140,7 +149,7 @@ bool EndWait(Call& call, PyObject*) {
   if (!meter || !IsAnOrdinaryDelivery(*call.writer, iteration, loader, *event)) return false;
   if (has_workers) {
     event->record->batch = batch;
-  } else if (!producer_name.Put(iteration._main_locals(), outer)) {
+  } else if (!call.recorder.SetLocal(producer_name, outer)) {
     return false;
   }
   Deliver(iteration, loader, meter, *event, batch);
@@ -152,7 +161,7 @@ bool BeginSampling(Call& call) {
   if (!iteration) return false;
   const Producer producer(iteration.producer());
   PyObject* iterator = IteratorOf(call);
-  const int64_t workers = producer ? Count(num_workers, iterator) : kUnknown;
+  const int64_t workers = producer ? Workers(iteration, iterator) : kUnknown;
   if (workers < 0) return false;
   const Reference batch = workers ? send_idx.Of(iterator) : Reference(Py_NewRef(producer.batch()));
   if (NumberIn(batch.get()) < 0) return false;

@@ -59,13 +59,23 @@ class Producer:
 class Iteration(Loop):
     """One DataLoader iterator. With persistent workers it serves many epochs."""
 
-    __slots__ = ("count_rows", "epoch", "producer", "receiving_epoch", "retention", "sampled_sizes", "samples_batches")
+    __slots__ = (
+        "count_rows",
+        "epoch",
+        "producer",
+        "receiving_epoch",
+        "retention",
+        "sampled_sizes",
+        "samples_batches",
+        "workers_in_order",
+    )
 
     def __init__(self, recorder: Recorder, loader: Loader, is_batched: bool, sampler: object) -> None:
         super().__init__(recorder, loader)
         self.epoch = self.receiving_epoch = loader.epochs_begun - 1
         self.producer = Producer(loader.key, loader.subject, self.epoch, in_worker=False)
         self.last_taken = UNKNOWN
+        self.workers_in_order = UNKNOWN  # how many there are, once a shortcut has seen that they deliver in order
         self.count_rows: Callable[[Any], int] | None = None  # for a dataset that may make batches itself
         self.samples_batches = bool(is_batched) or type(sampler).__name__ == "BatchSampler"
         # An unbatched sample in the loop's own process may be the dataset's own object, which lives on anyway.

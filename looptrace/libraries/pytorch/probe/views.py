@@ -4,8 +4,9 @@ import sys
 import threading
 from typing import Any
 
-from looptrace.record.probe import Hook, Probe
+from looptrace.record.probe import Probe
 from looptrace.record.recorder import Recorder
+from looptrace.record.timing import Arguments, Call, timed
 
 probe = Probe("the tensors that workers send")
 
@@ -14,7 +15,7 @@ _BATCHES_MEASURED = 2
 
 
 class ViewMeter:
-    """Stands around the pickling of tensors, for a worker's first batches only."""
+    """The timing of the pickling of tensors, for a worker's first batches only."""
 
     def __init__(self, reducers: dict[type, Any]) -> None:
         self._reducers, self._kind = reducers, sys.modules["torch"].Tensor
@@ -28,7 +29,7 @@ class ViewMeter:
             self._thread, self._elements, self._shown = threading.get_ident(), 0, 0
             self._hidden: dict[int, int] = {}  # by storage
             self._reducer = self._reducers[self._kind]
-            self._reducers[self._kind] = probe.wrap(self._reducer, self._measure)
+            self._reducers[self._kind] = timed(probe, self._reducer, self)
         return self._reducer is not None
 
     def end_batch(self, recorder: Recorder) -> None:
@@ -37,11 +38,14 @@ class ViewMeter:
             hidden = sum(max(0, size) for size in self._hidden.values())
             recorder.note("tensors", elements=self._elements, shown=self._shown, hidden=hidden)
 
-    def _measure(self, recorder: Recorder, tensor: Any) -> Hook:
+    def begin(self, recorder: Recorder, arguments: Arguments) -> None:
+        (tensor,) = arguments
         is_plain = str(tensor.layout) == "torch.strided" and tensor.device.type == "cpu" and not tensor.is_nested
         if is_plain and threading.get_ident() == self._thread:
             storage, size = tensor.untyped_storage(), tensor.numel() * tensor.element_size()
             copied = 0 if storage.is_shared() else storage.nbytes()
             self._hidden[storage._cdata] = self._hidden.get(storage._cdata, copied) - size
             self._elements, self._shown = self._elements + tensor.numel(), self._shown + size
-        yield None
+
+    def end(self, call: Call, reduced: object, error: BaseException | None) -> None:
+        """`begin` never asks for this."""
