@@ -1,9 +1,12 @@
 """The limits that a container or a scheduler has set on this process, in either version of cgroups."""
 
-import contextlib
-from pathlib import Path
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePath
 
-_ROOT, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_MOUNTS, _MEMBERSHIP = Path("/proc/self/mountinfo"), Path("/proc/self/cgroup")
+_VERSION_2 = ""  # its one hierarchy lists no controllers
 
 
 class Cgroups:
@@ -14,11 +17,15 @@ class Cgroups:
     _cpu: Path | None
     _memory: Path | None
 
-    def __init__(self, root: Path = _ROOT, membership: Path = _MEMBERSHIP) -> None:
-        self._root, self._membership = root, membership
-        quotas = [(quota, folder) for folder in self._folders("cpu") if (quota := _quota(folder))]
-        limits = [(limit, folder) for folder in self._folders("memory") if (limit := _memory_limit(folder))]
-        self.cpu_quota, self._cpu = min(quotas, default=(None, None))
+    def __init__(self, mounts: Path = _MOUNTS, membership: Path = _MEMBERSHIP) -> None:
+        groups = _groups(mounts, membership)
+        cpu, memory = (
+            [*groups.get(name, {}).items(), *groups.get(_VERSION_2, {}).items()] for name in ("cpu", "memory")
+        )
+        quotas = [(quota, folder, name) for name, folder in cpu if (quota := _quota(folder))]
+        limits = [(limit, folder) for _, folder in memory if (limit := _memory_limit(folder))]
+        self.cpu_quota, self._cpu, name = min(quotas, default=(None, None, PurePath()))
+        self._accounting = groups.get("cpuacct", {}).get(name)
         self.memory_limit, self._memory = min(limits, default=(None, None))
 
     def cpu_times(self) -> tuple[int | None, int] | None:
@@ -26,9 +33,9 @@ class Cgroups:
         if self._cpu is None:
             return None
         stat = _fields(self._cpu / "cpu.stat")
-        _, *place = self._cpu.relative_to(self._root).parts or ("",)
-        usages = (self._cpu / "cpuacct.usage", self._root.joinpath("cpuacct", *place, "cpuacct.usage"))
-        used = 1000 * stat["usage_usec"] if "usage_usec" in stat else _number(*usages)
+        used = 1000 * stat["usage_usec"] if "usage_usec" in stat else None
+        if used is None and self._accounting:
+            used = _number(self._accounting / "cpuacct.usage")
         return used, stat.get("throttled_time", 1000 * stat.get("throttled_usec", 0))
 
     def memory_left(self) -> int | None:
@@ -40,15 +47,37 @@ class Cgroups:
         cache = sum(stat.get(f"total_{name}", stat.get(name, 0)) for name in ("active_file", "inactive_file"))
         return max(0, self.memory_limit - used + cache)
 
-    def _folders(self, controller: str) -> list[Path]:
-        folders = []
-        with contextlib.suppress(OSError):
-            for line in self._membership.read_text().splitlines():
-                _, controllers, path = line.split(":", 2)
-                if controller in controllers.split(",") or not controllers:
-                    own = Path(path.lstrip("/"))
-                    folders += [self._root / controllers / level for level in (own, *own.parents)]
-        return [folder for folder in folders if folder.is_dir()]
+
+def _groups(mounts: Path, membership: Path) -> dict[str, dict[PurePath, Path]]:
+    """By controller, the folders of the process's group and of those above it, each by the group's name."""
+    groups: dict[str, dict[PurePath, Path]] = {}
+    mounted = list(_mounted(mounts))
+    for _, controllers, path in (line.split(":", 2) for line in _text(membership).splitlines()):
+        own = PurePath(path)
+        for controller in controllers.split(",") if ".." not in own.parts else ():  # or it is outside our namespace
+            for root, place in ((root, place) for has, root, place in mounted if controller in has):
+                # A container may have only its own group mounted, and a sandbox may give that group another name.
+                top = root if own.is_relative_to(root) else PurePath("/")
+                names = (name for name in (own, *own.parents) if name.is_relative_to(top))
+                folders = {name: folder for name in names if (folder := place / name.relative_to(top)).is_dir()}
+                groups[controller] = folders | groups.get(controller, {})
+    return groups
+
+
+def _mounted(mounts: Path) -> Iterator[tuple[list[str], PurePath, Path]]:
+    """Each mount's controllers, the group at its top, and its place.
+
+    The place's name says nothing: the kernel's "cpu,cpuacct" may be mounted as "cpuacct,cpu", or anywhere else.
+    """
+    for line in _text(mounts).splitlines():
+        mount, _, file_system = (part.split(" ") for part in line.partition(" - "))
+        if file_system[0] in ("cgroup", "cgroup2"):
+            root, place = (re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path) for path in mount[3:5])
+            yield (
+                file_system[-1].split(",") if file_system[0] == "cgroup" else [_VERSION_2],
+                PurePath(root),
+                Path(place),
+            )
 
 
 def _quota(folder: Path) -> float | None:
@@ -71,7 +100,11 @@ def _fields(path: Path) -> dict[str, int]:
 
 
 def _words(path: Path) -> list[str]:
+    return _text(path).split()
+
+
+def _text(path: Path) -> str:
     try:
-        return path.read_text().split()
+        return os.fsdecode(path.read_bytes())
     except OSError:
-        return []
+        return ""
