@@ -23,8 +23,8 @@ Event = dict[str, Any]
 
 TRACE_BUDGET = 400_000  # spans: about 90 MB, which Perfetto opens in seconds
 _ROWS_AT_A_TIME = 200_000
-_HOST_STRIDE = 10_000_000  # above Linux's largest pid
-_NOTICE_PID = _HOST_STRIDE - 1
+_FIRST_SPARE_ID = 10_000_000  # above Linux's largest pid, and any GPU's lane
+_NOTICE_PID = _FIRST_SPARE_ID - 1
 _MOST_QUEUE_POINTS = 20_000
 _SAMPLE_ADDRESS = ("worker_id", "epoch", "batch")
 _FRACTIONS = pl.Series([f".{nanoseconds:03}" for nanoseconds in range(1000)])
@@ -34,7 +34,7 @@ _kind = pl.col("kind")
 
 def write_trace(capture: Capture, selection: Selection, file: IO[bytes], guests: Iterable[Event] = ()) -> None:
     """`guests` are another profiler's events, already on our clock."""
-    lanes = _with_unique_ids(capture)
+    lanes = with_unique_ids(capture.lanes)
     spans, samples = span_bars(capture, selection), sample_bars(capture, selection)
     about: Event = {"command": capture.job.command, "unix_origin_ns": capture.unix_origin}
     if watching := capture.job.watching:
@@ -55,19 +55,19 @@ def write_trace(capture: Capture, selection: Selection, file: IO[bytes], guests:
     file.write(",\n".join(map(json.dumps, _names(capture, lanes))).encode() + b"\n]}\n")
 
 
-def _with_unique_ids(capture: Capture) -> pl.DataFrame:
-    """Real pids and thread ids, moved aside only where another host or an earlier process had the same."""
-    taken: set[int] = set()
-    offsets = []
-    tids = dict(capture.lanes.group_by("process").agg("tid").iter_rows())
-    for process in capture.processes:
-        ids, offset = {process.pid, *tids.get(process.id, ())}, 0
-        while any(number + offset in taken for number in ids):
-            offset += _HOST_STRIDE
-        taken.update(number + offset for number in ids)
-        offsets.append(offset)
-    offset_by_lane = pl.Series(offsets, dtype=pl.Int64).gather(capture.lanes["process"])
-    return capture.lanes.with_columns(pl.col("pid") + offset_by_lane, pl.col("tid") + offset_by_lane)
+def with_unique_ids(lanes: pl.DataFrame) -> pl.DataFrame:
+    """Real pids and thread ids, but for those that another host or an earlier process had too.
+
+    Those get the next spare number. Perfetto's ids have 32 bits, and in containers every host has the same pids.
+    """
+    owned = pl.concat(lanes.select("process", id=name) for name in ("pid", "tid")).unique().sort("process", "id")
+    is_taken = ~pl.col("id").is_first_distinct()
+    owned = owned.with_columns(free=pl.when(is_taken).then(_FIRST_SPARE_ID + is_taken.cum_sum()).otherwise("id"))
+
+    def renumbered(name: str) -> pl.Series:
+        return lanes.select("process", id=name).join(owned, on=["process", "id"], maintain_order="left")["free"]
+
+    return lanes.with_columns(pid=renumbered("pid"), tid=renumbered("tid"))
 
 
 def _span(capture: Capture, lanes: pl.DataFrame, phase: str, timing: pl.Expr) -> pl.Expr:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from click.testing import CliRunner
 from hypothesis import given
@@ -16,6 +17,7 @@ from looptrace.launch.siblings import part_name
 from looptrace.launch.staging import file_system, is_mappable
 from looptrace.profile.clocks import align
 from looptrace.read import read_run
+from looptrace.report.chrome import with_unique_ids
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 SECOND = 10**9
@@ -49,6 +51,16 @@ def test_merged_hosts_keep_their_pids_apart_and_their_clocks_in_line(tmp_path):
     assert len({event["pid"] for event in events if event["ph"] == "X"}) == 2 * one.spans["pid"].n_unique()
     notes = json.loads((tmp_path / "run" / "summary.json").read_bytes())["notes"]
     assert any("Times from 2 hosts are lined up" in note for note in notes)
+
+
+def test_a_thousand_hosts_with_the_same_pids_get_ids_that_perfetto_can_hold():
+    threads = [(7, 7), (7, 8), (7, 5_000_007), (4_194_000, 4_194_000)]
+    rows = [(2 * host + (pid > 7), pid, tid) for host in range(1000) for pid, tid in threads]
+    real = pl.DataFrame(rows, ["process", "pid", "tid"], orient="row")
+    lanes = with_unique_ids(real)
+    assert lanes.head(4).equals(real.head(4)) and lanes["tid"].max() < 2 * 10**9  # where torch.profiler's begin
+    assert (lanes["tid"].n_unique(), lanes["pid"].n_unique()) == (4000, 2000)
+    assert (lanes["pid"] == lanes["tid"]).equals(real["pid"] == real["tid"])
 
 
 def test_runs_of_different_jobs_are_not_merged(tmp_path):
