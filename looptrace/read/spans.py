@@ -14,6 +14,7 @@ from looptrace.read.launches import Source
 from looptrace.read.processes import Roster
 from looptrace.read.samples import SCHEMA, Blocks
 from looptrace.read.tables import KIND, OUTCOME
+from looptrace.read.ticks import spread_ticks
 
 _SUBJECTS = {
     "instance": pl.Int64,
@@ -102,7 +103,7 @@ def _tidy(spans: pl.DataFrame) -> pl.DataFrame:
     cpu = pl.col("cpu").clip(0, end - start)
     is_native = pl.col("kind").is_between(Kind.OPERATOR.value, Kind.READER_WAIT.value)
     has_counters = ~is_open & ~pl.col("kind").is_in([Kind.TRANSFORM.value, Kind.CALL.value])
-    return spans.select(
+    return spread_ticks(spans, has_counters).select(
         "span",
         _KIND_BY_NAME,
         "name",
