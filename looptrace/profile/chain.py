@@ -88,6 +88,7 @@ class ChainModel(LoaderModel):
                 max(in_batches(ahead, each), math.ceil(width / parts)),
                 parts,
                 ordered=link.ordered,
+                parts_held=round(parts * max(0.0, 1 - ahead / each)),
                 restarts_each_epoch=not is_threads,
                 gil=link.gil * is_threads,
                 is_tuned=number == self.busiest,

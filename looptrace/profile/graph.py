@@ -92,6 +92,8 @@ class Stage:
     """The share of its CPU time for which each of its threads keeps the others out."""
     is_tuned: bool = False
     """Of several stages that load, it is the one that the number of workers is about."""
+    parts_held: int = 0
+    """Where its buffer holds less than a batch: the parts that are not begun until the caller asks for that batch."""
     blocks: Blocks | None = None
     """If it works on blocks, its `buffer` counts those."""
 

@@ -243,13 +243,18 @@ class _Buffer(_Inline):
             shards[worker].extend([row] * self._refills_shards)
         self._tasks.append(task := _Task(row, worker, head.parts, shards is not None and not shards[worker]))
         self._load[worker] += 1
-        for _ in range(head.parts):
-            self._inboxes[worker].put(task)
+        self._hand_out(task, head.parts - head.parts_held)
+
+    def _hand_out(self, task: _Task, parts: int) -> None:
+        for _ in range(parts):
+            self._inboxes[task.worker].put(task)
 
     def next(self) -> Row:
         if self._head.refills_first or not self._tasks:
             yield from self._refill()
         task = self._tasks[0] if self._tasks else None
+        if task:
+            self._hand_out(task, self._head.parts_held)
         while task and task.parts_left:
             arrived = yield from self._arrivals.take()
             arrived.parts_left -= 1
