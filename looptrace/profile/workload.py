@@ -10,6 +10,8 @@ from looptrace.profile.graph import Role, Work
 
 Array = np.ndarray[Any, Any]
 
+_SHALLOW_QUEUE = 8  # steps
+
 
 class Period(IntFlag):
     """Where in a loader's run a step lies."""
@@ -29,7 +31,18 @@ class DeviceSteps(Struct, kw_only=True):
     behind: Array
     """How many steps the device was behind as the host left each."""
     lead: Array
-    """How many seconds the device had got into its own step by then."""
+    """How many seconds the device had got into the step that it was on by then."""
+
+    def take(self, places: Array) -> "DeviceSteps":
+        """A deep queue takes hundreds of steps to fill, and they may be left out. So it grows only in those that stay.
+
+        Otherwise the host would seem free to run ahead in steps in which it was held.
+        """
+        taken, growth = _taken(self, places), np.diff(self.behind, prepend=0)[places].tolist()
+        depth, behind = 0, taken["behind"].copy()
+        for step, recorded in enumerate(behind.tolist()):
+            behind[step] = depth = min(recorded, max(_SHALLOW_QUEUE, depth + growth[step]))
+        return structs.replace(self, **taken | {"behind": behind})
 
 
 class Steps(Struct, kw_only=True):
@@ -63,8 +76,7 @@ class Steps(Struct, kw_only=True):
         return len(self.number)
 
     def take(self, places: Array) -> "Steps":
-        device = self.device and structs.replace(self.device, **_taken(self.device, places))
-        return structs.replace(self, **_taken(self, places), device=device)
+        return structs.replace(self, **_taken(self, places), device=self.device and self.device.take(places))
 
     def within(self, name: str, period: Period) -> Array:
         return np.asarray(self.periods[:, self.loaders.index(name)] & period != 0)

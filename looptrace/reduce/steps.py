@@ -16,7 +16,6 @@ from looptrace.reduce.sums import LENGTH, seconds_in
 from looptrace.reduce.trace import LoaderTrace
 
 _BLOCK, _MOST_BLOCKS = 64, 50
-_EDGES = (("began", "got"), ("done", "left"))  # of a step on the device, and on the host
 
 
 def sample_loop(loaders: list[LoaderTrace], group: int) -> tuple[Steps, list[BatchCosts]]:
@@ -134,17 +133,30 @@ def _device_steps(lines: pl.DataFrame, loaders: list[LoaderTrace]) -> DeviceStep
     steps = pl.concat(loader.of_kind("device_step") for loader in loaders).unique(address)
     steps = steps.select(*address, began="start", done="end", device=pl.col("value") / 1e9)
     lines = lines.join(steps, on=address, how="left", maintain_order="left")
-    began, done = (lines[own].fill_null(lines[host]).cum_max().to_numpy() for own, host in _EDGES)
-    left = lines["left"].to_numpy()
+    is_known = pl.col("device").is_not_null() & (pl.col("left") > pl.col("got"))
+    usual = pl.when(is_known).then("device").median().over("loader").fill_null(0)
+    lines = lines.with_columns(device=pl.when(is_known).then("device").otherwise(usual))
+    seconds, left = lines["device"].to_numpy(), lines["left"].to_numpy()
+    began, done = _device_edges(lines)
     reached = np.clip(np.searchsorted(began, left, "right") - 1, 0, np.arange(lines.height))
     share = np.clip((left - began[reached]) / np.maximum(1, (done - began)[reached]), 0, 1)
-    lines = lines.with_columns(behind=np.arange(lines.height) - reached, lead=share)
-    is_known = pl.col("device").is_not_null() & (pl.col("left") > pl.col("got"))
-    known = (pl.when(is_known).then(name) for name in ("device", "behind", "lead"))
-    seconds, behind, lead = (
-        lines.select(part.fill_null(part.median().over("loader")).fill_null(0) for part in known).to_numpy().T
-    )
-    return DeviceSteps(began=began, done=done, seconds=seconds, behind=behind.astype(np.int32), lead=lead * seconds)
+    behind = (np.arange(lines.height) - reached).astype(np.int32)
+    return DeviceSteps(began=began, done=done, seconds=seconds, behind=behind, lead=share * seconds[reached])
+
+
+def _device_edges(lines: pl.DataFrame) -> tuple[Array, Array]:
+    """When each step began and ended on the device.
+
+    Some were not timed, such as those still queued as the job ended. Each of those takes the usual time, from when it
+    was launched or the one before it ended.
+    """
+    began, done = (lines[edge].fill_null(0).to_numpy().copy() for edge in ("began", "done"))
+    got, lengths = lines["got"].to_numpy(), (lines["device"] * 1e9).cast(pl.Int64).to_numpy()
+    next_timed = lines["began"].fill_null(strategy="backward").fill_null(np.iinfo(np.int64).max).to_numpy()
+    for step in np.flatnonzero(lines["began"].is_null().to_numpy()).tolist():
+        began[step] = min(max(got[step], done[step - 1] if step else 0), next_timed[step])
+        done[step] = min(began[step] + lengths[step], next_timed[step])
+    return np.maximum.accumulate(began), np.maximum.accumulate(done)
 
 
 def _batch_costs(loader: LoaderTrace, rows: Array, weight: Array) -> BatchCosts:

@@ -35,10 +35,13 @@ class Simulation:
         self._meetings: dict[object, Signal] = defaultdict(Signal)
         self.seconds: list[Array] = [np.zeros(len(loop.steps)) for loop in loops]
         """For each step of each loop, with the wait before it."""
-        acts = [self._engine.start(self._act(loop, seconds)) for loop, seconds in zip(loops, self.seconds, strict=True)]
+        self.seconds_to_finish = list(self.seconds)
+        """The same, but a step is not over until its GPU has done it, which a host that runs ahead does not show."""
+        acts = [self._engine.start(self._act(number)) for number in range(len(loops))]
         self._engine.run(ended for ended in acts)
 
-    def _act(self, loop: Loop, seconds: Array) -> Activity:
+    def _act(self, which: int) -> Activity:
+        loop, seconds = self._loops[which], self.seconds[which]
         engine, (begins, ends) = self._engine, loop.epochs
         links = [self._link_up(loader, loop.rows(place)) for place, loader in enumerate(loop.loaders)]
         steps = loop.steps.loader.tolist(), loop.steps.number.tolist(), loop.meets.tolist(), self._host_steps(loop)
@@ -50,16 +53,19 @@ class Simulation:
                 yield from links[starting].begin(epoch)
             yield from link.next()
             if on_device:
-                lead, rest, behind, spins = on_device[at]
-                device.launch(lead, rest, meet)
+                length, lead, behind, spins = on_device[at]
+                device.launch(length, int(behind), lead, meet)
             yield from link.site.do(work, link.site.cores)
             if on_device:
-                yield from device.catch_up(int(behind), spins, link.site.cores)
+                yield from device.catch_up(int(behind), lead, spins, link.site.cores)
             elif meet:
                 yield meet()
             if at in ends:
                 yield from link.end(ends[at])
             seconds[at] = engine.now - began
+        if on_device:
+            finished = np.maximum(seconds.cumsum(), (yield from device.drain()))
+            self.seconds_to_finish[which] = np.diff(finished, prepend=0)
 
     def _arrive(self, team: int, latest: deque[Signal], step: int) -> Signal:
         """Returns the meeting to wait for, which is the oldest of this loop's `latest`."""
@@ -100,12 +106,12 @@ class Simulation:
     def _device_steps(self, loop: Loop) -> Any:
         if (device := loop.steps.device) is None:
             return None
-        columns = device.lead, (device.seconds - device.lead).clip(0), device.behind, loop.spins
+        columns = device.seconds, device.lead, device.behind, loop.spins
         steps = self._past_the_warm_up(loop, np.column_stack(columns).astype(float))
         for place, loader in enumerate(loop.loaders):
             own, change = loop.steps.loader == place, self._plan.get(loader.name, NO_CHANGE)
-            if (milliseconds := dict(change.settings).get("step_ms")) is not None and steps[own, :2].any():
-                steps[own, :2] *= milliseconds / 1e3 / steps[own, :2].sum(axis=1).mean()
+            if (milliseconds := dict(change.settings).get("step_ms")) is not None and steps[own, 0].any():
+                steps[own, :2] *= milliseconds / 1e3 / steps[own, 0].mean()
             steps[own, :2] *= max(0.0, 1 - sum(each.cpu for each in change.cuts if each.role == "device"))
         return steps.tolist()
 

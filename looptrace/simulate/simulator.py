@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ TOLERATED_MISS = 0.15
 _SIMULATED_STEPS = 400
 _SCHEDULINGS = ((1.0, 1.0), (0.0, 1.0), (0.0, 0.92), (0.0, 0.85))  # factors on `overlap`, and efficiencies
 _CLOSE = 0.03
+
+
+class _Seconds(NamedTuple):
+    on_the_host: float
+    """Which is how the run's rate was measured."""
+    to_finish: float
+    """Until the GPU had done the steps too."""
 
 
 class Simulator:
@@ -80,8 +87,8 @@ class Simulator:
             widest = max((in_flight(model.stages(model.completed(changes))) for model, changes in changed), default=1)
             # A deep queue needs more steps to show its steady state.
             budget = _SIMULATED_STEPS * 2 ** max(0, math.ceil(math.log2(max(1, 10 * widest) / _SIMULATED_STEPS)))
-            before = self._seconds(loader, {}, steady, self._fitted(LIKELY), budget)
-            after = self._seconds(loader, plan, steady, self._fitted(outlook), budget)
+            before = self._seconds(loader, {}, steady, self._fitted(LIKELY), budget).to_finish
+            after = self._seconds(loader, plan, steady, self._fitted(outlook), budget).to_finish
             self.memo[key] = before / max(after, 1e-9) if before else 1.0
         return float(min(self.memo[key], loader.greatest_gain))
 
@@ -99,7 +106,7 @@ class Simulator:
 
     def _miss(self, loader: LoaderProfile, outlook: Outlook) -> float:
         loop = self._abridge(_SIMULATED_STEPS)[self._place(loader)[0]]
-        simulated = self._seconds(loader, {}, False, outlook, _SIMULATED_STEPS)
+        simulated = self._seconds(loader, {}, False, outlook, _SIMULATED_STEPS).on_the_host
         return float(loop.steps.length @ loop.counted(loader) / simulated - 1) if simulated else 0.0
 
     def _fitted(self, outlook: Outlook) -> Outlook:
@@ -118,13 +125,14 @@ class Simulator:
                 break
         return chosen
 
-    def _seconds(self, loader: LoaderProfile, plan: Plan, steady: bool, outlook: Outlook, budget: int) -> float:
+    def _seconds(self, loader: LoaderProfile, plan: Plan, steady: bool, outlook: Outlook, budget: int) -> _Seconds:
         budget = min(budget, max(_SIMULATED_STEPS, *(len(loop.steps) for loop in self._loops)))
         loops, at = self._abridge(budget), self._place(loader)[0]
         changes = frozenset((name, change) for name, change in plan.items() if change != NO_CHANGE)
         if (key := ("seconds", changes, steady, outlook, budget)) not in self.memo:
-            self.memo[key] = Simulation(loops, self._neighbours, plan, steady, outlook).seconds
-        return float(self.memo[key][at] @ loops[at].counted(loader))
+            simulation = Simulation(loops, self._neighbours, plan, steady, outlook)
+            self.memo[key] = simulation.seconds, simulation.seconds_to_finish
+        return _Seconds(*(float(seconds[at] @ loops[at].counted(loader)) for seconds in self.memo[key]))
 
     def _abridge(self, budget: int) -> list[Loop]:
         if budget not in self._abridged:
