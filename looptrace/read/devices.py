@@ -1,13 +1,20 @@
 """Gives each GPU's waits a lane, and the steps that lie between them."""
 
+from typing import Any
+
 import polars as pl
 
-from looptrace.read.tables import KIND
+from looptrace.read.tables import KIND, Process
 
 DEVICE_TIDS = 5_000_000
 """A device's lane has this plus the id of the thread that drives it, which is above any that Linux gives."""
 
 _kind = pl.col("kind")
+
+
+def gpus_by_thread(process: Process) -> dict[int, dict[str, Any]]:
+    """Each thread's last `device` note. A job may try out one GPU before it moves its model to another."""
+    return {note["tid"]: note for note in process.notes if note["topic"] == "device"}
 
 
 def place_on_devices(spans: pl.DataFrame) -> pl.DataFrame:

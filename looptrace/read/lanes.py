@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from looptrace.read.devices import DEVICE_TIDS
+from looptrace.read.devices import DEVICE_TIDS, gpus_by_thread
 from looptrace.read.dialect import Part, Thread, dialects
 from looptrace.read.files import CaptureFile
 from looptrace.read.processes import Roster
@@ -87,8 +87,9 @@ def _lane(roster: Roster, process: Process, tid: int, known: dict[str, Any]) -> 
 def _part_in_loading(process: Process, tid: int, thread: Thread, python_name: str | None) -> Part | None:
     kinds, name = thread.kinds, python_name or thread.os_name
     if "device_wait" in kinds:
-        notes = (note for note in process.notes if note["topic"] == "device" and note["tid"] == tid - DEVICE_TIDS)
-        return Part("device", next((f"GPU {note['index']}" for note in notes), "GPU"))
+        # By CUDA's name for it, since "GPU 0" in the readings is NVML's number, and may be another.
+        note = gpus_by_thread(process).get(tid - DEVICE_TIDS)
+        return Part("device", f"GPU (cuda:{note['index']})" if note else "GPU")
     if "worker" in kinds:
         return Part("worker", f"worker {process.worker_id}")
     if "put" in kinds:

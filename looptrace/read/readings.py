@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from looptrace.format import READING_FIELDS, Gauge
+from looptrace.read.devices import gpus_by_thread
 from looptrace.read.files import CaptureFile
 from looptrace.read.processes import Roster
 from looptrace.read.tables import GAUGE
@@ -27,8 +28,8 @@ def read_readings(files: list[CaptureFile], roster: Roster) -> pl.DataFrame:
 
 def _others_gpus(file: CaptureFile, roster: Roster) -> list[int]:
     """By UUID, where the job's processes said which they use. Otherwise any that it could see may be its own."""
-    ours = (note for process in roster.processes if process.launch == file.launch for note in process.notes)
-    used = {note["uuid"].removeprefix("GPU-") for note in ours if note["topic"] == "device" and note["uuid"]}
+    ours = (gpus_by_thread(process) for process in roster.processes if process.launch == file.launch)
+    used = {note["uuid"].removeprefix("GPU-") for notes in ours for note in notes.values() if note["uuid"]}
     gpus = file.about("gpu")
     return [g["number"] for g in gpus if not (g["uuid"].removeprefix("GPU-") in used if used else g["is_visible"])]
 
