@@ -97,6 +97,7 @@ def _layers(loader: LoaderTrace) -> list[Intervals]:
         Intervals.of(of_kind("fetch").filter(is_callers), SERIAL_SOURCE if "source" in roles else _LOADING_SHARES),
         Intervals.of(of_kind("pin").filter(is_callers), PINNING),
         Intervals.of(of_kind("relay"), RELAYING),
+        Intervals.of(of_kind("pin"), PINNING) & collecting,
         Intervals.of(of_kind("fetch"), _LOADING_SHARES) & collecting,
         Intervals.of(of_kind("serialize"), HAND_OFF) & collecting,
         Intervals.of(of_kind("collect").filter(is_callers), RECEIVING),

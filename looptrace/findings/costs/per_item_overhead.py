@@ -2,7 +2,7 @@
 
 from looptrace import words
 from looptrace.findings.finding import Case, Finding
-from looptrace.profile.waits import FEWEST_BATCHES, HARDLY_WAITS
+from looptrace.profile.waits import FEWEST_BATCHES, HARDLY_WAITS, PINNING
 
 ORDER = 4
 
@@ -29,6 +29,8 @@ def find(case: Case) -> Finding | None:
         )
     if loader.wait_share("overhead", "transfer") < _MUCH or overhead < fetching or loader.memory.per_batch > 1e6:
         return None
+    if 2 * loader.recurring_waits.get(PINNING, 0) > overhead and not loader.memory.per_batch:
+        return None  # Pinning goes by bytes, and nothing shows that these batches are small.
     workers = loader.model.setting("workers")
     no_workers = f" Data this cheap may load faster with {loader.model.spelled_workers}=0."
     return Finding(

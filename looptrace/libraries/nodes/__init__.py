@@ -6,6 +6,8 @@ NUM_WORKERS = Setting("num_workers", "workers", (0, *WIDTHS), least=0)
 IN_ORDER = Setting("in_order", "order", (False,), risk="Elements arrive in another order in each run.")
 PREFETCH_FACTOR = Setting("prefetch_factor", "depth", DEPTHS)
 
+PIN_MEMORY = "PinMemory"
+
 LIBRARY = Library(
     probes={"torchdata.nodes": (".probe",)},
     kind="nodes",

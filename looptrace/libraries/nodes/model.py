@@ -17,5 +17,6 @@ class Model(ChainModel):
             "init": "the mapper's set-up",
             "raise": f"Raise num_workers from {{count}} in the ParallelMapper of {in_a_template}.",
             "parallel": "Have the source yield only keys, and do the reading in a ParallelMapper.",
+            "pin less": "Pin less: return uint8 and convert on the GPU, or try without the PinMemory node.",
             "use processes": "Give that ParallelMapper method='process'",
         }

@@ -1,11 +1,12 @@
 """torchdata.nodes: a Loader over a chain of mappers, batchers and prefetchers."""
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from looptrace.format import UNKNOWN
-from looptrace.libraries.nodes import IN_ORDER, NUM_WORKERS, PREFETCH_FACTOR
+from looptrace.format import UNKNOWN, Kind
+from looptrace.libraries.nodes import IN_ORDER, NUM_WORKERS, PIN_MEMORY, PREFETCH_FACTOR
 from looptrace.probes.callers import call_site
 from looptrace.probes.chains import Chain, InItsOwnStage, InStage, Link, chain_for, timed_elements
 from looptrace.probes.introspection import attributes, name_of
@@ -14,7 +15,7 @@ from looptrace.probes.overrides import wanted
 from looptrace.probes.periods import settings_to_record
 from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch
 from looptrace.record.probe import Hook, Probe
-from looptrace.record.recorder import Recorder
+from looptrace.record.recorder import Attachments, Recorder
 
 MODULE = "torchdata.nodes"
 
@@ -73,6 +74,8 @@ def _stages(node: Any, imposed: dict[str, Any], per_batch: float) -> Iterator[tu
         node.prefetch_factor = imposed.get(PREFETCH_FACTOR.name, node.prefetch_factor)
         link |= {"name": "Prefetcher", "runs_on": "prefetcher", "buffer": node.prefetch_factor}
         yield node, link | {"settings": {"buffer": PREFETCH_FACTOR.name}}
+    elif PIN_MEMORY in kinds:
+        yield node, link | {"name": PIN_MEMORY, "runs_on": "prefetcher", "buffer": 1}
     elif "IterableWrapper" in kinds:
         yield node, link | {"name": name_of(node.iterable)}
 
@@ -108,6 +111,30 @@ def _set_up_worker(recorder: Recorder, process: Any, loader: str, epoch: int) ->
 
 
 WORKER_SETUPS["torchdata.nodes._apply_udf"] = _set_up_worker
+
+
+@probe.around(MODULE, "pin_memory.PinMemory.reset")
+def _start_pinning(recorder: Recorder, node: Any, *_: object, **__: object) -> Hook:
+    """The thread that this starts is given the node's source, and not the node."""
+    if stage := recorder.attached.get(node):
+        recorder.shared.setdefault("pinned_sources", Attachments()).set(node.source, stage)
+        yield None
+
+
+@probe.around(MODULE, "pin_memory._pin_memory_loop")
+def _pin_an_epoch(recorder: Recorder, source: Any, *_: object, **__: object) -> Hook:
+    if (sources := recorder.shared.get("pinned_sources")) and (stage := sources.get(source)):
+        epoch, per_batch = stage.chain.epoch, stage.chain.loader.facts["sources"][stage.number]["per_batch"]
+        recorder.local.pins = ((stage.subject, epoch, int(element / per_batch)) for element in itertools.count())
+        yield None
+
+
+@probe.around(MODULE, "pin_memory.pin_memory")
+def _pin(recorder: Recorder, *_: object, **__: object) -> Hook:
+    if places := getattr(recorder.local, "pins", None):
+        event = recorder.begin(Kind.PIN, *next(places))
+        _result, error = yield None
+        event.end(error)
 
 
 @probe.instead_of(MODULE, "adapters.IterableWrapper.next")
