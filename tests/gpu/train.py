@@ -1,135 +1,68 @@
-"""Trains on a real GPU, or on the stand-in for one. Prints each loop's rate and the GPU's idle time for data.
+"""Trains through scenarios, and prints a line of JSON with the truth of each loop. It needs only torch.
 
-That truth comes from the times of the kernels: by torch.profiler, or by the stand-in's own log.
-Usage: train.py real|stand-in SCENARIO...
+Usage: train.py real:ROWS_A_SECOND|stand-in WORD...
+
+A word is NAME for a scenario, NAME:WORKERS for it with other workers, or NAME:profiled to have its kernels timed. The
+words `calibrate` and `capture` run the functions of those names. `break` and `rmm` give the stand-in a fault, or an
+allocator that counts nothing. The variables WORLD_SIZE and PROCESSES give a scenario's ranks. BATCHES cuts it short.
 """
 
 import contextlib
 import json
+import os
 import queue
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 import warnings
-from typing import NamedTuple
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-import torch
-from torch.utils.data import DataLoader
+import stand_in
+import stand_in_torch
+from scenarios import BATCH_SIZE, PROFILED, SCENARIOS
 
-BATCH_SIZE, BATCHES = 4, 60
+RANK, PROCESSES = int(os.environ.get("RANK", 0)), int(os.environ.get("PROCESSES", 1))
 
+if PROCESSES > 1 and "RANK" not in os.environ:
+    with tempfile.TemporaryDirectory() as folder:
+        shared = os.environ | {"MEETING_PLACE": os.path.join(folder, "meetings")}
+        ranks = [subprocess.Popen(sys.orig_argv, env=shared | {"RANK": str(rank)}) for rank in range(PROCESSES)]
+        sys.exit(any([rank.wait() for rank in ranks]))  # noqa: C419 (each is waited for)
 
-class Scenario(NamedTuple):
-    """Times are milliseconds a batch."""
+warnings.simplefilter("ignore")
+if IS_STAND_IN := sys.argv[1] == "stand-in":
+    peers = stand_in.Peers(PROCESSES, os.environ["MEETING_PLACE"]) if PROCESSES > 1 else None
+    stand_in_torch.install(GPU := stand_in.Gpu(drift=(80e-6, -60e-6)[RANK], peers=peers, rank=RANK))
 
-    workers: int
-    loading: float
-    device: float
-    reads_loss: bool = False
-    prefetches: bool = False
-
-
-SCENARIOS = {
-    "LoadingBound": Scenario(1, 60, 15, reads_loss=True),
-    "DeviceBound": Scenario(2, 10, 30, reads_loss=True),
-    "HiddenByTheQueue": Scenario(0, 24, 32),
-    "PartlyHidden": Scenario(0, 40, 20),
-    "Prefetched": Scenario(0, 40, 20, prefetches=True),
-}
+import torch  # noqa: E402
+import trainers  # noqa: E402
+from torch.utils.data import DataLoader  # noqa: E402
 
 
 class Records:
-    def __init__(self, seconds):
-        self.seconds = seconds
+    def __init__(self, batches, seconds=0.0, values=256, computing=0.0):
+        self.batches, self.seconds, self.values, self.computing = batches, seconds, values, computing
 
     def __len__(self):
-        return BATCH_SIZE * BATCHES
+        return BATCH_SIZE * self.batches
 
     def __getitem__(self, index):
-        time.sleep(self.seconds)
-        return np.full(256, index, np.float32)
+        until = time.thread_time() + self.computing * self.seconds
+        while time.thread_time() < until:
+            sum(range(5000))
+        time.sleep((1 - self.computing) * self.seconds)
+        return torch.full((self.values,), float(index))
 
 
-class RealGpu:
-    def __init__(self):
-        self.model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(4))).cuda()
-        self.optimizer = torch.optim.SGD(self.model.parameters(), 1e-6)
-        self.rows, batch = 8192, torch.zeros(BATCH_SIZE, 256)
-        for _ in range(3):  # the last round is warm
-            began = time.monotonic()
-            for _ in range(5):
-                self.step(batch, None, reads_loss=True)
-            self.rows_a_second = 5 * self.rows / (time.monotonic() - began)
-
-    def step(self, batch, seconds, reads_loss):
-        rows = round(seconds * self.rows_a_second) if seconds else self.rows
-        inputs = batch.cuda(non_blocking=True).mean().expand(rows, 2048) / 1e3
-        loss = self.model(inputs).square().mean()
-        self.optimizer.zero_grad()
-        loss.backward()
-        if reads_loss:
-            loss.item()
-        self.optimizer.step()
-
-    def finish(self):
-        torch.cuda.synchronize()
-
-    def waiting(self):
-        return torch.profiler.record_function("wait")
-
-    @contextlib.contextmanager
-    def logging(self, kernels, waits):
-        with torch.profiler.profile(activities=list(torch.profiler.supported_activities())) as profile:
-            yield
-        for event in profile.events():
-            times = event.time_range.start / 1e6, event.time_range.end / 1e6
-            if event.device_type == torch.autograd.DeviceType.CUDA:
-                kernels += [times] * (event.name != "wait")
-            elif event.name == "wait":
-                waits.append(times)
-
-    def capture_around(self, function):
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            function()
-            total = self.model[0].bias.detach().abs().sum()
-        graph.replay()
-        assert total.item() > 0
-
-
-class StandInGpu:
-    def __init__(self):
-        from stand_in import Device
-
-        self.device = Device()
-        list(DataLoader(range(4)))  # a loader that runs before the job has started CUDA must not start it
-        self.device.start()
-        self.steps = 0
-
-    def step(self, batch, seconds, reads_loss):
-        self.steps += 1
-        self.device.launch(0.8 * seconds)
-        if reads_loss or self.steps % 8 == 0:  # CUDA's queue is not endless
-            self.device.synchronize()
-        self.device.launch(0.2 * seconds)
-
-    def finish(self):
-        self.device.synchronize()
-
-    @contextlib.contextmanager
-    def waiting(self):
-        began = time.monotonic()
-        yield
-        self.waits.append((began, time.monotonic()))
-
-    @contextlib.contextmanager
-    def logging(self, kernels, waits):
-        self.device.kernels, self.waits = kernels, waits
-        yield
-
-    def capture_around(self, function):
-        with self.device.capture():
-            function()
+def loader_of(title, scenario, workers, batches):
+    seconds = scenario.loading / 1e3 / BATCH_SIZE / (1 if RANK == PROCESSES - 1 else 10)
+    computing = 0.5 * (scenario.computes and len(os.sched_getaffinity(0)) >= scenario.workers)
+    dataset = type(title, (Records,), {})(batches, seconds, scenario.values_a_sample, computing)
+    options = {"num_workers": workers, "multiprocessing_context": "fork" if workers else None}
+    return DataLoader(dataset, BATCH_SIZE, shuffle=True, pin_memory=scenario.pins, **options)
 
 
 def in_background(batches):
@@ -139,50 +72,159 @@ def in_background(batches):
         yield batch
 
 
-def train(gpu, name):
-    scenario, kernels, waits = SCENARIOS[name], [], []
-    dataset = type(name, (Records,), {})(scenario.loading / 1e3 / BATCH_SIZE)
-    options = {"num_workers": scenario.workers, "pin_memory": isinstance(gpu, RealGpu)}
-    loader = DataLoader(dataset, BATCH_SIZE, multiprocessing_context="fork" if scenario.workers else None, **options)
-    with gpu.logging(kernels, waits):
-        began = time.monotonic()
-        with gpu.waiting():
-            batches = in_background(loader) if scenario.prefetches else iter(loader)
-        while True:
-            with gpu.waiting():
-                batch = next(batches, None)
-            if batch is None:
-                break
-            gpu.step(batch, scenario.device / 1e3, scenario.reads_loss)
-        seconds = time.monotonic() - began
-        gpu.finish()
-    start, end = np.array(kernels).T
-    idle = sum(until - since - (end.clip(since, until) - start.clip(since, until)).sum() for since, until in waits)
-    print(json.dumps({name: {"idle": idle / seconds, "rate": len(dataset) / seconds}}))
+class Loop:
+    """One scenario's way of training, which it keeps from one loader to the next."""
+
+    def __init__(self, trainer, scenario):
+        self.trainer, self.scenario, self.seconds = trainer, scenario, scenario.device / 1e3
+        self.stream = self.graph = None
+        if scenario.style in ("side stream", "own stream", "graph"):
+            self.stream = torch.cuda.Stream(trainer.index)
+            self.stream.wait_stream(torch.cuda.current_stream(trainer.index))
+        if scenario.style == "compiled":
+            trainer.forward = torch.compile(trainer.model, **trainer.compile_options)
+
+    def run(self, loader, waits, marking=contextlib.nullcontext):
+        """Returns a checksum of the batches in their order, and the last loss."""
+
+        def waited(call):
+            with marking():
+                began = time.monotonic()
+                result = call()
+                waits.append((began, time.monotonic()))
+            return result
+
+        is_threaded = self.scenario.style == "prefetching thread"
+        batches, checksum, loss = waited(lambda: in_background(loader) if is_threaded else iter(loader)), 0, None
+        for number in range(len(loader) + 1):
+            with self.under_the_stream_if("side stream"):
+                if (batch := waited(lambda: next(batches, None))) is None:
+                    break
+                checksum = zlib.crc32(repr(batch[:, 0].tolist()).encode(), checksum)
+                inputs = self.trainer.to_device(batch)
+            every = self.scenario.reads_loss_every
+            loss = self.step(inputs, number, reads_loss=bool(every) and (number + 1) % every == 0)
+        self.trainer.finish()
+        return checksum, loss.item()
+
+    def under_the_stream_if(self, *styles):
+        return torch.cuda.stream(self.stream if self.scenario.style in styles else None)
+
+    def step(self, inputs, number, reads_loss):
+        trainer, style, ours = self.trainer, self.scenario.style, torch.cuda.current_stream(self.trainer.index)
+        if style == "side stream":
+            ours.wait_stream(self.stream)
+            trainer.keep_for(inputs, ours)
+        elif style == "graph" and (self.graph or number == 3):
+            return self.replay(inputs, reads_loss)
+        elif style == "compiled" and hasattr(torch.compiler, "cudagraph_mark_step_begin"):
+            torch.compiler.cudagraph_mark_step_begin()
+        if is_apart := style in ("own stream", "graph"):  # a graph's warm-up must be on a side stream
+            self.stream.wait_stream(ours)
+            trainer.keep_for(inputs, self.stream)
+        with torch.cuda.stream(self.stream if is_apart else None):
+            loss = trainer.backward(inputs, self.seconds)
+            if reads_loss:
+                trainer.read(loss)
+            trainer.update(self.seconds)
+        return loss
+
+    def replay(self, inputs, reads_loss):
+        if self.graph is None:
+            self.graph, self.inputs = torch.cuda.CUDAGraph(), inputs.clone()
+            self.trainer.optimizer.zero_grad()
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.loss = self.trainer.backward(self.inputs, self.seconds)
+                self.trainer.update(self.seconds)
+        self.inputs.copy_(inputs)
+        self.graph.replay()
+        if reads_loss:
+            self.trainer.read(self.loss)
+        return self.loss
 
 
-def capture(gpu):
-    batches = iter(DataLoader(type("Captured", (Records,), {})(0), BATCH_SIZE))
-    for number in range(12):
-        if number == 5:
-            gpu.capture_around(lambda: next(batches))
-        elif number == 8 and isinstance(gpu, StandInGpu):  # from another thread, where the current stream shows nothing
-            gpu.capture_around(
-                lambda: (thread := threading.Thread(target=next, args=(batches,))).start() or thread.join()
-            )
-        gpu.step(next(batches), 0.005, reads_loss=False)
-    gpu.finish()
+def train(trainer, loops, word):
+    name, _, how = word.partition(":")
+    scenario, waits, kernels = SCENARIOS[name], [], []
+    if name not in loops:  # a loader of its own takes the loop through start-up, compiling and capturing
+        trainer.forward = trainer.forward if PROCESSES > 1 else trainer.model
+        loops[name] = Loop(trainer, scenario)
+        loops[name].run(loader_of(f"{name}WarmUp", scenario._replace(loading=0), 0, 8), [])
+    workers = int(how) if how.isdecimal() else scenario.workers
+    batches = int(os.environ.get("BATCHES", scenario.batches))
+    loader = loader_of(name + PROFILED * (how == "profiled"), scenario, workers, batches)
+    unprofiled = contextlib.nullcontext(contextlib.nullcontext)
+    with trainer.profiling(waits, kernels) if how == "profiled" else unprofiled as marking:
+        checksum, loss = loops[name].run(loader, waits, marking)
+        seconds = time.monotonic() - waits[0][0]
+    truth = {"rate": len(loader.dataset) / seconds, "checksum": checksum, "loss": loss}
+    tell(word, truth | {"waits": waits, "kernels": kernels})
+
+
+def capture(trainer):
+    """Takes batches in the middle of captures, begun in each way that torch has. Any that breaks raises."""
+    batches = iter(DataLoader(type("Captured", (Records,), {})(40), BATCH_SIZE))
+    stream, count, taken = torch.cuda.Stream(trainer.index), torch.zeros(1, device=trainer.device), []
+
+    def on_this_thread():
+        taken.append(next(batches))
+
+    def on_another_thread():  # where the current stream shows nothing of the capture
+        helper.submit(on_this_thread).result()
+
+    helper = ThreadPoolExecutor(1)
+    on_another_thread()
+    ways = [(torch.cuda.CUDAGraph, on_this_thread), (torch.cuda.CUDAGraph, on_another_thread)]
+    if accelerator_graph := getattr(getattr(torch, "accelerator", None), "Graph", None):
+        ways += [(accelerator_graph, on_this_thread), (accelerator_graph, on_another_thread)]
+    for graph_type, take in [*ways, (torch._C._CUDAGraph, on_this_thread)]:
+        for _ in range(4):  # this leaves events that have yet to be read
+            trainer.backward(trainer.to_device(next(batches)), 0.005)
+        trainer.finish()
+        graph = graph_type()
+        is_bare = graph_type is torch._C._CUDAGraph  # as from C++, where no Python of torch's runs
+        with torch.cuda.stream(stream):
+            graph.capture_begin(**{"pool": None, "capture_error_mode": "global"} if is_bare else {})
+            count += 1
+            take()
+            graph.capture_end()
+    trainer.finish()
+    tell("capture", {"captures": len(ways) + 1, "taken": len(taken)})
+
+
+def tell(word, truth):
+    """Of ranks, which share their output, only the last speaks."""
+    if RANK == PROCESSES - 1:
+        print(json.dumps({word: truth}), flush=True)
+
+
+def main():
+    if IS_STAND_IN:
+        list(DataLoader(range(4)))  # a loader that runs before the job has started CUDA must not start it
+        assert not torch.cuda.is_initialized()
+        stand_in_torch.start(GPU)
+        trainer = trainers.OnTheStandIn(GPU, stand_in.IN_USE, PROCESSES)
+    else:
+        trainer = trainers.OnARealGpu(float(sys.argv[1].partition(":")[2]), RANK, PROCESSES)
+    loops = {}
+    for word in sys.argv[2:]:
+        if word == "break":
+            GPU.is_broken = True
+        elif word == "rmm":
+            GPU.allocator = "pluggable"
+            GPU.contexts.add(0)  # as pinning memory does
+        elif word == "calibrate":
+            about = {"name": torch.cuda.get_device_properties(0).name, "count": torch.cuda.device_count()}
+            tell(word, about | {"torch": torch.__version__, "rows_a_second": trainer.calibrate()})
+        elif word == "capture":
+            capture(trainer)
+        else:
+            train(trainer, loops, word)
+    assert not (IS_STAND_IN and GPU.faults), GPU.faults
+    tell("end", {"events": GPU.events_made} if IS_STAND_IN else {})
+    if PROCESSES > 1 and not IS_STAND_IN:
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    gpu = RealGpu() if sys.argv[1] == "real" else StandInGpu()
-    for name in sys.argv[2:]:
-        if name == "break":
-            gpu.device.is_broken = True
-        elif name == "capture":
-            capture(gpu)
-        else:
-            train(gpu, name)
-    if isinstance(gpu, StandInGpu):
-        print(json.dumps({"faults": gpu.device.faults, "events": gpu.device.events_made}))
+    main()

@@ -30,6 +30,8 @@ LIBRARY = Library(
         "torch.distributed.tensor.parallel.style": (".probe.model_parallel",),
         "torch.distributed.pipelining.stage": (".probe.model_parallel",),
         "torch.cuda.graphs": (".probe.cuda_graphs",),
+        "torch.accelerator.graphs": (".probe.cuda_graphs",),
+        "torch.cuda.streams": (".probe.cuda_streams",),
         "torch._dynamo.trace_rules": (".probe.compiler",),
         "torch._dynamo.skipfiles": (".probe.compiler",),
     },
