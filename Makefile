@@ -2,12 +2,13 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 MATRIX_VENVS ?= .venv-matrix
+RECORDINGS ?= looptrace-runs/test-gpu
 EXTRAS := keras ray tensorflow
 EXTRA_TESTS := $(EXTRAS:%=test-%)
 NATIVE_SOURCES := $(wildcard looptrace/record/native/*.[ch]* looptrace/libraries/*/native/*.[ch]*)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test test-all $(EXTRA_TESTS) test-install test-matrix test-sanitizers test-odd test-gpu test-cluster dist bench lint format clean
+.PHONY: help install demo screenshot test test-all $(EXTRA_TESTS) test-install test-matrix test-sanitizers test-odd test-gpu test-gpu-record test-gpu-judge test-cluster dist bench lint format clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,9 +51,17 @@ test-sanitizers: install ## Run the C++ under the address and thread sanitizers,
 test-odd: install ## Run 500 generated programs traced and untraced, and compare them
 	$(BIN)/python tests/odd/compare.py 1000 1500
 
-test-gpu: ## Train on a real GPU, with the torch and any DALI that PYTHON has; the captures go to looptrace-runs/test-gpu
-	$(PYTHON) -m pip install -q --upgrade --target .venv-gpu . pytest pytest-timeout hypothesis
-	cd tests && PYTHONPATH=$(CURDIR)/.venv-gpu LOOPTRACE_TEST_GPU=$(CURDIR)/looptrace-runs/test-gpu $(PYTHON) -m pytest gpu
+test-gpu: ## Both of the next two, on a machine with a GPU
+	-$(MAKE) test-gpu-record
+	$(MAKE) test-gpu-judge
+
+# The C++ is optional, so the recording goes on without a compiler or setuptools.
+test-gpu-record: ## Train on a real GPU with only the torch that PYTHON has, and leave recordings in RECORDINGS
+	-$(PYTHON) setup.py -q build_ext --inplace
+	$(PYTHON) tests/gpu/record_on_a_gpu.py $(RECORDINGS)
+
+test-gpu-judge: install ## Judge the recordings in RECORDINGS, on any machine
+	LOOPTRACE_GPU_RECORDINGS=$(abspath $(RECORDINGS)) $(BIN)/pytest -rsP tests/gpu/test_recordings.py
 
 test-cluster: install ## As root on Debian: install Slurm, Open MPI and Ray, and run jobs under each and on two hosts
 	tests/cluster/install
