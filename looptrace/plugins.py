@@ -21,8 +21,9 @@ class Setting(NamedTuple):
     """An argument of a loader that `--set` can impose and a simulation can vary."""
 
     name: str
-    role: Literal["workers", "threads", "depth", "order", "persistence"]
-    """The last two are true or false. The others are whole numbers from `least` to `most`."""
+    role: Literal["workers", "threads", "depth", "order", "persistence", "processes"]
+    """The last three are true or false, and "processes" says whether workers are processes in place of threads. The
+    others are whole numbers from `least` to `most`."""
     candidates: tuple[Any, ...]
     """The values worth trying, cheapest first."""
     least: int = 1
@@ -40,7 +41,7 @@ class Setting(NamedTuple):
 
     @property
     def is_flag(self) -> bool:
-        return self.role in ("order", "persistence")
+        return self.role in ("order", "persistence", "processes")
 
 
 class Library(NamedTuple):

@@ -183,6 +183,7 @@ class Member:
             track.sender, sending = self._sender.tid, self._sender.scheduled(afresh=True)[0]
         is_queued = sighting.stage is Stage.FETCH and state == State.BLOCKED and waits_for_another_process(thread.call)
         is_ready = state in _READY
+        blocked_on = None if is_ready else blocked_on
         return Look(thread.time, sighting, loader, is_ready, cpu, queued, others, sending, stack, blocked_on, is_queued)
 
     def _loader_at(self, view: View, sighting: Sighting, thread: Thread) -> Loader | None:

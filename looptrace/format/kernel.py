@@ -16,6 +16,9 @@ NETWORK_FILE_SYSTEM = "a network file system"
 FUSE_FILE_SYSTEM = "a FUSE file system"
 PAGE_FAULT = "a page fault"
 
+OUTSIDE_THE_GIL = "nothing, and without the GIL"
+"""In place of those, for a thread that is running native code which has released the GIL."""
+
 # Parts of the names of kernel functions, and what sleeping in one means. The first match counts.
 _MEANINGS = (
     ("futex", LOCK),

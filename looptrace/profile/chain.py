@@ -109,8 +109,8 @@ class ChainModel(LoaderModel):
 
     def assumptions(self, settings: Settings) -> list[str]:
         link = self.links[self.busiest]
-        if link.runs_on != "processes" and link.width < 2 and settings[self.worker_setting] > 1:
-            return ["Loading holds the GIL whenever it computes: one thread alone cannot show otherwise."]
+        if link.runs_on != "processes" and link.width < 2 and link.gil >= 1 and settings[self.worker_setting] > 1:
+            return ["Loading holds the GIL whenever it computes, since no stack showed otherwise."]
         return []
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from looptrace.format import FRAME_FIELDS, STACK_FIELDS, State
+from looptrace.format.kernel import OUTSIDE_THE_GIL
 from looptrace.packages import OWN_FILE
 from looptrace.read.files import STACK, CaptureFile, Records, joined
 from looptrace.read.intervals import Times
@@ -48,14 +49,16 @@ def _stacks(source: Source, roster: Roster, processes: list[int], stretches: Str
     columns["weight"] = (columns["weight"] * stretches.weight_at(columns["time"]) / share).astype(np.int64)
     stacks = pl.DataFrame(columns).with_columns(roster.owners(file, columns["pid"], columns["time"]))
     names = {note["id"]: note["name"] for note in file.about("blocker")}
+    blocker = pl.col("blocked_on").replace_strict(names, default=None, return_dtype=pl.String)
     return stacks.filter(pl.col("process").is_in(processes)).select(
         "time",
         "process",
         "tid",
         "weight",
         pl.col("state").replace_strict(_STATES, return_dtype=STATE),
-        pl.col("blocked_on").replace_strict(names, default=None, return_dtype=pl.String),
+        pl.when(blocker != OUTSIDE_THE_GIL).then(blocker),
         "stack",
+        is_outside_the_gil=blocker.eq_missing(OUTSIDE_THE_GIL),
     )
 
 

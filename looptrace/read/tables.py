@@ -27,6 +27,7 @@ STACKS_SCHEMA: dict[str, Any] = {
     "state": STATE,
     "blocked_on": pl.String,
     "stack": pl.Int64,
+    "is_outside_the_gil": pl.Boolean,
 }
 FRAMES_SCHEMA: dict[str, Any] = {
     "stack": pl.Int64,
@@ -175,7 +176,7 @@ class Capture:
 
     stacks: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=STACKS_SCHEMA))
     """One row a sampled Python stack, by time: time, process, tid, weight (the thread time that it stands for),
-    state, blocked_on and stack. Stack 0 has no frames: it changed too fast to be read."""
+    state, blocked_on, stack and is_outside_the_gil. Stack 0 has no frames: it changed too fast to be read."""
 
     frames: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=FRAMES_SCHEMA))
     """stack, depth (0 is outermost), file, line, function, first_line. looptrace's own frames are left out."""

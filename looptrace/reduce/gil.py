@@ -6,6 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from looptrace.read.intervals import Intervals
+from looptrace.reduce.calls import NOT_READY
 from looptrace.reduce.sums import BLOCKED, LENGTH, seconds_in
 from looptrace.reduce.trace import LoaderTrace
 
@@ -17,18 +18,20 @@ class Gil(NamedTuple):
     waited: float
     """The share of their time off the CPU that was spent waiting for it."""
     held: float
-    """The share of their CPU time for which they held it: all, where one thread ran alone and so could not show it,
-    and more than all where handing it over took time too."""
+    """The share of their CPU time for which they kept each other out. It is more than all where handing the GIL over
+    took time too."""
+    is_measured: bool = True
+    """If not, one thread ran alone with too few stacks to show it, and is taken to have held it throughout."""
 
 
 def gil_use(loader: LoaderTrace, fetches: pl.DataFrame, threads: int) -> Gil:
     cpu, blocked, length = (seconds_in(fetches, part) for part in (pl.col("cpu"), BLOCKED, LENGTH))
+    stacks = loader.stacks.filter(pl.col("span").is_in(fetches["span"].cast(pl.Int64).implode()))
     if threads < 2 or not cpu or not blocked:
-        return Gil(0.0, 1.0)
+        return _use_by_one_thread(stacks)
     processes = fetches["process"].n_unique() / max(1, fetches["epoch"].n_unique()) if loader.workers else 1
     cores = cpu / max(loader.seconds, length / threads / processes) / processes
-    stacks = loader.stacks.filter(pl.col("span").is_in(fetches["span"].cast(pl.Int64).implode()))
-    off_cpu = stacks.filter(pl.col("state").is_in(["blocked", "waiting-for-gil"]))
+    off_cpu = stacks.filter(pl.col("state").is_in(NOT_READY))
     if off_cpu.height >= _FEWEST_STACKS:
         weight = pl.col("weight")
         waited = seconds_in(off_cpu.filter(pl.col("state") == "waiting-for-gil"), weight) / seconds_in(off_cpu, weight)
@@ -40,3 +43,12 @@ def gil_use(loader: LoaderTrace, fetches: pl.DataFrame, threads: int) -> Gil:
     if min(waited, held) > _ALWAYS and not loader.workers:  # so whenever none of them ran, it was changing hands
         held = min(_SLOWEST_HAND_OVER, max(held, Intervals.of(fetches).seconds / cpu))
     return Gil(waited, held)
+
+
+def _use_by_one_thread(stacks: pl.DataFrame) -> Gil:
+    """Code that holds the GIL for part of its time takes and drops it often, and each hand-over delays the others."""
+    ready, weight = stacks.filter(~pl.col("state").is_in(NOT_READY)), pl.col("weight")
+    if ready.height < _FEWEST_STACKS:
+        return Gil(0.0, 1.0, is_measured=False)
+    released = seconds_in(ready.filter("is_outside_the_gil"), weight) / seconds_in(ready, weight)
+    return Gil(0.0, 1 - released**2)

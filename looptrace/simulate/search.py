@@ -64,6 +64,7 @@ class Search:
         now = self._loader.model.completed(given)
         if setting.role in ("workers", "threads"):
             found = [{setting.name: value} for value in self.curve(setting, given)]
+            found += self._as_processes(setting, given)
             if partner := setting.raised_with:
                 found += [{setting.name: n, partner: n} for n in setting.candidates if now[partner] < n <= 16]
         elif setting.role == "persistence" and self._loader.epoch_count < 2:
@@ -71,6 +72,13 @@ class Search:
         else:
             found = [{setting.name: v} for v in setting.candidates if setting.role != "depth" or v > now[setting.name]]
         return [option for option in ({**given, **each} for each in found) if self.fits(option)]
+
+    def _as_processes(self, setting: Setting, given: Settings) -> list[Settings]:
+        """More workers may gain nothing as threads, and one process nothing either, so the two are tried together."""
+        now = self._loader.model.completed(given)
+        if not (switch := self._loader.model.setting("processes", now)) or now[switch.name]:
+            return []
+        return [{setting.name: n, switch.name: True} for n in self.curve(setting, {**given, switch.name: True})]
 
     def cheapest_at_the_top(self, options: list[Settings]) -> Settings:
         top = max(map(self.gain, options), default=0.0)
@@ -94,8 +102,11 @@ class Search:
 
     @cached_property
     def _wider(self) -> list[Settings]:
-        first = self._loader.model.tunable(self._loader.settings)[:1]
-        return [{s.name: n} for s in first for n in self.curve(s, {}) if n >= self._loader.settings[s.name]]
+        """More of the present kind of worker or, where there are none, of either kind."""
+        model, now = self._loader.model, self._loader.settings
+        first = model.tunable(now)[:1]
+        alike = [{s.name: n} for s in first for n in self.curve(s, {}) if n >= now[s.name]]
+        return alike + [each for s in first if not model.worker_count for each in self._as_processes(s, {})]
 
     @cached_property
     def _best_alone(self) -> list[Settings]:

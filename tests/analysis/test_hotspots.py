@@ -31,8 +31,8 @@ def laid_over(capture, line_at, file):
     for process, tid, start, end in samples.select("process", "tid", "start", "end").iter_rows():
         for moment in range(start + int(rng.integers(INTERVAL)), end, INTERVAL):
             line, state = line_at((end - start) / 1e6, (moment - start) / 1e6)
-            rows.append((moment, process, tid, INTERVAL, state, None, line))
-    frames = [(line, 0, file, line, "load", 1) for line in {row[-1] for row in rows}]
+            rows.append((moment, process, tid, INTERVAL, state, None, line, False))
+    frames = [(line, 0, file, line, "load", 1) for line in {row[-2] for row in rows}]
     stacks = pl.DataFrame(rows, STACKS_SCHEMA, orient="row").sort("time")
     return dataclasses.replace(capture, stacks=stacks, frames=pl.DataFrame(frames, FRAMES_SCHEMA, orient="row"))
 

@@ -3,6 +3,7 @@
 import sys
 
 import polars as pl
+import pytest
 from sampling import at, commonest, every_python, python, sampled
 
 from looptrace.read.stack_stages import staged
@@ -27,6 +28,9 @@ def test_states_and_what_blocks(version, tmp_path):
     assert commonest(at(stacks, "states.py", "gc"), "state") == "gc"
     assert commonest(at(stacks, "states.py", "gil"), "state") == "waiting-for-gil"
     assert commonest(at(stacks, "states.py", "spins"), "state") in ("running", "waiting-for-core")
+    assert not commonest(at(stacks, "states.py", "spins"), "is_outside_the_gil")
+    assert commonest(released := at(stacks, "states.py", "released"), "is_outside_the_gil")
+    assert commonest(released, "blocked_on") is None
     assert commonest(at(stacks, "states.py", "unicode"), "function") == "naïve_名前"
     assert 1e9 < at(stacks, "states.py", "sleep")["weight"].sum() < 3e9
 
@@ -35,3 +39,10 @@ def test_threads_that_share_a_core_mostly_wait_for_it(tmp_path):
     stacks = at(staged(sampled("crowded.py", cwd=tmp_path, interpreter=sys.executable).capture), "crowded.py", "spins")
     assert commonest(stacks, "state") == "waiting-for-core"
     assert stacks.filter(pl.col("state") == "running").height
+
+
+@pytest.mark.needs("cc")
+def test_a_native_thread_is_seen_in_calls_that_are_shorter_than_a_round(tmp_path):
+    run = sampled("visitor.py", cwd=tmp_path, interpreter=sys.executable)
+    seen = {mark: at(staged(run.capture), "visitor.py", mark)["weight"].sum() / 1e9 for mark in ("first", "second")}
+    assert all(0.4 * run.said[mark] < seen[mark] < 2 * run.said[mark] for mark in seen), (seen, run.said)

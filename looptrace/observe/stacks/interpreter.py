@@ -83,10 +83,11 @@ class Interpreter:
             threads = {ours[tid]: state for tid, state in threads.items() if tid in ours}
         return threads, len(threads) == len(states)
 
-    def is_collecting(self, thread: ThreadState) -> bool:
+    def is_collecting(self) -> bool:
         """The flag is the whole interpreter's, and the thread that collects garbage is the one with the GIL."""
-        if self.read(4, self._address + self.layout.collecting) != b"\1\0\0\0":
-            return False
+        return self.read(4, self._address + self.layout.collecting) == b"\1\0\0\0"
+
+    def holds_the_gil(self, thread: ThreadState) -> bool:
         holder_and_locked = self.read(layouts.GIL_LOCKED + 4 - layouts.GIL_HOLDER, self.gil.start + layouts.GIL_HOLDER)
         return holder_and_locked == struct.pack("<Qi", thread.address, 1)
 

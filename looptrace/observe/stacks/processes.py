@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from looptrace.observe.blocking import Blockers, run_state
 from looptrace.observe.procfs import ProcFile, read_once
-from looptrace.observe.stacks.interpreter import Interpreter, NotReady
+from looptrace.observe.stacks.interpreter import Interpreter, NotReady, ThreadState
 from looptrace.observe.stacks.layouts import Unsupported
 from looptrace.observe.stacks.threads import Thread
 from looptrace.observe.stacks.tree import CallTree
@@ -16,6 +16,7 @@ _LASTING_FAILURE = 11  # attempts, about four seconds: Python may be slow to loa
 _MOST_RELISTINGS = 8
 _SHORTEST_SEARCH_S, _LONGEST_SEARCH_S = 0.01, 0.5
 _WATCHED_FOR_S = 0.3
+_OUTSIDE_PYTHON = ThreadState(0, 0)
 
 
 class Process:
@@ -46,10 +47,12 @@ class Process:
             states, is_whole = self.interpreter.threads()
             left = _MOST_RELISTINGS if made != self._threads_made else self._relistings - 1
             self._threads_made, self._relistings = made, 0 if is_whole else left
-            before, self.threads = self.threads, {}
-            for tid, state in states.items():
-                readers = self.interpreter, self._unwinder, self._tree, self._blockers
-                self.threads[tid] = thread = before.get(tid) or Thread(*readers, tid, state)
+            readers = self.interpreter, self._unwinder, self._tree, self._blockers
+            new = {tid: Thread(*readers, tid, state) for tid, state in states.items() if tid not in self.threads}
+            self.threads = self.threads | new
+            for tid, thread in self.threads.items():  # One that has left Python is kept until it is seen to have gone.
+                state = states.get(tid, _OUTSIDE_PYTHON)
+                thread.is_a_visitor |= state not in (thread.state, _OUTSIDE_PYTHON)
                 thread.state = state
         else:
             return False
@@ -94,6 +97,7 @@ class Family:
         self._newest_pid = b""
         self._searched_at = 0.0
         self._changed_at: dict[Process, float] = {}
+        self._visited: set[Process] = set()
         self.processes = {root: Process(root, None, tree, self._blockers)}
         self.last_failure: Exception | None = None
         self.has_lasting_failure = False
@@ -109,6 +113,10 @@ class Family:
         for process in list(self.processes.values() if is_stale else self._changed_at):
             if process.refresh(now):
                 self._changed_at[process] = now
+            if not process.has_gone and any(thread.is_a_visitor for thread in process.threads.values()):
+                self._visited.add(process)
+            else:
+                self._visited.discard(process)
             if process.has_gone or now > self._changed_at.get(process, now) + _WATCHED_FOR_S:
                 self._changed_at.pop(process, None)
             if process.has_gone:
@@ -117,6 +125,11 @@ class Family:
                 self.has_lasting_failure = process.attempts >= _LASTING_FAILURE
                 if self.has_lasting_failure or not isinstance(process.failure, NotReady):  # it may be starting
                     self.last_failure = process.failure
+
+    def find_visitors(self, now: float) -> None:
+        """Call this just before looking. A native thread's call into Python may be shorter than a round."""
+        for process in self._visited:
+            process.refresh(now)
 
     def threads(self) -> list[Thread]:
         return [thread for process in self.processes.values() for thread in process.threads.values()]

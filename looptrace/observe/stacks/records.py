@@ -5,7 +5,7 @@ from functools import partial
 
 from looptrace import format as fmt
 from looptrace.format import Stream
-from looptrace.format.kernel import FILE, SOCKET
+from looptrace.format.kernel import FILE, OUTSIDE_THE_GIL, SOCKET
 from looptrace.installs import library_folder, working_directory
 from looptrace.observe.sink import Sink
 from looptrace.observe.stacks.code import Function
@@ -64,7 +64,7 @@ class StackWriter:
 
     def _new_name(self, name: str) -> int:
         """A dataset may have a file for every sample. Past a limit only the folder is named, and then not that."""
-        is_path = not name.startswith(("a ", "sockets "))
+        is_path = not name.startswith(("a ", "sockets ", OUTSIDE_THE_GIL))
         if len(self._names) >= 2 * self._most_names:
             name = FILE if is_path else SOCKET if name.startswith(SOCKET) else name
         elif len(self._names) >= self._most_names and is_path:

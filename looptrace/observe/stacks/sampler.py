@@ -62,6 +62,7 @@ class StackSampler:
         pace, due = Pace(last, self._records.records_per_e_fold), list[Thread]()
         while not self._running.acquire(timeout=interval):
             # First of all. On a busy machine we have taken some thread's core, which soon changes what they all do.
+            family.find_visitors(last)
             for thread in due:
                 thread.look()
             now = time.monotonic()

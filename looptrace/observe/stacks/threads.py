@@ -5,7 +5,7 @@ import random
 from time import monotonic_ns
 
 from looptrace.format import State
-from looptrace.format.kernel import GIL
+from looptrace.format.kernel import GIL, OUTSIDE_THE_GIL
 from looptrace.observe.blocking import NAMED_BY_THE_CALL, Blockers, run_state
 from looptrace.observe.procfs import ProcFile
 from looptrace.observe.stacks.interpreter import Interpreter, RawFrame, ThreadState
@@ -42,6 +42,8 @@ class Thread:
     ) -> None:
         self.pid, self.tid, self.state = interpreter.pid, tid, state
         self.has_gone = False
+        self.is_a_visitor = False
+        """It is a native library's thread, which gets a new state each time that it calls into Python."""
         self.time = 0
         self.stride = 1
         """While it is idle, it need be sampled in only one round in this many."""
@@ -66,7 +68,8 @@ class Thread:
         has_run = self._call == _NO_CALL or counters != self._counters or counters[:1] in (b"", b"0")
         raw = self.frames = self._interpreter.frames(self.state, self.addresses) if has_run else self.frames
         call = self._syscall.read() or self._call_without_syscall_file()
-        self._seen = counters, has_run, raw, call, call == _NO_CALL and self._interpreter.is_collecting(self.state)
+        has_the_gil = call == _NO_CALL and self._interpreter.holds_the_gil(self.state)
+        self._seen = counters, has_run, raw, call, has_the_gil, has_the_gil and self._interpreter.is_collecting()
 
     @property
     def call(self) -> bytes:
@@ -80,14 +83,15 @@ class Thread:
 
     def sample(self) -> Sample | None:
         """None if it was running no Python."""
-        counters, has_run, raw, call, is_collecting = self._seen
+        counters, has_run, raw, call, has_the_gil, is_collecting = self._seen
         unwound = self._unwinder.interpret(self.state, raw) if has_run and call else self._last and self._last[0]
         self._still = 0 if has_run else self._still + 1
         if not (unwound and call):
             self._last, self._idle, self.has_gone = None, self._idle + 1, not call
         elif call == _NO_CALL:
             state = self._running_state(counters)
-            self._last, self._idle = (unwound, _GC if is_collecting else state, None), 0
+            self._last = unwound, _GC if is_collecting else state, None if has_the_gil else OUTSIDE_THE_GIL
+            self._idle = 0
         elif has_run or call != self._call:
             blocker = self._blockers.name(self.pid, self.tid, call, self._interpreter.read, self._interpreter.gil)
             if blocker not in NAMED_BY_THE_CALL and self._syscall.read() != call:

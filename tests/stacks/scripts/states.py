@@ -1,6 +1,7 @@
 """Spends a while in each state, and blocked on each kind of thing, all at once: each has a process of its own."""
 
 import gc
+import hashlib
 import os
 import socket
 import sys
@@ -61,13 +62,19 @@ def starved_of_the_gil():
     spin()
 
 
+def outside_the_gil():
+    data, end = bytes(1 << 22), time.monotonic() + SECONDS
+    while time.monotonic() < end:
+        hashlib.sha256(data)  # released
+
+
 def naïve_名前():
     time.sleep(SECONDS)  # unicode
 
 
-for work in (sleep, lock, pipe, file, connection, garbage, starved_of_the_gil, naïve_名前):
+for work in (sleep, lock, pipe, file, connection, garbage, starved_of_the_gil, outside_the_gil, naïve_名前):
     if os.fork() == 0:
         work()
         os._exit(0)
-for _ in range(8):
+for _ in range(9):
     os.wait()  # child
