@@ -41,6 +41,8 @@ class Role(Enum):
     """It passes its worker's batches on."""
     HELPER = auto()
     """It works on each batch in the caller's process, as a pinning thread does."""
+    POOLED = auto()
+    """It loads whichever batch is next in a queue that it shares. Whenever it is not seen doing that, it is idle."""
 
 
 class Call(NamedTuple):
@@ -88,6 +90,10 @@ class Sighting(NamedTuple):
     source: int = 0
     takes_first: bool = False
     """This call takes its batch before it feeds the next one in."""
+    pool: int = 0
+    """For a thread in a pool: the `pool` of the loader that it is loading for."""
+    is_ending: bool = False
+    """This call ends an epoch, and brings no batch."""
 
 
 class Description(NamedTuple):
@@ -105,6 +111,8 @@ class Description(NamedTuple):
     """Its `Position` gives an epoch's length shortly before the end."""
     notes: tuple[tuple[str, dict[str, Any]], ...] = ()
     """Further notes about it, each with its topic."""
+    pool: int = 0
+    """If threads or child processes in a pool load for it, any number that their sightings can also give."""
 
 
 class Position(NamedTuple):
@@ -139,6 +147,8 @@ class View:
     """A regular expression for what the system calls the threads that load, which anybody may read."""
     handle_types: ClassVar[str | None] = None
     """One for the names of the classes that `describe` takes."""
+    wrapper_titles: ClassVar[tuple[str, ...]] = ()
+    """Those of other libraries' loaders that this one puts around its own, and that are therefore left out."""
 
     def __init__(self, watch: Sequence[str] = ()) -> None:
         """`watch` holds the names given to --watch."""

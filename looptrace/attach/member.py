@@ -23,7 +23,7 @@ from looptrace.observe.stacks.threads import Sample, Thread
 from looptrace.packages import package_of
 
 _READY = (State.RUNNING, State.WAITING_FOR_CORE, State.GC)
-_IN_THE_STEP = Sighting(Stage.STEP)
+_IN_THE_STEP, _IDLE = Sighting(Stage.STEP), Sighting(Stage.IDLE)
 _AT_AN_EPOCHS_EDGE = (Stage.PREPARE, Stage.SPAWN, Stage.SHUTDOWN)
 _MOST_FOLLOWED, _MOST_PLACES = 8, 20_000
 _LOOKS_BETWEEN_LISTINGS = 8
@@ -96,6 +96,8 @@ class Member:
         if role is Role.CALLER and self.is_worker:  # A loader that a dataset uses inside a worker is part of a sample.
             return None
         track.role = track.role or role
+        if role is None and track.role is Role.POOLED:
+            sighting = _IDLE
         if role is None and track.role in (Role.WORKER, Role.HELPER):  # It is on its way out.
             return None
         loader = self._loader_at(view, sighting, thread) if view and role is Role.CALLER else None
@@ -108,6 +110,12 @@ class Member:
         for each in [each for each in self.loaders if each.handle and each.caller is track][-_MOST_FOLLOWED:]:
             self._follow(each, look)
         return look
+
+    def read_outside_python(self, thread: Thread) -> None:
+        """A pool's thread may be a native library's, which has no stack between its tasks."""
+        if (track := self.tracks.get(thread.tid)) and track.role is Role.POOLED and not thread.has_gone:
+            state = State.RUNNING if thread.call.startswith(b"running") else State.BLOCKED
+            track.looks.append(self._look(thread, track, ((0, ()), state, None), _IDLE, None))
 
     def _become_a_worker(self, track: Track) -> None:
         """For a moment after the fork it has only its parent's frames, and so may have seemed to call a loader."""
@@ -195,7 +203,8 @@ class Member:
         return loader
 
     def _adopt(self, view: View, handle: int, thread: Thread, is_calling: bool) -> Loader | None:
-        if (description := view.describe(self.heap, handle)) is None:
+        description = view.describe(self.heap, handle)
+        if description is None or any(description.facts["title"] in each.wrapper_titles for each in self.views):
             return None
         position = view.position(self.heap, handle, description, None)
         # A loop may keep its last iterator for a while. But one that is used again is a loader in its own right.

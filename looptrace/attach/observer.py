@@ -75,6 +75,7 @@ class Observer:
         """Returns the CPU time that it took, apart from what went to new processes."""
         began, for_newcomers, draw = time.process_time(), 0.0, random.random()
         due: list[tuple[Member, Thread, int]] = []
+        self.family.find_visitors(self.ended / 1e9)
         for member in self._due():
             since, member.visited_at = member.visited_at or self.ended, time.monotonic_ns()
             for thread in member.process.threads.values():
@@ -90,6 +91,8 @@ class Observer:
                 self.stacks.append(Stack(thread.time, weight, thread.pid, thread.tid, sample, look))
                 if self._stacks_now.get(thread.tid) != sample[0][0]:
                     self._stacks_now[thread.tid], self.moved_at[thread.tid] = sample[0][0], thread.time
+            else:
+                member.read_outside_python(thread)
             for_newcomers += time.process_time() - used if used else 0
         self.rounds += 1
         self.ended, cost_s = time.monotonic_ns(), time.process_time() - began - for_newcomers

@@ -9,6 +9,7 @@ from looptrace.format import UNKNOWN
 from looptrace.probes.introspection import attributes, class_names, is_a, is_scalar
 
 _ARRAYS = {("numpy", "ndarray"), ("torch", "Tensor"), ("jaxlib", "ArrayImpl"), ("cupy", "ndarray")}
+_ARRAYS |= {("tensorflow", "EagerTensor")}
 _TABLES = {("pandas", "DataFrame"), ("pandas", "Series"), ("polars", "DataFrame"), ("pyarrow", "_Tabular")}
 _FEW_COLUMNS, _MOST_COLUMNS = 3, 8
 _DEEPEST, _WIDEST = 3, 16
@@ -35,6 +36,14 @@ def rows_in(batch: Any) -> int:
     if not lengths or lengths.count(lengths[0]) * 2 > len(lengths):
         return lengths[0] if lengths else UNKNOWN
     return Counter(lengths).most_common(1)[0][0]
+
+
+def bytes_in(batch: Any, depth: int = _DEEPEST) -> int:
+    """Of its first few arrays."""
+    if class_names(batch) & _ARRAYS:
+        return size if type(size := getattr(batch, "nbytes", 0)) is int else 0
+    parts = itertools.islice(_parts(batch), _WIDEST) if depth and not is_scalar(batch) else ()
+    return sum(bytes_in(part, depth - 1) for part in parts)
 
 
 def rows_if_a_batch(item: Any) -> int:

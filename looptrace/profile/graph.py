@@ -98,6 +98,10 @@ class Stage:
     """If it works on blocks, its `buffer` counts those."""
 
 
+STEPS_GIL = Stage("the step's wait for the GIL", "loading")
+"""Threads that load take the GIL from the loop's step too. That time is the loader's, and goes when the threads do."""
+
+
 def in_flight(stages: list[Stage]) -> int:
     return sum(stage.buffer for stage in stages)
 

@@ -30,6 +30,11 @@ class LoaderModel(Struct, kw_only=True, dict=True):
     """As they were in the run."""
     prefetched: int = 0
     """How many batches a thread of the program keeps ready for the loop, or zero if there is no such thread."""
+    gil_held: float | None = None
+    """For a loader whose workers can be threads: the share of its Python's CPU time that stacks showed to keep other
+    threads out. None if they did not show it."""
+    steps_gil_wait: float = 0.0
+    """If its graph has `STEPS_GIL`: the share of the steps' recorded time that belongs to that stage."""
 
     def own_stages(self, settings: Settings, spread: bool) -> list[Stage]:
         """With `spread`, as if the data had been rewritten so that every worker can load any of it."""
@@ -116,6 +121,10 @@ class LoaderModel(Struct, kw_only=True, dict=True):
     def deals_batches(self) -> bool:
         """Whether each batch is given to one worker in particular."""
         return any(stage.routing != "shared" for stage in self.graph)
+
+    @property
+    def holds_the_gil(self) -> bool | None:
+        return None if self.gil_held is None else self.gil_held > 0.5
 
     def has_role(self, role: str) -> bool:
         return any(stage.role == role for stage in self.graph)

@@ -150,6 +150,7 @@ _TOPICS: dict[str, dict[str, Any]] = {
     "watching": {"name": str},
     "unwatchable": {"name": str},
     "watchable": {"names": [str]},
+    "unseen": {"reason": str},
     "rebuilt": {"loader": str},
     "fed-by-hand": {"loader": str, "how": str, "file": str, **dict.fromkeys(("first_line", "from_line", "line"), ID)},
     "raised": {"type": str, "time": _TIME},

@@ -1,5 +1,7 @@
 """Ties each sampled stack to the work that its thread was doing, and to the user's own line."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -26,14 +28,15 @@ _ENOUGH_FOR_A_MEDIAN = 500_000
 _THREAD = ["process", "tid"]
 
 
-def staged(capture: Capture) -> pl.DataFrame:
+def staged(capture: Capture, unshown: Sequence[int] = ()) -> pl.DataFrame:
     """`capture.stacks`, in the same order, with these columns added.
 
     loader, stage; span and sample, as rows of `capture.spans` and `capture.samples` or -1; slow; and from
     `leading_frames`, file, line, function, is_own, inside, depth and floor. A stack with no frames has no line.
+    The spans of `unshown` loaders are passed over, so that their stacks go to the loaders around them.
     """
     stacks = capture.stacks.with_row_index("row")
-    stacks = _with_stages(capture, stacks.join(_innermost_spans(capture, stacks), on="row", how="left"))
+    stacks = _with_stages(capture, stacks.join(_innermost_spans(capture, stacks, unshown), on="row", how="left"))
     stacks = _with_samples(capture, stacks)
     stacks = stacks.join(leading_frames(capture), on="stack", how="left").sort("row")
     return stacks.select(
@@ -52,10 +55,11 @@ def staged(capture: Capture) -> pl.DataFrame:
     )
 
 
-def _innermost_spans(capture: Capture, stacks: pl.DataFrame) -> pl.DataFrame:
+def _innermost_spans(capture: Capture, stacks: pl.DataFrame, unshown: Sequence[int]) -> pl.DataFrame:
     """row, span. Spans are numbered by start, outermost first, so the innermost has the highest number."""
     found = [pl.DataFrame(schema={"row": pl.UInt32, "span": pl.UInt32})]
-    spans, times = capture.spans.select("span", "kind", *_THREAD, "start", "end"), stacks["time"].to_numpy()
+    spans = capture.spans.filter(~pl.col("loader").is_in(unshown).fill_null(False)) if unshown else capture.spans
+    spans, times = spans.select("span", "kind", *_THREAD, "start", "end"), stacks["time"].to_numpy()
     # Stacks are far fewer than spans, so most spans hold none.
     holds_any = np.searchsorted(times, spans["start"].to_numpy()) < np.searchsorted(times, spans["end"].to_numpy())
     for alike in spans.filter(holds_any, pl.col("kind").is_in(list(_STAGE_OF_KIND))).partition_by("kind"):

@@ -105,7 +105,8 @@ def _layers(loader: LoaderTrace) -> list[Intervals]:
         Intervals.of(of_kind("output"), OPERATORS),
     ]
     if not loader.model.deals_batches:
-        return [*layers, Intervals.of(of_kind("prepare"), SET_UP), Intervals.of(loader.calls, OVERHEAD)]
+        starting = Intervals.of(loader.start_ups, START_UP), Intervals.of(of_kind("prepare"), SET_UP)
+        return [*layers, *starting, Intervals.of(loader.calls, OVERHEAD)]
     receipts = held_up_by_loading(loader, of_kind("receive").filter(is_callers))
     held_up = (pl.col("held_up") / LENGTH).fill_nan(0)
     return [

@@ -37,7 +37,7 @@ class _Calls:
 
 @once_per_loader
 def find_shared_resource(loader: LoaderTrace) -> SharedResource | None:
-    fetches = loader.worker_fetches
+    fetches = _with_own_times(loader)
     if fetches["worker_id"].n_unique() < 2:
         return None
     if loader.is_attached:
@@ -63,6 +63,11 @@ def find_shared_resource(loader: LoaderTrace) -> SharedResource | None:
     return _judge(calls, samples_per_call)
 
 
+def _with_own_times(loader: LoaderTrace) -> pl.DataFrame:
+    """A fetch that a reader has made out of its library's totals is on no lane."""
+    return loader.worker_fetches.drop_nulls("lane")
+
+
 def _lock_seen_from_outside(loader: LoaderTrace) -> SharedResource | None:
     """Samples have no times of their own there, but the kernel shows a wait for a lock that processes share."""
     fetches, queueing = loader.worker_fetches, loader.facts.get("queued_for_a_lock") or 0.0
@@ -77,7 +82,7 @@ def _lock_seen_from_outside(loader: LoaderTrace) -> SharedResource | None:
 
 def _calls(loader: LoaderTrace) -> tuple[_Calls, float]:
     """Samples where they have their own times, and otherwise whole fetches."""
-    fetches = loader.worker_fetches
+    fetches = _with_own_times(loader)
     calls, per_call = (
         fetches.select("start", "end", "worker_id", "epoch", blocked=BLOCKED),
         float(fetches.select(pl.col("count").mean()).item() or loader.settings["batch_size"] or 1),

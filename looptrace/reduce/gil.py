@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import polars as pl
 
+from looptrace.profile.graph import STEPS_GIL, Work
 from looptrace.read.intervals import Intervals
 from looptrace.reduce.calls import NOT_READY
-from looptrace.reduce.sums import BLOCKED, LENGTH, seconds_in
+from looptrace.reduce.sums import BLOCKED, LENGTH, Records, seconds_in
 from looptrace.reduce.trace import LoaderTrace
 
 _FEWEST_STACKS = 30
+_FIRST_STEPS = 3  # in which a model may be compiled
 _ALWAYS, _SLOWEST_HAND_OVER = 0.85, 2.0
 
 
@@ -22,6 +24,34 @@ class Gil(NamedTuple):
     took time too."""
     is_measured: bool = True
     """If not, one thread ran alone with too few stacks to show it, and is taken to have held it throughout."""
+
+
+class StepsGil(NamedTuple):
+    """What threads that load take from the loop's step, by holding the GIL."""
+
+    share: float
+    """Of the steps' time in this run."""
+    records: dict[str, Records]
+
+
+def steps_gil(loader: LoaderTrace, held_seconds: float, has_threads: bool) -> StepsGil:
+    """`held_seconds` is how long loading held the GIL in all. If it had no threads, this is what they would take."""
+    steps = Intervals.of(loader.of_kind("step").sort("start")[_FIRST_STEPS:]) & loader.passes
+    stacks, weight, seconds = loader.stacks.filter(stage="step"), pl.col("weight"), 0.0
+    stacks = stacks.filter(steps.holds(stacks["time"]))
+    batches = loader.delivered.height
+    step, held = steps.seconds / max(1, batches - _FIRST_STEPS), held_seconds / max(1, batches)
+
+    def share_of_steps(is_in: pl.Expr) -> float:
+        return seconds_in(stacks.filter(is_in), weight) / seconds_in(stacks, weight)
+
+    if stacks.height >= _FEWEST_STACKS and has_threads:
+        seconds = min(held, step * share_of_steps(pl.col("state") == "waiting-for-gil"))
+    elif stacks.height >= _FEWEST_STACKS:  # Loading overlaps only with the part of the step that needs no GIL.
+        released = share_of_steps(pl.col("state").is_in(NOT_READY) | pl.col("is_outside_the_gil"))
+        seconds = max(0.0, held - step * released**2)
+    share = seconds / step if has_threads and step else 0.0
+    return StepsGil(share, {STEPS_GIL.name: Records(STEPS_GIL.role, Work(seconds))})
 
 
 def gil_use(loader: LoaderTrace, fetches: pl.DataFrame, threads: int) -> Gil:

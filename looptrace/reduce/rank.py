@@ -36,6 +36,7 @@ _COVERAGE = {
     "unwatchable": ("name",),
     "watchable": ("names",),
     "no-stacks": ("reason",),
+    "unseen": ("reason",),
     "debugger": (),
     "thinned": (),
 }
@@ -45,13 +46,16 @@ _MOST_NOTES, _CPU_POINTS = 200, 64
 def loader_traces(capture: Capture) -> list[LoaderTrace]:
     """Of the loaders that were used in the ranks that were read. One that was only built has nothing to show."""
     used = {*capture.epochs["loader"], *capture.spans.filter(kind="fetch")["loader"].unique()}
-    stacks = functools.cache(lambda: staged(capture))
+    unshown: list[int] = []
+    stacks = functools.cache(lambda: staged(capture, unshown))
     traces: list[LoaderTrace] = []
     for loader in capture.loaders:
         if loader.id in used or (loader.facts.get("loads_for_all") and loader.rank in capture.ranks):
             reader = dialect_of(loader.kind)
             traces.append((reader if issubclass(reader, LoaderTrace) else LoaderTrace)(capture, loader, stacks))
-    traces = [trace for trace in traces if not any(map(trace.is_covered_by, traces))]
+    unshown += [trace.id for trace in traces if any(map(trace.is_covered_by, traces))]
+    traces = [trace for trace in traces if trace.id not in unshown]
+    stacks.cache_clear()
     for trace in traces:
         trace.others = [other for other in traces if other is not trace]
     return traces

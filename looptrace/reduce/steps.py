@@ -107,7 +107,7 @@ def _step_shares(loader: LoaderTrace, loaders: list[LoaderTrace]) -> dict[str, p
         for name in ("cpu", "queued")
     )
     cpu, queued = cpu.fill_nan(0).clip(0, 1), queued.fill_nan(0)
-    return steps.select(cpu=cpu, blocked=(1 - cpu - queued).clip(0)).to_dict()
+    return steps.select(cpu=cpu, blocked=(1 - cpu - queued - loader.model.steps_gil_wait).clip(0)).to_dict()
 
 
 def _step_work(cpu: Array, blocked: Array, loaders: list[LoaderTrace], passes: Intervals) -> Array:

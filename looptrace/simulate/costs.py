@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from looptrace.plugins import Settings
-from looptrace.profile.graph import BLOCKED, CPU, HELPERS, ONCE, SHARED, Cut, Stage, Work, loading_stage
+from looptrace.profile.graph import BLOCKED, CPU, HELPERS, ONCE, SHARED, STEPS_GIL, Cut, Stage, Work, loading_stage
 from looptrace.profile.loader import LoaderProfile
 from looptrace.profile.workload import Array, BatchCosts
 from looptrace.simulate.caches import with_cache
@@ -50,8 +50,12 @@ def changed_costs(loader: LoaderProfile, settings: Settings, change: Change, out
         costs.once["start-up"] += costs.once["first-use"]
         costs.once["first-use"][:] = 0
     for stage in (stage for stage in stages if stage.gil and "gil" not in change.reliefs):
-        # The GIL is simulated as one more resource that serves a single worker at a time.
-        held = np.outer(costs.batches[stage.name][:, CPU], Work(cpu=-min(1.0, stage.gil), shared=stage.gil))
+        # The GIL is simulated as one more resource that serves a single worker at a time. Unless it is always held,
+        # the cores can be the limit first, so the time for which it is held takes a core too.
+        each = Work(cpu=-min(1.0, stage.gil), shared=stage.gil, helpers=stage.gil * (stage.gil < 1))
+        held = np.outer(costs.batches[stage.name][:, CPU], each)
+        if STEPS_GIL in stages:  # The step's wait stands for that same time on a core.
+            held[:, HELPERS] = np.maximum(0.0, held[:, HELPERS] - costs.batches[STEPS_GIL.name][:, CPU])
         costs.batches[stage.name] = costs.batches[stage.name] + held
     return costs
 

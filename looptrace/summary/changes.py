@@ -173,6 +173,11 @@ def _from_a_remedy(line: Json, hotspots: list[Json]) -> Advice:
     )
 
 
+def _has_a_way_round_the_gil(verdict: Verdict) -> bool:
+    """Then it is the threads that are at fault, and nothing suggests that their Python is needlessly slow."""
+    return verdict.findings[0].id == "gil-bound" and verdict.findings[0].advice_is == "a setting"
+
+
 def _from_lines(loader: LoaderProfile, verdict: Verdict, entry: Json) -> Iterator[Advice]:
     lines = [x for x in entry["hotspots"] if x["stage"] in ("sample", "collate") and _is_costly(x)]
     stages = [x for x in entry["stream_stages"] if _has_a_remedy(x)]
@@ -197,7 +202,10 @@ def _from_lines(loader: LoaderProfile, verdict: Verdict, entry: Json) -> Iterato
         else:
             text = f"Ask less of the library, which spends its time {where}, or do that work once, before training."
         # Python of the user's own can often be made many times faster. A wait, or a library's work, seldom can.
-        if (is_theirs and line["state"] != "blocked") or not (line["gain"] and verdict.advisor):
+        is_python = line["state"] != "blocked" and loader.model.holds_the_gil is not False
+        if (is_theirs and is_python and not _has_a_way_round_the_gil(verdict)) or not (
+            line["gain"] and verdict.advisor
+        ):
             condition = _ALL_OF.format("that line's time")
             yield Advice(text, place, confidence="guess", gain=line["gain"], is_upper_bound=True, condition=condition)
         elif line["stage"] in named_parts(loader):

@@ -30,7 +30,8 @@ def run_notes(job: JobProfile) -> list[str]:
     notes = [*losses, *(() if job.job.write_failure else job.problems), *plugins.failed_to_load()]
     if not job.has_ended:
         notes.append("The end of this run was not recorded: it is still going, or its launcher was killed.")
-    if not (job.loaders or losses or job.problems or absent or any(part.late_loaders for part in job.parts)):
+    notes += (unseen := [note["reason"] for note in job.noted("unseen")])
+    if not (job.loaders or unseen or losses or job.problems or absent or any(part.late_loaders for part in job.parts)):
         notes.append(_why_empty(job))
     no_stacks = [note["reason"] for note in job.noted("no-stacks")[:1]]
     coverage = (_pauses, _without_proc, _clocks, _detail, _thinning, _sampling)

@@ -35,7 +35,7 @@ def cost(role, cpu=0, blocked=0, shared=0, helpers=0):
 
 def rank(
     workers=2, blocked=40, cpu=0, step=5, waits=None, batches=96, epochs=1, number=0, *,
-    stages=None, settings=None, model=None, cores=16, core_use=None, worker_records=(), **fields,
+    stages=None, settings=None, model=None, kind="torch", cores=16, core_use=None, worker_records=(), **fields,
 ):  # fmt: skip
     """One rank with one loader, whose `batches` are divided evenly among its `epochs`.
 
@@ -58,7 +58,7 @@ def rank(
     machine = Cores(machine=cores, logical=cores, given=cores, allowed=cores, loading=busy_cores, own=busy_cores)
     passes = [_epoch(at, steps.take(rows)) for at, rows in enumerate(np.split(np.arange(batches), epochs))]
     loader = LoaderProfile(
-        name="train", kind="torch", rank=number, host="host",
+        name="train", kind=kind, rank=number, host="host",
         main=ProcessRecord(pid=100 + number, label="main process"),
         model_fields={"settings": {"num_workers": workers, **_SETTINGS, **(settings or {})}, **(model or {})},
         batches=batches, samples=batches * BATCH_SIZE, epoch_count=epochs, epochs=passes, active=[(0, passes[-1].end)],

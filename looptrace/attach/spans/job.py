@@ -16,6 +16,7 @@ from looptrace.attach.observer import Observer
 from looptrace.attach.sources import Sources, loader_line, loop_line
 from looptrace.attach.spans.callers import Calls, calls_of, take_turns, write_calls
 from looptrace.attach.spans.passes import passes_of
+from looptrace.attach.spans.pools import write_pool
 from looptrace.attach.spans.relays import Relay
 from looptrace.attach.spans.sheet import Sheet, Spans
 from looptrace.attach.spans.workers import seen_loading, write_helpers, write_workers
@@ -68,12 +69,19 @@ def work_out(observer: Observer, stems: Mapping[int, str], sources: Sources, sta
                 f"{loader_name(facts)}: Its workers come and go too often to follow them all. {words.percent(share)} "
                 "of them were watched, and stand for the rest."
             )
+        write_pool(sheet, epochs, _family_of(loader.caller.pid, members), size or 1)
         write_helpers(sheet, epochs, observer.shared.tracks)
         if relay:
             relay.write(sheet, epochs)
         if standstill and loader in standstill.awaited:
             _leave_open(sheet, epochs[-1], [each for each in standstill.stuck if each.loader is loader])
     return sheet
+
+
+def _family_of(pid: int, members: Mapping[int, Member]) -> list[Track]:
+    """The tracks of a process and of its children."""
+    near = (x for x in members.values() if pid in (x.pid, x.process.parent and x.process.parent.pid))
+    return [track for member in near for track in member.tracks.values()]
 
 
 def _usual_size(loader: Loader, loading: list[Look]) -> int | None:

@@ -46,7 +46,7 @@ def seen_loading(epochs: list[Calls], tracks: Mapping[ThreadId, Track]) -> list[
     for calls in epochs:
         own = [(look, position.delivered) for look, position in calls.of.epoch.seen if look.loader is calls.loader]
         for track in filter(None, map(tracks.get, calls.of.epoch.workers)):
-            looks = [look for look in _during(calls, track) if look.sighting.task is not None]
+            looks = [look for look in looks_during(calls, track) if look.sighting.task is not None]
             own += zip(looks, calls.of.batch_of(np.array([x.sighting.task for x in looks], int)).tolist(), strict=True)
         own = [(look, batch) for look, batch in own if look.sighting.stage in _LOADING]
         calls.sizes = {batch: look.sighting.size for look, batch in own if look.sighting.size}
@@ -57,8 +57,8 @@ def seen_loading(epochs: list[Calls], tracks: Mapping[ThreadId, Track]) -> list[
 def write_helpers(sheet: Sheet, epochs: list[Calls], tracks: Mapping[ThreadId, Track]) -> None:
     """A helper's work on a batch is shown just before the caller gets that batch."""
     pairs = [(calls, track) for calls in epochs for track in filter(None, map(tracks.get, calls.of.epoch.helpers))]
-    pairs = [(calls, track) for calls, track in pairs if _during(calls, track)]
-    series = (calls.of.series._replace(looks=_during(calls, track)) for calls, track in pairs)
+    pairs = [(calls, track) for calls, track in pairs if looks_during(calls, track)]
+    series = (calls.of.series._replace(looks=looks_during(calls, track)) for calls, track in pairs)
     costs = estimate([each._replace(stages=_stages(each.looks)) for each in series], [Stage.IDLE], Stage.RECEIVE)
     for (calls, track), own in zip(pairs, costs, strict=True):
         end = own.edges[1:]
@@ -89,7 +89,7 @@ def _workers(epochs: list[Calls], tracks: Mapping[ThreadId, Track]) -> list[Work
     return found
 
 
-def _during(calls: Calls, track: Track) -> list[Look]:
+def looks_during(calls: Calls, track: Track) -> list[Look]:
     edges = calls.of.series.edges
     first, last = np.searchsorted(times_of(track.looks), [edges[0], edges[-1]])
     return track.looks[first:last]
@@ -108,7 +108,7 @@ def _deal(calls: Calls, workers: list[Worker]) -> Array:
     of, count = calls.of, len(calls.of.epoch.workers)
     seen: dict[int, int] = {}
     for worker in (worker for worker in workers if calls in worker.epochs):
-        tasks = [look.sighting.task for look in _during(calls, worker.track) if look.sighting.stage in _LOADING]
+        tasks = [look.sighting.task for look in looks_during(calls, worker.track) if look.sighting.stage in _LOADING]
         seen |= dict.fromkeys(of.batch_of(np.array([x for x in tasks if x is not None], int)).tolist(), worker.id)
     spent = {position.delivered: position.spent_workers for _, position in reversed(of.epoch.seen)}
     in_flight = 0 if of.is_exhausted else calls.loader.description.ahead

@@ -22,6 +22,7 @@ from looptrace.reduce.gil import Gil, gil_use
 from looptrace.reduce.handoffs import held_up_by_loading
 from looptrace.reduce.sums import BLOCKED, LENGTH, Records, seconds_in, work_in
 from looptrace.reduce.trace import LoaderTrace, Topics
+from looptrace.reduce.worker_starts import EXIT_SHARE, typical_starts
 
 _LIBRARY_SAMPLER = re.compile(r"(Sequential|\w*Random|\w*Distributed|Batch|_InfiniteConstant|_Repeat)Sampler\w*")
 _PARTS = pl.col("cpu"), pl.col("blocked")
@@ -32,8 +33,6 @@ _TYPICAL = {
 }
 _TYPICAL_BETWEEN_S = 1e-4
 _SHARING_S_PER_BYTE = 9e-10  # mostly page faults
-_IMPORTS_S, _EXIT_SHARE = 2.0, 0.2  # importing torch; and tearing modules down, against importing them
-_FORK_S, _FORK_S_PER_BYTE = 0.003, 12e-12
 
 
 class Reader(LoaderTrace):
@@ -181,12 +180,6 @@ class Reader(LoaderTrace):
         return Work(cpu, max(0.0, length - cpu - queued))
 
     def _typical_workers(self) -> dict[str, Records]:
-        """A fork's cost grows with the process's memory. Any other start imports the script's modules again."""
-        fork = Work(_FORK_S + _FORK_S_PER_BYTE * self.gauges.peak("resident", self.main.id))
-        starting = {"spawn": fork.times(1.3), "start-up": fork.times(2), "shut-down": fork.times(2)}
-        if self.facts.get("start_method") not in (None, "fork"):
-            imports = Work(self._import_seconds)
-            starting |= {"start-up": imports, "shut-down": imports.times(_EXIT_SHARE)}
         tensors, size = self._batch["tensors"], self._batch["bytes"]
         amounts = {
             "serialize": np.array([1, tensors, 0 if self._sharing else size]),
@@ -195,15 +188,7 @@ class Reader(LoaderTrace):
         passing = {
             name: Records("transfer", Work(*(amounts[name] @ parts).tolist()), True) for name, parts in _TYPICAL.items()
         }
-        return passing | {name: Records("startup", work, True) for name, work in starting.items()}
-
-    @property
-    def _import_seconds(self) -> float:
-        """What the main process spent on imports before its first epoch, by its stacks."""
-        stacks, frames = self.capture.stacks.filter(pl.col("process") == self.main.id), self.capture.frames
-        importing = frames.filter(pl.col("file").str.contains("importlib._bootstrap", literal=True))["stack"].implode()
-        is_early = pl.col("time") < self.in_epochs.start.min(initial=self.capture.end)
-        return seconds_in(stacks.filter(is_early, pl.col("stack").is_in(importing)), pl.col("weight")) or _IMPORTS_S
+        return passing | typical_starts(self)
 
     def _measured_workers(self) -> dict[str, Records]:
         serializing, receiving = (
@@ -232,7 +217,7 @@ class Reader(LoaderTrace):
         shutdowns = self.of_kind("shutdown").filter(pl.col("outcome") == "done")
         shut_down = seconds_in(shutdowns) / max(1, shutdowns.height) / crowding
         never_stopped = self.model.keeps_workers() and not shut_down
-        typical = 0.01 + _EXIT_SHARE * imports if never_stopped else 0
+        typical = 0.01 + EXIT_SHARE * imports if never_stopped else 0
         return {
             "serialize": Records("transfer", pl.concat([serializing, sending])),
             "receive": Records("transfer", receiving),

@@ -7,6 +7,7 @@ from typing import Any
 
 from looptrace.libraries.pytorch.probe.state import MODULE, loader_for
 from looptrace.probes import data_check
+from looptrace.probes.wrappers import is_a_wrapper
 from looptrace.record import session
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Attachments, Recorder
@@ -42,6 +43,8 @@ def _note_split(recorder: Recorder, subset: Any, *_: object, **__: object) -> Ho
 
 @probe.around(MODULE, "DataLoader.__iter__")
 def check(recorder: Recorder, dataloader: Any) -> Hook:
+    if is_a_wrapper(dataloader.dataset):
+        return
     if data_check.is_asked_for(recorder) and data_check.is_due(
         recorder, (loader := loader_for(recorder, dataloader)).key
     ):

@@ -12,6 +12,7 @@ from looptrace.probes.dataset_state.stored import identity
 from looptrace.probes.dataset_state.watch import DatasetWatch, end_watch, end_watches_with_workers
 from looptrace.probes.inside.stream_places import note_places
 from looptrace.probes.loop import Loader
+from looptrace.probes.wrappers import is_a_wrapper
 from looptrace.record import session
 from looptrace.record.identity import is_one_of_several_ranks
 from looptrace.record.probe import Hook, Probe
@@ -32,6 +33,8 @@ def _is_inspected(epoch: int) -> bool:
 
 @probe.around(MODULE, "DataLoader.__iter__")
 def in_main_process(recorder: Recorder, dataloader: Any) -> Hook:
+    if is_a_wrapper(dataloader.dataset):
+        return
     loader = loader_for(recorder, dataloader)
     epoch = coming_epoch(loader, dataloader)
     if not _is_inspected(epoch):

@@ -11,6 +11,7 @@ from looptrace.libraries.pytorch.probe.waiting import Dispatching, adopt
 from looptrace.probes.batch_sizes import rows_if_a_batch, rows_in
 from looptrace.probes.failures import note_failure
 from looptrace.probes.processes import WorkerLaunch, arguments_of
+from looptrace.probes.wrappers import is_a_wrapper
 from looptrace.record.probe import Hook
 from looptrace.record.recorder import Recorder
 
@@ -23,6 +24,8 @@ def _construct(recorder: Recorder, dataloader: Any, /, *arguments: object, **opt
 
 
 def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
+    if is_a_wrapper(dataloader.dataset):
+        return
     loader = loader_for(recorder, dataloader)
     event = recorder.begin(Kind.PREPARE, loader.subject, coming_epoch(loader, dataloader))
     _, error = yield None
@@ -34,6 +37,8 @@ def _prepare(recorder: Recorder, dataloader: Any) -> Hook:
 
 
 def begin_iteration(recorder: Recorder, iterator: Any, loader: Any, *_: object, **__: object) -> Hook:
+    if is_a_wrapper(loader.dataset):
+        return
     owner = loader_for(recorder, loader)
     owner.epochs_begun += 1
     owner.iterator = weakref.ref(iterator)

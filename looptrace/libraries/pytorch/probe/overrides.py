@@ -6,6 +6,7 @@ from looptrace.libraries.pytorch import DEFAULT_PREFETCH, LIBRARY, NUM_WORKERS, 
 from looptrace.libraries.pytorch.probe.state import MODULE, title_of
 from looptrace.probes.callers import call_site
 from looptrace.probes.overrides import wanted
+from looptrace.probes.wrappers import is_making_a_wrapper
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Recorder
 
@@ -14,7 +15,7 @@ probe = Probe("--set")
 
 @probe.around(MODULE, "DataLoader.__init__")
 def impose(recorder: Recorder, loader: Any, *_: object, **__: object) -> Hook:
-    if not recorder.control.options.get("overrides"):
+    if not recorder.control.options.get("overrides") or is_making_a_wrapper(recorder):
         return
     _result, error = yield None
     if error is not None:

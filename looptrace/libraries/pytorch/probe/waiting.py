@@ -11,6 +11,7 @@ from looptrace.libraries.pytorch.probe.handoff import watch_receipts
 from looptrace.libraries.pytorch.probe.state import MODULE, Iteration, loader_of_running, probe
 from looptrace.probes.loop import Loader
 from looptrace.probes.totals import MOST_IN_FLIGHT
+from looptrace.probes.wrappers import is_a_wrapper
 from looptrace.record.recorder import Recorder
 from looptrace.record.timing import Arguments, Call
 
@@ -28,8 +29,10 @@ def adopt(recorder: Recorder, iterator: Any, loader: Loader) -> Iteration:
 
 
 class Waiting:
-    def begin(self, recorder: Recorder, arguments: Arguments) -> Call:
+    def begin(self, recorder: Recorder, arguments: Arguments) -> Call | None:
         (iterator,) = arguments
+        if is_a_wrapper(iterator._dataset):
+            return None
         iteration: Iteration = recorder.attached.get(iterator) or adopt(
             recorder, iterator, loader_of_running(recorder, iterator)
         )
