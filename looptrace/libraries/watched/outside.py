@@ -1,27 +1,16 @@
 """`attach --watch`: a function of the user's as a loader. Its calls are counted as they are seen."""
 
-import itertools
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from looptrace import words
+from looptrace.attach.counting import SeenCalls, why_uncounted
 from looptrace.attach.library import Call, Description, Frames, Place, Position, Role, Sighting, Stage, View
 
 if TYPE_CHECKING:
     from looptrace.observe.stacks.objects import Heap
 
 _LOADING_METHODS = ("__next__", "__iter__", "__call__")
-_MOST_GLIMPSED = 0.2  # If more calls or steps than this were seen only once, some are likely not to have been seen.
-_FEWEST_RUNS = 4
-
-
-@dataclass
-class _Calls:
-    title: str
-    returned: int = 0
-    is_running: bool = False
 
 
 class Outside(View):
@@ -30,7 +19,7 @@ class Outside(View):
     def __init__(self, watch: Sequence[str] = ()) -> None:
         self._names = watch
         self._handles: dict[tuple[int, str], int] = {}
-        self._calls: list[_Calls] = []
+        self._calls: list[SeenCalls] = []
 
     def place(self, calls: Sequence[Call]) -> Place | None:
         found = ((name, depth) for depth, call in enumerate(calls) for name in self._names if _is_named(call, name))
@@ -39,7 +28,7 @@ class Outside(View):
     def sighting(self, place: Place, frames: Frames) -> Sighting:
         (name,) = place.depths
         if (frames.tid, name) not in self._handles:
-            self._calls.append(_Calls(name.rpartition(":")[2]))
+            self._calls.append(SeenCalls(name.rpartition(":")[2]))
             self._handles[frames.tid, name] = len(self._calls)
         return Sighting(Stage.FETCH, self._handles[frames.tid, name])
 
@@ -49,22 +38,10 @@ class Outside(View):
         return Description({"title": title, "settings": {"batch_size": None}, "sources": [link]}, handle)
 
     def position(self, heap: "Heap", handle: int, description: Description, sighting: Sighting | None) -> Position:
-        calls = self._calls[handle - 1]
-        calls.returned += calls.is_running and sighting is None
-        calls.is_running = sighting is not None
-        return Position(None, calls.returned, handle)
+        return self._calls[handle - 1].position(handle, sighting)
 
     def doubt(self, title: str, stages: Sequence[Stage]) -> str | None:
-        runs = [(stage, len(list(run))) for stage, run in itertools.groupby(stages)][1:-1]
-        lengths = ([length for stage, length in runs if stage is each] for each in (Stage.FETCH, Stage.STEP))
-        is_resolved = all(each.count(1) <= _MOST_GLIMPSED * len(each) for each in lengths)
-        if is_resolved and (len(runs) >= _FEWEST_RUNS or Stage.STEP not in stages):
-            return None
-        return (
-            f"{title} took {words.percent(stages.count(Stage.FETCH) / len(stages))} of its thread's time. Its calls "
-            "could not be counted from outside, because they or the steps between them are too short, so there is no "
-            "rate or gain for it. `looptrace run --watch` gives those."
-        )
+        return why_uncounted(title, stages, "looptrace run --watch")
 
 
 def _is_named(call: Call, name: str) -> bool:

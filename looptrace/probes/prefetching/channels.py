@@ -58,6 +58,7 @@ def watch_channels() -> None:
     patches += [(queue.Queue, "get", _get), (queue.Queue, "_get", _dequeue)]
     if futures := sys.modules.get("concurrent.futures._base"):
         patches += [(futures.Future, "set_result", _fulfil), (futures.Future, "result", _await_result)]
+        patches += [(threading.Event, "wait", _await_any)]
     for patch in patches:
         session.on_stop(probe.patch(*patch))
 
@@ -157,11 +158,24 @@ def _fulfil(recorder: Recorder, future: Any, result: object) -> Hook:
 def _await_result(recorder: Recorder, future: Any, *_: object, **__: object) -> Hook:
     if getattr(recorder.local, "prefetched_steps", None):
         _begin_wait(recorder, is_for_a_batch=bool(recorder.attached.get(future)))  # others may be for a checkpoint
-    since = recorder.now()
+    since = vars(recorder.local).pop("awaited_any_since", None) or recorder.now()
     yield None
     if messages := recorder.attached.get(future):
         recorder.local.taken = messages.pop()
         _take(recorder, since)
+
+
+def _await_any(recorder: Recorder, *_: object, **__: object) -> Hook:
+    """`as_completed` and `wait` wait here, for a result that is taken from its Future just afterwards."""
+    if sys._getframe(2).f_globals.get("__name__") == "concurrent.futures._base":
+        recorder.local.awaited_any_since = recorder.now()
+        yield None
+
+
+def take(recorder: Recorder, deliveries: list[Delivery], since: Moment) -> None:
+    """This thread has got these very batches from another, in a call that began at `since`."""
+    recorder.local.taken = _Message(deliveries, is_unchanged=True)
+    _take(recorder, since)
 
 
 def _begin_wait(recorder: Recorder, is_for_a_batch: bool) -> None:

@@ -49,6 +49,7 @@ class PrefetchTracker:
         self._producers: set[int] = set()
         self._producer = 0
         self._is_asking = self._has_exact_takes = False
+        self._may_watch = True
         self._batches, self._watch_until = 0, _BATCHES_TO_DECIDE
         self._watched = self._seen_at = self._asked_at = self._period = 0
         self._own_work = 0  # the time that the producer has worked outside the loader
@@ -61,7 +62,11 @@ class PrefetchTracker:
 
     @property
     def _is_watching(self) -> bool:
-        return self._batches < self._watch_until
+        return self._may_watch and self._batches < self._watch_until
+
+    def follow_only_channels(self) -> None:
+        """With several producers at once, sampling cannot tell which batch a thread was waiting for."""
+        self._may_watch = False
 
     def ask(self, now: int) -> None:
         """The producer is about to ask for a batch."""

@@ -1,8 +1,10 @@
 """`--check-data` for a watched function. Children call it with the arguments that the job is about to."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
+from looptrace.libraries.watched.probe.returned import may_yield_batches
 from looptrace.probes.checksums import checksum, checksum_of_plain
 from looptrace.probes.data_check.checking import carry_out, keep
 from looptrace.probes.data_check.passes import calls
@@ -12,6 +14,7 @@ from looptrace.probes.loop import Loader
 from looptrace.record.recorder import Recorder
 
 _FIRST_CALLS, _SHARE_OF_THE_TIME = (0, 1, 2, 3, 7, 15, 31, 63), 0.05
+_FIRST_BATCHES = 2  # of an iterable that it returns
 
 
 def check_call(
@@ -31,7 +34,8 @@ def check_call(
     seen.add((loader.key, name))
 
     def call() -> Any:
-        return function(*arguments, **options)
+        result = function(*arguments, **options)
+        return list(itertools.islice(result, _FIRST_BATCHES)) if may_yield_batches(result) else result
 
     passes = {
         "samples": lambda: calls(call, name, Randomness(function, arguments, options), is_repeat=False),

@@ -7,16 +7,19 @@ and stays the same object. Only what has no Python code of its own is put behind
 import functools
 import inspect
 import sys
+import threading
 from collections.abc import Callable
 from types import FrameType, FunctionType, GeneratorType
 from typing import Any, TypeVar, cast
 
 from looptrace.libraries.watched.probe.in_place import intercept
+from looptrace.libraries.watched.probe.pools import Calls
 from looptrace.libraries.watched.probe.proxy import Proxy, forward, proxy_class, source_of, stand_in, title_of
+from looptrace.libraries.watched.probe.returned import is_already_traced, may_yield_batches
 from looptrace.probes import data_check
-from looptrace.probes.callers import call_site, is_users_file, users_frame
+from looptrace.probes.callers import CallSite, call_site, is_users_file, users_frame
 from looptrace.probes.chains import Chain, Link, chain_for
-from looptrace.probes.introspection import class_names, name_of
+from looptrace.probes.introspection import name_of
 from looptrace.record import session
 from looptrace.record.compiling import compile_check
 from looptrace.record.probe import Hook, Probe
@@ -28,8 +31,6 @@ Function = Callable[..., Any]
 
 probe = Probe("watch")
 
-_ALREADY_TRACED = {("torch", "DataLoader"), ("torchdata", "Loader"), ("grain", "IterDataset"), ("grain", "DataLoader")}
-_ALREADY_TRACED |= {("grain", "MapDataset"), ("nvidia", "_DaliBaseIterator")}
 _LOADING_METHODS = ("__next__", "__iter__", "__call__")
 _CACHED_FUNCTION = type(functools.lru_cache(len))
 
@@ -37,13 +38,13 @@ _titles = Attachments()  # of the classes and instances that are watched where t
 
 
 def watch(source: Watchable) -> Watchable:
-    """Trace an iterable of batches as a loader. As a decorator: a function that returns a batch or yields many,
-    or a class whose instances do.
+    """Trace an iterable of batches as a loader. As a decorator: a function that returns a batch, yields many or
+    returns an iterable of them, or a class whose instances do.
 
     An iterable is left as it is when nothing is being traced, so watch it inside the `trace()` block.
     """
     kind: Any = type(source)
-    if issubclass(kind, Proxy) or class_names(source) & _ALREADY_TRACED:
+    if issubclass(kind, Proxy) or is_already_traced(source):
         return source
     if issubclass(kind, type):
         _watch_class(cast(type, source))
@@ -88,7 +89,41 @@ def _watch_function(function: FunctionType) -> None:
     elif inspect.isgeneratorfunction(function):
         intercept(function, lambda original: _giving_watched_iterators(original, lambda *_, **__: title))
     else:
-        intercept(function, lambda original: _timed(original, functools.partial(_call, title, original)))
+        intercept(function, lambda original: _timed_function(title, original))
+
+
+def _timed_function(title: str, function: Function) -> Function:
+    timed = _timed(function, functools.partial(_call, title, function))
+    if inspect.iscoroutinefunction(function):
+        return timed
+
+    @unseen_by_warnings
+    def load(*arguments: Any, **options: Any) -> Any:
+        try:
+            result = timed(*arguments, **options)
+        except BaseException as error:
+            drop_this_frame(error)
+            raise
+        try:
+            if not (compile_check()() or probe.has_failed) and (recorder := session.recorder()):
+                return _watch_result(recorder, result, title, function)
+        except Exception as failure:
+            probe.fail(failure)
+        return result
+
+    return load
+
+
+def _watch_result(recorder: Recorder, result: Any, title: str, function: Function) -> Any:
+    """What can be indexed may be on its way to another library's loader, which must be given the object itself."""
+    if not may_yield_batches(result):
+        return result
+    if issubclass(type(result), Proxy) or is_already_traced(result):
+        key = _calls_here(recorder, title, function).chain.loader.key
+        recorder.note("returns-a-loader", loader=key, returns_a_loader=True)
+        return result
+    watched = _watch_object(result, f"{title}()")
+    return result if hasattr(type(result), "__getitem__") else watched
 
 
 def _watch_class(kind: type) -> None:
@@ -100,9 +135,9 @@ def _watch_class(kind: type) -> None:
         _titles.set(kind, kind.__name__)
 
 
-def _watch_object(source: Any) -> Any:
+def _watch_object(source: Any, title: str | None = None) -> Any:
     kind = type(source)
-    title = source.__name__ if kind in (GeneratorType, _CACHED_FUNCTION) else name_of(source)
+    title = title or (source.__name__ if kind in (GeneratorType, _CACHED_FUNCTION) else name_of(source))
     method = getattr(kind, name) if (name := _loading_method(kind)) else None
     if not (name and _is_the_users_function(method) and kind.__weakrefoffset__):
         return proxy(source, title)
@@ -202,18 +237,33 @@ def _proxy_class(kind: type) -> type:
     return proxy_class(kind, methods)
 
 
-def _chain(recorder: Recorder, title: str) -> Chain:
+def _chain(recorder: Recorder, title: str, site: CallSite, **facts: bool) -> Chain:
     link: Link = {"name": title, "runs_on": "caller", "width": 1, "buffer": 0, "per_batch": 1, "whole_batches": True}
-    return chain_for(recorder, call_site(), [link], kind="watched", title=title, settings={"batch_size": None})
+    return chain_for(recorder, site, [link], kind="watched", title=title, settings={"batch_size": None}, **facts)
+
+
+def _calls_here(recorder: Recorder, title: str, function: Function) -> Calls:
+    """A function's calls from each other function are a loader, which tells training from evaluation."""
+    caller: FrameType | None = users_frame()
+    known: dict[object, Calls] = recorder.shared.setdefault("watched", {})
+    if (key := (title, caller and caller.f_code)) not in known:
+        with recorder.shared.setdefault("watched_lock", threading.RLock()):  # A pool's threads all begin at once.
+            if key not in known:
+                site = call_site() if caller or type(function) is not FunctionType else _definition_of(function)
+                known[key] = Calls(_chain(recorder, title, site, is_a_function=True))
+    return known[key]
+
+
+def _definition_of(function: Function) -> CallSite:
+    """For one that only a library calls, as on its threads."""
+    code = getattr(inspect.unwrap(function), "__code__", function.__code__)
+    return ((code.co_filename, code.co_firstlineno),)
 
 
 def _call(title: str, function: Function, recorder: Recorder, /, *arguments: Any, **options: Any) -> Hook:
-    """A function's calls from each other function are a loader, which tells training from evaluation."""
-    caller: FrameType | None = users_frame()
-    chains, key = recorder.shared.setdefault("watched", {}), (title, caller and caller.f_code)
-    chain: Chain = chains.get(key) or chains.setdefault(key, _chain(recorder, title))
-    _check_call(chain, function, arguments, options)
-    return chain.wait()
+    calls = _calls_here(recorder, title, function)
+    _check_call(calls.chain, function, arguments, options)
+    return calls.time()
 
 
 def _call_through_a_proxy(recorder: Recorder, it: Proxy, /, *arguments: Any, **options: Any) -> Hook:
@@ -243,7 +293,7 @@ def _next(recorder: Recorder, iterator: Any, title: str) -> Hook:
 def _chain_serving(recorder: Recorder, iterator: Any, title: str) -> Chain:
     """An iterator that goes on after it has run out has begun another epoch."""
     if (chain := recorder.attached.get(iterator)) is None:
-        (chain := _chain(recorder, title)).serve(iterator)
+        (chain := _chain(recorder, title, call_site())).serve(iterator)
         chain.next_epoch()
     elif chain.has_ended:
         chain.next_epoch()
