@@ -64,12 +64,12 @@ def work_out(observer: Observer, stems: Mapping[int, str], sources: Sources, sta
             sheet.note(loader.caller.pid, topic, loader=epochs[0].key, **fields)
         for calls in epochs:
             write_calls(sheet, calls, size or 1)
-        if (share := write_workers(sheet, epochs, observer.shared.tracks, size or 1)) < _MOST:
+        in_a_pool = write_pool(sheet, epochs, _family_of(loader.caller.pid, members), size or 1)
+        if (share := min(in_a_pool, write_workers(sheet, epochs, observer.shared.tracks, size or 1))) < _MOST:
             sheet.remarks.append(
                 f"{loader_name(facts)}: Its workers come and go too often to follow them all. {words.percent(share)} "
                 "of them were watched, and stand for the rest."
             )
-        write_pool(sheet, epochs, _family_of(loader.caller.pid, members), size or 1)
         write_helpers(sheet, epochs, observer.shared.tracks)
         if relay:
             relay.write(sheet, epochs)

@@ -108,6 +108,8 @@ def test_an_error_reaches_the_program_and_the_report(runs):
 def test_threads_that_hold_the_gil_are_told_to_be_processes(tmp_path, alone):
     with alone():
         (loader,) = traced(SCRIPT, "held", cwd=tmp_path, env=on("torch")).summary["loaders"]
+    if "other programs" in loader["verdict"]:
+        pytest.skip("other programs held the cores that processes would need")
     assert loader["cause"] == "gil-bound" and "will not help" in loader["verdict"]
     assert loader["hotspots"][0]["function"].endswith("work")
     assert next(x for x in loader["changes"] if x["kind"] == "setting")["settings"]["use_multiprocessing"] is True

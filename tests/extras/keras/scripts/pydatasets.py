@@ -142,6 +142,7 @@ def spawned():
 
 
 def for_ever():
+    Slices.__len__ = lambda _: int(os.environ.get("BATCHES", 3000))
     options = json.loads(os.environ["OPTIONS"])
     announce = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: batch == 3 and tell(running=True))
     model.fit(Slices(**options), epochs=1000, verbose=0, callbacks=[Step(), announce])  # for ever
