@@ -101,6 +101,12 @@ def test_loading_that_is_not_wasted(fields):
     assert not found("wasted-loading", rank(**fields))
 
 
+def test_a_loader_whose_every_epoch_raised_at_once_left_nothing_behind():
+    failing = rank(abandoned_epochs=2, dropped_share=1.0)
+    failing.loaders[0].batches = 0
+    assert not found("wasted-loading", failing)
+
+
 def phase(start, end, waited, role="loading"):
     return Phase(
         start=round(start * SECOND), end=round(end * SECOND), seconds=end - start, waited=waited, largest_wait=role

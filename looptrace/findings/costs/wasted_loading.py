@@ -51,7 +51,7 @@ def _discarded_by_rank(case: Case) -> Finding | None:
 
 
 def _left_behind(loader: LoaderProfile) -> Finding | None:
-    if loader.abandoned_epochs < 2 or loader.dropped_share < _MUCH:
+    if loader.abandoned_epochs < 2 or loader.dropped_share < _MUCH or not loader.batches:
         return None
     # With one iterator, the loop would wait only as far as the workers fall behind its steps.
     loading, step = loader.loading, (loader.seconds - loader.waited) / loader.batches
