@@ -50,6 +50,14 @@ def replace(owner: Any, name: str, replacement: object) -> Callable[[], None]:
     return undo
 
 
+def _in_place_of(original: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """native/wrapper.cpp passes for a function, and is pickled by name, only once it has been given one here."""
+    functools.update_wrapper(wrapper, original)
+    if type(wrapper) is not FunctionType and isinstance(original, FunctionType):
+        vars(wrapper)["looptrace_goes_by"] = original.__qualname__
+    return wrapper
+
+
 def _wrap_attribute(owner: Any, name: str, wrap: MakeWrapper) -> Callable[[], None]:
     declared = vars(owner).get(name, _ABSENT)
     if isinstance(declared, staticmethod | classmethod):
@@ -99,7 +107,7 @@ class Probe:
                 wrapper, inspect = make_wrapper(original := getattr(owner, name)), sys.modules.get("inspect")
                 if inspect and len({len(inspect.signature(each).parameters) for each in (wrapper, original)}) > 1:
                     raise TypeError(f"{path} takes other arguments than it did")
-                return replace(owner, name, functools.wraps(original)(unseen_by_warnings(wrapper)))
+                return replace(owner, name, _in_place_of(original, unseen_by_warnings(wrapper)))
 
             self._patch_on_import(module_name, path, substitute)
             return make_wrapper
@@ -138,11 +146,7 @@ class Probe:
 
     def time(self, owner: Any, name: str, timing: Timing) -> Callable[[], None]:
         """Put a timing around an attribute. Returns a function that undoes it."""
-
-        def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
-            return functools.update_wrapper(timed(self, original, timing), original, updated=())
-
-        return _wrap_attribute(owner, name, wrap)
+        return _wrap_attribute(owner, name, lambda original: _in_place_of(original, timed(self, original, timing)))
 
     def wrap(self, original: Callable[..., Any], hook: Callable[..., Hook]) -> Callable[..., Any]:
         # Bound here because finalisers call wrappers while modules are being torn down.

@@ -12,6 +12,7 @@ import traceback
 import warnings
 import weakref
 from types import FunctionType
+from unittest import mock
 
 import pytest
 
@@ -119,6 +120,22 @@ def test_a_timed_method_binds_pickles_and_copies_as_a_function_does(probe):
     assert pickle.loads(pickle.dumps(method)) is copy.deepcopy(method) is weakref.ref(method)() is method
     assert inspect.iscode(method.__code__) and type(method.__globals__) is dict
     assert pickle.loads(pickle.dumps(divider.divide))(8, 2) == 4
+
+
+def test_a_timed_method_can_be_mocked_as_a_function_can(probe):
+    session.on_stop(probe.time(Divider, "divide", timing := Logging()))
+    real = Divider.divide
+    assert inspect.isfunction(real) and inspect.getsourcefile(inspect.unwrap(real)) == __file__
+    with mock.patch.object(Divider, "divide", autospec=True, side_effect=real):
+        assert (Divider().divide(6, 2), len(timing.log)) == (3, 1)
+
+
+@pytest.mark.parametrize("probe", [pytest.param("C++", marks=pytest.mark.needs("g++"))], indirect=True)
+def test_a_pickle_or_a_copy_of_the_programs_own_callable_has_no_wrapper(probe):
+    wrapped = timed(probe, original := functools.partial(divide, 6), Logging())
+    for twin in (pickle.loads(pickled := pickle.dumps(wrapped)), copy.deepcopy(wrapped)):
+        assert type(twin) is functools.partial and twin is not original and twin(2) == 3
+    assert b"looptrace" not in pickled
 
 
 def test_it_keeps_nothing_alive(probe):

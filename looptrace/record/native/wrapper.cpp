@@ -114,10 +114,22 @@ PyObject* Bind(PyObject* wrapper, PyObject* owner, PyObject*) {
   return PyObject_CallFunctionObjArgs(method_type, wrapper, owner, nullptr);
 }
 
-// As a function is pickled by its name, and is its own copy.
+// Borrowed. Null unless the wrapper has taken the original's place in a library, and so goes by its name.
+PyObject* NameOf(const Wrapper* wrapper) {
+  return wrapper->dict ? PyDict_GetItemString(wrapper->dict, "looptrace_goes_by") : nullptr;
+}
+
+// Any other stands for a callable of the program's, which is what a pickle or a copy must get.
 PyObject* Reduce(Wrapper* wrapper, PyObject*) {
-  PyObject* name = wrapper->dict ? PyDict_GetItemString(wrapper->dict, "__qualname__") : nullptr;
-  return name ? Py_NewRef(name) : PyUnicode_FromString("<locals>.wrapper");
+  if (PyObject* name = NameOf(wrapper)) return Py_NewRef(name);
+  const Reference item_of(Import("operator", "getitem"));
+  return item_of ? Py_BuildValue("O((O)i)", item_of.get(), wrapper->original, 0) : nullptr;
+}
+
+// To `isinstance`, a wrapper in a function's place is a function. `mock` and `torch.compile` bind only those to `self`.
+PyObject* ClassOf(PyObject* wrapper, void*) {
+  const Wrapper* own = Wrapper::In(wrapper);
+  return NameOf(own) ? PyObject_GetAttrString(own->original, "__class__") : PyObject_Type(wrapper);
 }
 
 // What only a function has, for code that inspects the method that it is about to patch or profile.
@@ -159,6 +171,8 @@ PyMemberDef members[] = {
 };
 PyGetSetDef properties[] = {
     {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr},
+    {"__class__", ClassOf, nullptr, nullptr, nullptr},
+    Forwarded("__closure__"),
     Forwarded("__code__"),
     Forwarded("__defaults__"),
     Forwarded("__globals__"),

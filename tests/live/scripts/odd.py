@@ -109,7 +109,7 @@ def compiled():
         return total
 
     def take(batches):
-        return next(batches).sum() + next(batches).sum()
+        return next(batches).sum() + batches.__next__().sum()
 
     loader = DataLoader(torch.ones(16), 4)
     print(torch.compile(take, backend=backend)(iter(DataLoader(torch.ones(8), 4))))
