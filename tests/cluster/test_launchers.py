@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from running import LOOPTRACE, execute, succeeded
+from running import LOOPTRACE, execute, succeeded, with_only_loopback
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("torch", "ip")]
 TRAIN = Path(__file__).with_name("train.py")
@@ -97,6 +97,7 @@ def test_lightning_across_hosts(hosts, tmp_path):
     assert_every_rank(run, hosts=2)
 
 
-@pytest.mark.needs("ray")
-def test_ray_train_on_a_local_cluster(hosts, tmp_path):
-    assert_every_rank(succeeded(execute([*hosts[0], *RUN, "-o", "run", TRAIN, "ray"], tmp_path, NETWORK)))
+@pytest.mark.needs("ray", "unshare", "ip")
+def test_ray_train_on_a_local_cluster(tmp_path):
+    command = with_only_loopback([*RUN, "-o", "run", TRAIN, "ray"])
+    assert_every_rank(succeeded(execute(command, tmp_path, {"GLOO_SOCKET_IFNAME": "lo"})))

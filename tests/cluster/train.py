@@ -1,7 +1,9 @@
 """Two ranks over gloo, started by any launcher. Usage: train.py [lightning | ray]"""
 
 import os
+import socket
 import sys
+import tempfile
 import time
 
 import torch
@@ -54,11 +56,15 @@ def with_ray():
     from ray.train import RunConfig, ScalingConfig
     from ray.train.torch import TorchTrainer
 
-    ray.init(num_cpus=3, include_dashboard=False, object_store_memory=100_000_000, _node_ip_address="127.0.0.1")
-    TorchTrainer(
-        train, scaling_config=ScalingConfig(num_workers=2), run_config=RunConfig(storage_path=os.getcwd())
-    ).fit()
-    ray.shutdown()
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise SystemExit("Ray asks cloud metadata addresses, so start it in a network namespace with only loopback.")
+    with tempfile.TemporaryDirectory() as scratch:
+        local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1", "_temp_dir": scratch}
+        ray.init("local", num_cpus=3, object_store_memory=100_000_000, **local)
+        TorchTrainer(
+            train, scaling_config=ScalingConfig(num_workers=2), run_config=RunConfig(storage_path=os.getcwd())
+        ).fit()
+        ray.shutdown()
 
 
 def by_hand():

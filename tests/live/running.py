@@ -126,6 +126,12 @@ def in_namespace(mount, command, afterwards=":"):
     return [*unshare, f'{mount} && "$@"; status=$?; {afterwards}; exit $status', "sh", *command]
 
 
+def with_only_loopback(command):
+    """The command, in a network namespace of its own. Ray asks cloud metadata addresses whatever it is told."""
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    return ["unshare", *as_root, "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *map(str, command)]
+
+
 def eventually(condition, patience=90):
     deadline = time.monotonic() + patience
     while not (found := condition()):
