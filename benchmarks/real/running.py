@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -46,6 +47,9 @@ def interpreter_for(program: Program) -> str | None:
 def python(program: Program | None, *arguments: object) -> subprocess.CompletedProcess[str]:
     """In the environment that the program needs."""
     command = [interpreter_for(program) if program else sys.executable, *arguments]
+    if program and program.extra == "ray":  # It asks cloud metadata addresses whatever it is told.
+        as_root = ["--map-root-user"] if os.geteuid() else []
+        command = ["unshare", *as_root, "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *command]
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if done.returncode:
         raise Failed(f"`{' '.join(done.args)}` ended with status {done.returncode}:\n{done.stderr[-2000:]}")

@@ -103,7 +103,8 @@ def _largest_wait(loader: LoaderProfile) -> str:
         return "loading"
     if loader.unreached_workers:
         return "unexplained"
-    return "transfer" if role == "overhead" and loader.model.worker_count else role
+    is_handed_over = loader.model.worker_count and loader.model.has_role("transfer")
+    return "transfer" if role == "overhead" and is_handed_over else role
 
 
 def _too_few_batches(loader: LoaderProfile) -> Finding | None:

@@ -1,5 +1,6 @@
 """How a loader describes itself: the stages that a batch passes, and what its work costs."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -57,8 +58,10 @@ class Blocks(NamedTuple):
     """What each block costs its worker beyond its batches' own costs."""
     shared_among: int = 1
     """How many loops share the pool. Each gets that part of its workers' time."""
-    pays_start_up: bool = False
-    """Its workers are started for it, and not taken from some that are already running."""
+    running: float = math.inf
+    """How many of its workers are there already. Any others pay for their start-up."""
+    ramp: float = 0.0
+    """The seconds at the start of each epoch for which only its first worker is used."""
     precedes_a_barrier: bool = False
     """A later stage waits for all of the epoch's blocks."""
 

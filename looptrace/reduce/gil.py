@@ -59,7 +59,7 @@ def gil_use(loader: LoaderTrace, fetches: pl.DataFrame, threads: int) -> Gil:
     stacks = loader.stacks.filter(pl.col("span").is_in(fetches["span"].cast(pl.Int64).implode()))
     if threads < 2 or not cpu or not blocked:
         return _use_by_one_thread(stacks)
-    processes = fetches["process"].n_unique() / max(1, fetches["epoch"].n_unique()) if loader.workers else 1
+    processes = max(1, fetches["process"].n_unique() / max(1, fetches["epoch"].n_unique())) if loader.workers else 1
     cores = cpu / max(loader.seconds, length / threads / processes) / processes
     off_cpu = stacks.filter(pl.col("state").is_in(NOT_READY))
     if off_cpu.height >= _FEWEST_STACKS:

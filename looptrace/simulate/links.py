@@ -293,8 +293,9 @@ class _BlockPool(_Inline):
         inbox = Queue[tuple[Block, list[int], list[None]] | None](engine)
         for _ in range(stage.buffer):
             self._room.put(None)
-        is_new = stage.blocks.pays_start_up and (stage.restarts_each_epoch or epoch.is_first)
-        start_up = self.site.once_in(epoch, "start-up") if is_new else Work()
+        ramp = 0.0 if epoch.was_under_way else stage.blocks.ramp
+        is_starting = stage.restarts_each_epoch or epoch.is_first
+        running = stage.blocks.running / stage.blocks.shared_among if is_starting else math.inf
         cores = self.site.worker_cores if stage.runs_on == "processes" else self.site.cores
 
         def feed() -> Activity:
@@ -309,8 +310,9 @@ class _BlockPool(_Inline):
             for _ in range(workers):
                 inbox.put(None)
 
-        def serve() -> Activity:
-            yield from self.site.do(start_up, cores)
+        def serve(worker: int) -> Activity:
+            yield ramp if worker else 0.0
+            yield from self.site.do(self.site.once_in(epoch, "start-up") if worker >= running else Work(), cores)
             while task := (yield from inbox.take()):
                 (block, rows, unfinished), began = task, engine.now
                 costs = map(sum, zip(*(self.site.batches[stage.name][row] for row in rows), strict=True))
@@ -321,7 +323,7 @@ class _BlockPool(_Inline):
                     self._ready.put((row, row == rows[-1]))
                 yield block.rest * (engine.now - began)
 
-        for activity in (feed(), *(serve() for _ in range(workers))):
+        for activity in (feed(), *map(serve, range(workers))):
             engine.start(activity)
 
     def next(self) -> Row:

@@ -1,13 +1,15 @@
 """Pools that work on blocks, simulated and held to arithmetic."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from hand_built import case, cost, rank
+from hand_built import case, cost, found, rank
 from hypothesis import given
 from hypothesis import strategies as st
 
+from looptrace.plugins import WIDTHS, Setting
 from looptrace.profile.graph import Blocks, Stage, Work
 from looptrace.profile.model import LoaderModel
 from looptrace.simulate.blocks import cut_into_blocks
@@ -50,6 +52,16 @@ def test_each_block_pays_the_overhead():
     assert seconds == pytest.approx(BATCHES * LOAD_S + BATCHES / 2 * 0.020, rel=0.01)
 
 
+def test_only_workers_that_are_not_yet_running_pay_to_start():
+    start = {"start-up": cost("startup", blocked=1000)}
+    seconds = [simulated_seconds([pool(2, 1, running=running)], stages=start) for running in (0, 1, 2)]
+    assert seconds == pytest.approx([BATCHES * LOAD_S / 2 + late for late in (1.0, 0.5, 0.0)], rel=0.02)
+
+
+def test_only_one_worker_is_used_during_the_ramp():
+    assert simulated_seconds([pool(4, 1, ramp=1.0)]) == pytest.approx(1 + (BATCHES * LOAD_S - 1) / 4, rel=0.03)
+
+
 def test_a_loop_gets_its_part_of_a_shared_pool():
     assert simulated_seconds([pool(3, 1, shared_among=2)]) == pytest.approx(BATCHES * LOAD_S / 1.5, rel=0.03)
 
@@ -66,6 +78,24 @@ def test_a_long_epoch_takes_as_many_rounds_though_few_of_its_steps_are_simulated
     assert simulated_seconds([pool(width, size)], 3000) == pytest.approx(rounds * size * LOAD_S, rel=0.1)
 
 
+@pytest.mark.parametrize(("blocks", "is_found"), [(1, True), (24, False)])
+def test_an_epoch_of_one_block_is_why_workers_are_idle(blocks, is_found):
+    class Model(LoaderModel):
+        def own_stages(self, settings, spread):
+            count = BATCHES if spread else blocks
+            stage = pool(min(settings["workers"], count), BATCHES / count)
+            return [replace(stage, shards=count if count < settings["workers"] else None)]
+
+        def tunable(self, settings):
+            return [Setting("workers", "workers", WIDTHS)]
+
+    one = rank(workers=min(4, blocks), step=0.001)
+    vars(one.loaders[0])["model"] = Model(settings={"workers": 4})
+    finding = found("idle-workers", one)
+    assert bool(finding) is is_found
+    assert not finding or (finding.reason, finding.advice[-10:]) == ("the data comes in only 1 block", "16 blocks.")
+
+
 @given(
     st.floats(0.01, 5000) | st.just(math.inf),
     st.integers(1, 64),
@@ -75,6 +105,6 @@ def test_a_long_epoch_takes_as_many_rounds_though_few_of_its_steps_are_simulated
 )
 def test_every_batch_is_in_one_block(size, width, loops, precedes_a_barrier, turns):
     blocks = Blocks(size, shared_among=loops, precedes_a_barrier=precedes_a_barrier)
-    found = cut_into_blocks(blocks, width, np.array(sorted(turns)))
-    assert sum(block.batches for block in found) == len(turns)
-    assert all(block.batches and block.parts and block.scale >= 0 and block.rest >= 0 for block in found)
+    cut = cut_into_blocks(blocks, width, np.array(sorted(turns)))
+    assert sum(block.batches for block in cut) == len(turns)
+    assert all(block.batches and block.parts and block.scale >= 0 and block.rest >= 0 for block in cut)

@@ -18,7 +18,7 @@ class EpochSetup(Cause):
         seconds = loader.seconds_once("prepare") or loader.role_waits["setup"] / max(1, loader.epoch_count - 1)
         return Finding(
             "epoch-setup",
-            f"Starting an epoch takes {words.duration(seconds)} in the main process, before any sample is asked for.",
+            loader.phrases["setup takes"].format(seconds=words.duration(seconds)),
             loader.phrases["setup"],
             {"seconds_per_epoch": seconds, "epochs": loader.epoch_count},
             reason=f"the time goes to setting up the {loader.phrases['dataset']} for each epoch",

@@ -8,6 +8,7 @@ from looptrace.profile.graph import Cut, loading_stage
 from looptrace.simulate.changes import Change
 
 _ANY_WORKER_LOADS_ANYTHING = Change(reliefs=("shards",))
+_BLOCKS_A_WORKER = 4
 
 
 class IdleWorkers(Cause):
@@ -42,13 +43,25 @@ class IdleWorkers(Cause):
         if not (stage and stage.shards):
             why = f"One worker builds a whole batch, so an epoch has work for only {words.number(active)} of {asked}."
             advice = "Use smaller batches or longer epochs."
+        elif stage.blocks:
+            return self._too_few_blocks(stage.shards, rewrite)
         elif stage.shards < asked:
-            active = active if self.model.deals_batches else stage.shards
-            templates = loader.phrases["few shards"], loader.phrases["more shards"]
-            why, advice = (template.format(shards=stage.shards, asked=asked) for template in templates)
+            why = f"The stream gave data to {stage.shards} of {asked} workers, and nothing to the rest."
+            advice = f"Split the data into at least {asked} shards, or give each worker its own range to read."
         else:
             why = f"The shards are uneven: on average only {words.number(active)} of {asked} workers still had data."
             advice = f"Split the data into many more shards of equal size, a multiple of {setting}."
         reason = f"only {words.number(active)} of the {asked} {'gets' if active == 1 else 'get'} work"
         evidence = {"workers": asked, "workers_with_data": active}
         return Finding("idle-workers", why, advice, evidence, reason=reason, rewrite=rewrite)
+
+    def _too_few_blocks(self, blocks: int, rewrite: tuple[str, Change]) -> Finding:
+        phrases, asked = self.loader.phrases, self.model.worker_count
+        return Finding(
+            "idle-workers",
+            phrases["few blocks"].format(blocks=blocks),
+            phrases["more blocks"].format(blocks=_BLOCKS_A_WORKER * max(2, asked)),
+            {"workers": asked, "workers_with_data": blocks},
+            reason=f"the data comes in only {words.count(blocks, 'block')}",
+            rewrite=rewrite,
+        )
