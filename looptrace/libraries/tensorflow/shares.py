@@ -14,6 +14,7 @@ from looptrace.reduce.sums import BLOCKED, seconds_in
 if TYPE_CHECKING:
     from looptrace.libraries.tensorflow.reader import Reader
 
+_OPEN_DATASETS = ("interleave", "flat_map")  # They take an element too seldom for readings to give a rate.
 _CACHE = "Add .cache() after {stage}, if its results fit in memory. Nothing in its function is random."
 
 
@@ -36,7 +37,8 @@ def _parts(loader: "Reader", number: int, place: int) -> list[StreamStage]:
         loader.work_of(number),
     )
     out = _elements(loader, number)
-    taken = sum(_elements(loader, each) for each in stage.inputs) if stage.inputs else None
+    is_counted = stage.inputs and stage.name not in _OPEN_DATASETS
+    taken = sum(_elements(loader, each) for each in stage.inputs) if is_counted else None
 
     def part(name: str, function: str | None, spans: pl.DataFrame, simulated_as: str | None) -> StreamStage:
         share, cpu, blocked = (

@@ -88,7 +88,8 @@ def describe(dataset: Any, budget: Iterator[int] | None = None) -> Stage:
             stage.arguments[name] = value
     for wrapper in () if is_a_reader else dataset._functions():
         known = traced_functions.get(wrapper)
-        stage.function, stage.is_fixed = name_of(wrapper._func), stage.is_fixed and bool(known and known.is_fixed)
+        stage.function = wrapper._func.__name__ if isinstance(wrapper._func, type) else name_of(wrapper._func)
+        stage.is_fixed = stage.is_fixed and bool(known and known.is_fixed)
         stage.callbacks += known.callbacks if known else []
     if stage.function == "flat_map_fn" and stage.callbacks:  # the dummy that from_generator starts from is no stage
         stage.name, stage.function, stage.inputs = "from_generator", None, []
