@@ -57,10 +57,15 @@ def only_job() -> list[int]:
         raise LooptraceError(
             "no job on this machine has loader workers just now. Give a job's pid: looptrace attach PID"
         )
-    listed = [f"{roots[0]} ({shlex.join(command_of(roots[0]))[:80]})" for roots in jobs]
+    listed = [f"{roots[0]} ({in_brief(command_of(roots[0]))})" for roots in jobs]
     raise LooptraceError(
         f"{len(jobs)} jobs have loader workers. Give the pid of one: {words.listing(listed, _MOST_LISTED)}."
     )
+
+
+def in_brief(command: list[str]) -> str:
+    """Without its folders, which would leave no room for the script's name."""
+    return shlex.join(os.path.basename(word) if os.path.isabs(word) else word for word in command)[:80]
 
 
 def processes_of(roots: list[int]) -> list[int]:

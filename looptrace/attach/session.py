@@ -96,10 +96,8 @@ class _Vigil:
     def keep(self) -> Standstill | None:
         """Returns where the job stands, if it is stuck."""
         request, observer = self._request, self._observer
-        command = shlex.join(self._recording.command)
-        self._say(
-            f"watching pid {request.roots[0]} ({command[:100]}) for {request.seconds:g} s. Ctrl-C ends that early."
-        )
+        command = jobs.in_brief(self._recording.command)
+        self._say(f"watching pid {request.roots[0]} ({command}) for {request.seconds:g} s. Ctrl-C ends that early.")
         with self._until_interrupted():
             observer.run(request.seconds, self._should_stop)
         if observer.has_job_ended or not observer.members:
