@@ -1,5 +1,7 @@
 #include "event_writer.h"
 
+#include <algorithm>
+
 namespace looptrace {
 namespace {
 
@@ -35,7 +37,7 @@ bool Locate(PyObject* locate, PyObject* borrowed, Located& known) {
   long long address, limit, position;
   if (!found || !PyArg_ParseTuple(found.get(), "LLL", &address, &limit, &position)) return false;
   if (!(cursor_field.offset = OffsetOfSlot(reinterpret_cast<PyObject*>(Py_TYPE(borrowed)), "cursor"))) return false;
-  const Located fresh{{segment.release(), reinterpret_cast<char*>(address), position}, limit};
+  const Located fresh{{segment.release(), reinterpret_cast<char*>(address), position}, limit, 0, 0};
   Py_XDECREF(std::exchange(known, fresh).start.segment);
   return true;
 }
@@ -207,21 +209,30 @@ bool EventWriter::Reserve(int stream, int64_t size, Space& space) {
     Located& known = located[stream];
     if (segment != known.start.segment) {
       if (!Locate(locate, segment, known)) return false;
-      continue;
+    } else if (known.next + size > known.claimed) {
+      if (!Claim(stream, size)) return false;
+    } else {
+      space = {Py_NewRef(segment), known.start.address + known.next, known.start.position + known.next};
+      known.next += size;
+      return true;
     }
-    Value shared(segment, cursor_field);
-    const int64_t cursor = shared.Number();
-    if (cursor < 0) return PyErr_SetString(PyExc_TypeError, "a segment's cursor is an offset"), false;
-    if (cursor + size > known.limit) {
-      if (!Reference(PyObject_CallFunction(make_room, "iL", stream, 1LL * size))) return false;
-      continue;
-    }
-    shared.SetNumber(cursor + size);
-    if (shared.Number() == cursor) return false;  // Memory has run out.
-    space = {Py_NewRef(segment), known.start.address + cursor, known.start.position + cursor};
-    return true;
   }
   return false;
+}
+
+// Moves the cursor that Python shares, or else asks for a new segment. A stream must be filled in order, so room is
+// claimed ahead only for events, which nothing else writes.
+bool EventWriter::Claim(int stream, int64_t size) {
+  const int64_t ahead = stream == kEventStream ? 16 * sizeof(Record) : 0;
+  Located& known = located[stream];
+  Value shared(known.start.segment, cursor_field);
+  const int64_t cursor = shared.Number();
+  if (cursor < 0) return PyErr_SetString(PyExc_TypeError, "a segment's cursor is an offset"), false;
+  if (cursor != known.claimed) known.next = known.claimed = cursor;  // Python has reserved what lay between.
+  if (known.next + size > known.limit) return !!Reference(PyObject_CallFunction(make_room, "iL", stream, 1LL * size));
+  shared.SetNumber(std::min(known.next + size + ahead, known.limit));
+  known.claimed = shared.Number();
+  return known.claimed != cursor;  // unless memory has run out
 }
 
 void EventWriter::Release() {

@@ -28,10 +28,10 @@ struct Space {
   int64_t position;  // in the file
 };
 
-// Where the segment that the writer is filling lies.
+// Where the segment that the writer is filling lies. The bytes from `next` to `claimed` are ours to hand out.
 struct Located {
   Space start;
-  int64_t limit;
+  int64_t limit, next, claimed;
 };
 
 struct Event : OfItsOwnType<Event> {
@@ -86,6 +86,7 @@ struct EventWriter : OfItsOwnType<EventWriter> {
            int64_t value = 0);
   Reference SampleBlock(int64_t size, PyObject* keys = Py_None, PyObject* dataset_keys = Py_None);
   bool Reserve(int stream, int64_t size, Space& space);
+  bool Claim(int stream, int64_t size);
   void Release();
 };
 
