@@ -42,9 +42,9 @@ class Recorder:
     # These are for the shortcuts that timing.py describes.
     __slots__ = ("__dict__", "__weakref__", "_main_ident", "_main_locals", "attached", "events", "loading", "local")
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, control: Control | None = None) -> None:
         self.folder = folder
-        self.control = Control(folder)
+        self.control = control or Control(folder)
         self.flags, self.budget = self.control.words, self.control.budget
         self.writer = Writer(folder, self.control)
         self.attached = Attachments()

@@ -9,6 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from looptrace.record.control import Control
     from looptrace.record.recorder import Recorder
 
 CAPTURE_VARIABLE = "LOOPTRACE_CAPTURE"
@@ -22,6 +23,7 @@ own_code: "tuple[str, ...]" = (os.path.dirname(os.path.dirname(__file__)) + os.s
 _undo: "list[Callable[[], None]]" = []
 _recorder: "Recorder | None" = None
 _first_made: "dict[str, Recorder]" = {}
+_controls: "dict[str, Control]" = {}  # A forked child keeps its parent's, whose file is mapped already.
 
 
 def recorder() -> "Recorder | None":
@@ -34,12 +36,13 @@ def recorder() -> "Recorder | None":
         from looptrace.record.recorder import Recorder
 
         try:
-            made = Recorder(folder)
+            made = Recorder(folder, _controls.get(folder))
         except (OSError, ValueError) as error:  # the run's folder has gone
             pass_on_if_the_programs(error)
             folder = None
             return None
         _recorder = _first_made.setdefault(folder, made)  # another thread may have been quicker
+        _controls[folder] = _recorder.control
     return None if _recorder.flags[_CLOSED] else _recorder
 
 
@@ -63,6 +66,7 @@ def stop() -> None:
     global folder, _recorder
     folder = _recorder = None
     _first_made.clear()
+    _controls.clear()
     while _undo:
         _undo.pop()()
 

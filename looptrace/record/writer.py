@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import json
 import mmap
 import os
@@ -21,7 +22,12 @@ _IS_FREE_THREADED = "t" in sys.abiflags
 
 
 def host_label() -> str:
-    return "".join(c if c.isalnum() else "-" for c in os.uname().nodename)[:40]
+    return _label(os.uname().nodename)
+
+
+@functools.cache
+def _label(host: str) -> str:
+    return "".join(c if c.isalnum() else "-" for c in host)[:40]
 
 
 def unique_stem() -> str:
@@ -41,6 +47,9 @@ class Segment:
         self.cursor = start + fmt.SEGMENT_HEADER.size
         self.limit = len(buffer)
         self.size = self.limit - start
+
+
+_NO_SEGMENTS = (Segment(bytearray()),) * (max(Stream) + 1)  # by stream number
 
 
 class _File:
@@ -80,7 +89,7 @@ class Writer:
         self._file = self._kept_file = _File(folder)
         self.stem = self._file.stem
         self.has_failed = False
-        self.segments = _no_segments()
+        self.segments = list(_NO_SEGMENTS)
         self._standing_notes: list[bytes] = []
         self._lock = RLock()  # re-entrant, since a finaliser or signal handler may record too
 
@@ -146,14 +155,9 @@ class Writer:
         if self._file is not self._kept_file:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._file.path)
-        self._file, self.segments[:] = _File(self._scratch_folder), _no_segments()
+        self._file, self.segments[:] = _File(self._scratch_folder), _NO_SEGMENTS
         for text in self._standing_notes:
             self._write_note(text)
-
-
-def _no_segments() -> list[Segment]:
-    """By stream number."""
-    return [Segment(bytearray()) for _ in range(max(Stream) + 1)]
 
 
 def _file_header() -> bytes:
