@@ -49,7 +49,7 @@ class SampleBlock:
         return self.size
 
     def __iter__(self) -> Iterator[Any]:
-        """A stamp before each item, and one after the last."""
+        """A stamp before each item, and one after the last. Then collation begins."""
         words, at, now = self._words, self._at + _STAMPS, monotonic_ns
         last = at + self.size
         self.stamp()
@@ -58,3 +58,4 @@ class SampleBlock:
             if at < last:  # the dataset may have lengthened the list
                 at += 1
                 words[at] = now()
+        self.start_collating()

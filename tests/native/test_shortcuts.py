@@ -64,6 +64,16 @@ def test_waits_and_steps_cover_each_epoch_with_no_gap(both, case):
         assert spans.height == 2 * 42 + 1 and spans["start"][1:].equals(spans["end"][:-1], check_names=False)
 
 
+@pytest.mark.parametrize("case", ["plain", "unbatched", "subset", "stream", "workers"])
+def test_collation_begins_after_a_fetchs_last_sample(both, case):
+    for folder, _ in both:
+        capture = read_run(folder / case)
+        loaded = capture.samples.group_by(span="fetch").agg(loaded=pl.col("end").max())
+        fetches = capture.spans.filter(kind="fetch", outcome="done").join(loaded, on="span")
+        in_order = fetches["collate_start"].is_between(fetches["loaded"], fetches["end"])
+        assert fetches.height >= 2 * 42 and in_order.all(ignore_nulls=False)
+
+
 def test_ordinary_batches_run_no_python_of_ours(both):
     (_, native_saw), (_, python_saw) = both
     assert max(native_saw["calls"][0]) < 100 and min(python_saw["calls"][0]) > 1000, "new segments take a few calls"

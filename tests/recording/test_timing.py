@@ -20,6 +20,7 @@ from looptrace.launch.folder import RunFolder
 from looptrace.record import session
 from looptrace.record.imports import start_tracing
 from looptrace.record.probe import Probe
+from looptrace.record.stand_in import StandIn
 from looptrace.record.timing import timed, timing_of
 
 
@@ -136,6 +137,18 @@ def test_a_pickle_or_a_copy_of_the_programs_own_callable_has_no_wrapper(probe):
     for twin in (pickle.loads(pickled := pickle.dumps(wrapped)), copy.deepcopy(wrapped)):
         assert type(twin) is functools.partial and twin is not original and twin(2) == 3
     assert b"looptrace" not in pickled
+
+
+def test_a_stand_in_is_timed_and_is_otherwise_the_programs_own_callable(probe):
+    stand_in = StandIn(timed(probe, original := functools.partial(divide, 6), timing := Logging()))
+    stand_in.name = "half"
+    assert (stand_in(2), len(timing.log), stand_in.args, original.name) == (3, 1, (6,), "half")
+    assert isinstance(stand_in, functools.partial) and stand_in in {original} and repr(stand_in) == repr(original)
+    for twin in (pickle.loads(pickle.dumps(stand_in)), copy.deepcopy(stand_in)):
+        assert type(twin) is functools.partial and twin is not original and twin(2) == 3
+    with pytest.raises(ZeroDivisionError) as caught:
+        stand_in(0)
+    assert [frame.name for frame in traceback.extract_tb(caught.tb)][1:] == ["divide"]
 
 
 def test_it_keeps_nothing_alive(probe):

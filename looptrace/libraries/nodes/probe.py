@@ -16,6 +16,7 @@ from looptrace.probes.periods import settings_to_record
 from looptrace.probes.processes import WORKER_SETUPS, WorkerLaunch
 from looptrace.record.probe import Hook, Probe
 from looptrace.record.recorder import Attachments, Recorder
+from looptrace.record.stand_in import StandIn
 
 MODULE = "torchdata.nodes"
 
@@ -94,7 +95,7 @@ def _start_mapping(recorder: Recorder, mapper: Any, *_: object, **__: object) ->
     if mapper.method == "process" and mapper.num_workers:
         recorder.local.launch = WorkerLaunch(chain.loader.key, chain.epoch, _is_worker_loop, worker_id)
     else:
-        mapper.map_fn = timed_elements(probe, function, stage)
+        mapper.map_fn = StandIn(timed_elements(probe, function, stage))
     yield None
     mapper.map_fn, recorder.local.launch = function, outer
 

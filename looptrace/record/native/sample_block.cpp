@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kIndices = 1, kMostSamples = 1LL << 32, kStamps = Block::kStamps;
 
-// Hands out a block's items, with a stamp before each and one after the last.
+// Hands out a block's items, with a stamp before each and one after the last. Then collation begins.
 struct Stamper : OfItsOwnType<Stamper> {
   PyObject_HEAD
   PyObject *block, *items;
@@ -20,8 +20,11 @@ struct Stamper : OfItsOwnType<Stamper> {
 };
 
 PyObject* Next(Stamper* stamper) {
-  reinterpret_cast<Block*>(stamper->block)->Stamp();
-  return PyIter_Next(stamper->items);
+  Block* block = reinterpret_cast<Block*>(stamper->block);
+  block->Stamp();
+  PyObject* item = PyIter_Next(stamper->items);
+  if (!item && !PyErr_Occurred()) block->StartCollating();
+  return item;
 }
 
 PyObject* Iterate(Block* block) {

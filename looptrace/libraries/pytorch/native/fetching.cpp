@@ -19,6 +19,10 @@ struct FetchTimer : Instance {
   SLOT(_asked_for) SLOT(_block) SLOT(_can_time_samples) SLOT(_fetch_sampler) SLOT(_is_batch) SLOT(_is_indexed)
   SLOT(_process_cpu) SLOT(_quick_ones) SLOT(_size)
 };
+struct StandIn : Instance {
+  PYTHON_CLASS(StandIn, "looptrace.record.stand_in")
+  SLOT(__call__)
+};
 struct FetchSampler : Instance {
   PYTHON_CLASS(FetchSampler, kSampling)
   SLOT(_allowance) SLOT(_current) SLOT(_detail) SLOT(_fetches) SLOT(_is_thinned) SLOT(_outer) SLOT(_wants_detail)
@@ -49,6 +53,12 @@ bool LoadsOneByOne(PyObject* fetcher) {
   return has.get() == Py_False;
 }
 
+bool TimesCollation(const FetchTimer& timer, PyObject* fetcher) {
+  const StandIn collate(collate_fn.Of(fetcher).get());
+  const Wrapper* wrapper = collate ? Wrapper::In(collate.__call__()) : nullptr;
+  return wrapper && wrapper->timing == timer.get();
+}
+
 // By how many times the share of fetches that are looked into has been halved.
 int64_t Halvings(const FetchSampler& sampler) {
   const int64_t allowance = sampler._allowance().Number();
@@ -76,15 +86,15 @@ bool BeginFetch(Call& call) {
   PyObject *fetcher = ItemOf(call.arguments, 0), *keys = ItemOf(call.arguments, 1);
   if (Py_SIZE(call.arguments) != 2 || !PyList_CheckExact(keys) || writer.flags[kThinnedAt]) return false;
   const Producer producer(call.recorder.Local(producer_name).get());
-  const Reference collate = producer ? collate_fn.Of(fetcher) : nullptr;
-  const Wrapper* wrapper = Wrapper::In(collate.get());
-  const FetchTimer timer(wrapper ? wrapper->timing : nullptr);
+  if (!producer) return false;
+  const FetchTimer timer(producer.timer());
   if (!timer || timer._can_time_samples() != Py_True || timer._is_batch() != Py_True) return false;
+  if (Reference(PyObject_CallNoArgs(producer.fetcher())).get() != fetcher) return false;
   const FetchSampler sampler(timer._fetch_sampler());
   const ThreadClock* clock = sampler && sampler.recorder() == call.recorder.get() ? writer.Clock() : nullptr;
   if (!clock || clock->tid != sampler.tid().Number() || !CanOpen(sampler)) return false;
   const bool is_indexed = timer._is_indexed() == Py_True;
-  if (is_indexed && !LoadsOneByOne(fetcher)) return false;
+  if (!(is_indexed ? LoadsOneByOne(fetcher) : TimesCollation(timer, fetcher))) return false;
 
   const int64_t size = PyList_Size(keys);
   const Reference made = writer.SampleBlock(size, is_indexed ? keys : Py_None);

@@ -7,7 +7,7 @@ namespace looptrace {
 
 struct Producer : Instance {
   PYTHON_CLASS(Producer, "looptrace.libraries.pytorch.probe.state")
-  SLOT(batch) SLOT(epoch) SLOT(in_worker) SLOT(subject) SLOT(watch)
+  SLOT(batch) SLOT(epoch) SLOT(fetcher) SLOT(in_worker) SLOT(subject) SLOT(timer) SLOT(watch)
 };
 
 struct Iteration : Instance {

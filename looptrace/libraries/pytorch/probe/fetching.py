@@ -1,11 +1,13 @@
 """Samples and collation, in a worker or in the loop's own thread.
 
-The dataset is never wrapped. torch's own loop is handed a stand-in for the batch's keys, which
-reads the clock each time it is asked for the next one. These timings have shortcuts in ../native/fetching.cpp.
+The dataset is never wrapped. torch's own loop is handed a stand-in for the batch's keys, which reads the clock each
+time it is asked for the next one. Collation begins when the keys run out, so in the usual case `collate_fn` is not
+wrapped either. These timings have shortcuts in ../native/fetching.cpp.
 """
 
 import copy
 import os
+import weakref
 from types import ModuleType
 from typing import Any
 
@@ -21,6 +23,7 @@ from looptrace.record import session
 from looptrace.record.clock import family_cpu
 from looptrace.record.recorder import Recorder
 from looptrace.record.sample_block import SampleBlock
+from looptrace.record.stand_in import StandIn, original_of, wrapper_in
 from looptrace.record.timing import Arguments, Call, timed, timing_of
 
 _FETCH, _PROCESS_CPU, _THINNED_AT = Kind.FETCH, int(Block.PROCESS_CPU), int(Shared.THINNED_AT)
@@ -30,7 +33,7 @@ _QUICK_NS, _QUICK_IN_A_ROW = 500_000, 16
 
 
 class FetchTimer:
-    """One fetcher's state. It is the timing of its collate_fn, to see where loading ends and how much came."""
+    """One fetcher's state. It is also the timing of its collate_fn, to see where loading ends and how much came."""
 
     __slots__ = (
         "_asked_for",
@@ -81,6 +84,10 @@ class FetchTimer:
             block.stamp()
         return (fetcher, keys), self, producer, event, fetch_sampler
 
+    def will_run_out_of_keys(self) -> bool:
+        """Whether this fetch's block will mark the start of collation by itself. A stream may end before its keys."""
+        return self._is_indexed and self._block.items is not None
+
     def begin(self, recorder: Recorder, arguments: Arguments) -> None:
         """As collation begins."""
         if (block := self._block) is not None:
@@ -118,10 +125,13 @@ class Fetching:
         if not (producer := recorder.local.producer) or len(arguments) != 2:
             return None
         fetcher, keys = arguments
-        if type(timer := timing_of(fetcher.collate_fn)) is not FetchTimer:
-            timer = FetchTimer(fetcher, self._is_unpatched)
-            fetcher.collate_fn = timed(probe, fetcher.collate_fn, timer)
-        return timer.begin_fetch(recorder, producer, fetcher, keys)
+        if producer.fetcher is None or producer.fetcher() is not fetcher:
+            producer.fetcher, producer.timer = weakref.ref(fetcher), FetchTimer(fetcher, self._is_unpatched)
+        timer: FetchTimer = producer.timer
+        call = timer.begin_fetch(recorder, producer, fetcher, keys)
+        if not timer.will_run_out_of_keys() and timing_of(wrapper_in(fetcher.collate_fn)) is not timer:
+            fetcher.collate_fn = StandIn(timed(probe, original_of(fetcher.collate_fn), timer))
+        return call
 
     def end(self, call: Call, data: object, error: BaseException | None) -> None:
         call[1].end(call, data, error)

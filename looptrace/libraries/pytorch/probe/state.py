@@ -38,7 +38,7 @@ _MOST_TOLD_APART = 8
 class Producer:
     """Whose batch a thread is about to fetch."""
 
-    __slots__ = ("batch", "epoch", "in_worker", "loader", "subject", "watch")
+    __slots__ = ("batch", "epoch", "fetcher", "in_worker", "loader", "subject", "timer", "watch")
 
     def __init__(self, loader: str, subject: int, epoch: int, in_worker: bool) -> None:
         self.loader = loader
@@ -46,6 +46,8 @@ class Producer:
         self.epoch = epoch
         self.batch = UNKNOWN
         self.in_worker = in_worker
+        self.fetcher: Callable[[], object] | None = None  # a weak reference to the one that it last used
+        self.timer: Any = None  # that fetcher's FetchTimer
         self.watch: Any = None  # in a worker, the DatasetWatch that counts its fetches
 
     def begin(self, task: object) -> None:
