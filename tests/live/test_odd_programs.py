@@ -41,6 +41,18 @@ def test_compiled_code_has_the_same_graphs_and_warnings(tmp_path, flags):
     assert sorted(loader["samples"] for loader in alike("compiled", tmp_path, flags).summary["loaders"]) == [8, 16, 16]
 
 
+@pytest.mark.needs("torchdata")
+@pytest.mark.parametrize("flags", [(), ("--no-native",)])
+def test_a_loop_over_nodes_compiles_as_it_did_and_is_recorded_where_it_does_not(tmp_path, flags):
+    assert [loader["batches"] for loader in alike("compiled_nodes", tmp_path, flags).summary["loaders"]] == [5]
+
+
+@pytest.mark.needs("torchdata")
+@pytest.mark.parametrize("flags", [(), ("--no-native",)])
+def test_the_programs_callables_can_be_read_changed_copied_and_pickled_where_a_loader_keeps_them(tmp_path, flags):
+    assert alike("callables", tmp_path, flags).stdout.count("True [12, 12] 12 {'calls': 12}") == 4
+
+
 def test_many_loaders_from_one_line_are_one_unless_they_run_together(tmp_path):
     samples = sorted(loader["samples"] for loader in alike("clients", tmp_path).summary["loaders"])
     assert samples == [8] * 10 + [8000]

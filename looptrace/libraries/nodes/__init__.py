@@ -9,7 +9,7 @@ PREFETCH_FACTOR = Setting("prefetch_factor", "depth", DEPTHS)
 PIN_MEMORY = "PinMemory"
 
 LIBRARY = Library(
-    probes={"torchdata.nodes": (".probe",)},
+    probes={"torchdata.nodes": (".probe", ".compiled"), "torch._dynamo.eval_frame": (".compiled",)},
     kind="nodes",
     title="torchdata Loader",
     settings=(NUM_WORKERS, IN_ORDER, PREFETCH_FACTOR),

@@ -1,6 +1,8 @@
 """Legal programs that a tracer could easily change, chosen by the first argument."""
 
+import copy
 import functools
+import pickle
 import resource
 import sys
 import time
@@ -10,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader, IterableDataset, Subset
 
 import looptrace
 
@@ -116,6 +118,67 @@ def compiled():
     print(torch.compile(step, backend=backend, fullgraph=True)(torch.ones(4)), torch.compile(epoch, backend=backend)())
     loader = DataLoader(torch.ones(16), 4, num_workers=1, multiprocessing_context="fork")
     print(torch.compile(epoch, backend=backend)(), graphs, torch._dynamo.convert_frame.FRAME_COUNTER)
+
+
+def import_nodes():
+    torch.set_vital = lambda *_: None  # torchdata calls it, and torch no longer has it
+    from torchdata import nodes
+
+    return nodes
+
+
+def compiled_nodes():
+    nodes, graphs = import_nodes(), []
+
+    def backend(graph, _):
+        graphs.append(len(graph.graph.nodes))
+        return graph.forward
+
+    def epoch(loader):
+        total = 0
+        for x in loader:
+            total = total + x.sum()
+        return total
+
+    def take(batches):
+        return next(batches).sum() * 2
+
+    def loader_of(count):
+        return nodes.Loader(nodes.Mapper(nodes.IterableWrapper([torch.ones(2)] * count), lambda x: x.sin() + 1))
+
+    print(torch.compile(epoch, backend=backend, fullgraph=True)(loader_of(3)), graphs)
+    batches, take = iter(loader_of(5)), torch.compile(take, backend=backend)
+    print([take(batches) for _ in range(5)], graphs)
+
+
+class Counting:
+    calls = 0
+
+    def __call__(self, _):
+        self.calls += 1
+        return self.calls
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(range(20))
+
+
+def callables():
+    def look_into(iterator, owner, name):
+        next(iterator)
+        getattr(owner(), name).calls += 10
+        found = getattr(owner(), name)
+        twins = copy.deepcopy(found), pickle.loads(pickle.dumps(found))
+        print(isinstance(found, Counting), [twin(0) for twin in twins], next(iterator), vars(found))
+
+    for dataset, size in ((range(20), 2), (range(20), None), (Stream(), 2)):
+        batches = iter(DataLoader(dataset, size, collate_fn=Counting()))
+        look_into(batches, lambda batches=batches: batches._dataset_fetcher, "collate_fn")
+    nodes = import_nodes()
+    mapper = nodes.Mapper(nodes.IterableWrapper(range(20)), Counting())
+    look_into(iter(nodes.Loader(mapper)), lambda: mapper._it._it, "map_fn")
+    print(next(copy.deepcopy(mapper._it._it)), next(pickle.loads(pickle.dumps(mapper._it._it))))
 
 
 def clients():

@@ -9,7 +9,13 @@ from looptrace.record.probe import Probe
 probe = Probe("torch.compile")
 
 # These wrap code that should be compiled, so the compiler must trace through them. They do nothing while it does.
-_TRACEABLE = ("record/span.py", "record/compiling.py", "probes/inside/transforms.py", "libraries/watched/probe/")
+_TRACEABLE = (
+    "record/span.py",
+    "record/compiling.py",
+    "probes/inside/transforms.py",
+    "libraries/nodes/compiled.py",
+    "libraries/watched/probe/",
+)
 
 
 @probe.on_import("torch._dynamo.trace_rules")
