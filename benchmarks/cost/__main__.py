@@ -111,7 +111,7 @@ def metrics(rounds: int) -> Iterator[Row]:
 
 
 def epochs(rounds: int) -> Iterator[Row]:
-    added = rounds_of(rounds, PAIRED, ["brief", "10"], 8, lambda capture: capture.epochs.height == 90)
+    added = rounds_of(rounds, PAIRED, ["brief", "1"], 150, lambda capture: capture.epochs.height == 165)
     longer = {tool: [100 * cost.wall_share for cost in costs] for tool, costs in added.items()}
     yield "Tiny epochs that each start two workers, wall time", "5%", longer, "{:.0f}%"
 
