@@ -58,7 +58,7 @@ def test_a_job_with_no_batch_leaves_the_earlier_run_in_its_place(here, command):
 
 def test_a_run_is_replaced_whole_and_the_users_files_stay(here):
     succeeded(looptrace("run", "-o", "run", "job.py", "Aardvark", cwd=here))
-    for form in (["parquet"], ["chrome", "--from", "0.1s"], ["markdown", "-o", "run"]):
+    for form in (["parquet"], ["chrome", "--from", "0.001s"], ["markdown", "-o", "run"]):
         succeeded(looptrace("export", "--format", *form, cwd=here))
     looptrace("run", "-o", "run", "job.py", "typo", cwd=here)
     (here / "run" / "merged.json").write_text("mine")
