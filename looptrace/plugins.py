@@ -5,7 +5,7 @@ Probes import this inside the job, so at the top it imports only what they need 
 
 import functools
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 ENTRY_POINT_GROUP = "looptrace.libraries"
@@ -137,6 +137,13 @@ def known_settings() -> dict[str, Setting]:
         other = found.get(setting.name, setting)
         found[setting.name] = other._replace(least=min(other.least, setting.least), most=max(other.most, setting.most))
     return found
+
+
+def hint_at_counterpart(name: str, reported: Iterable[str]) -> str:
+    """For another library's name for the number of workers: a question that offers the one that a job reported."""
+    counts = [each.name for each in known_settings().values() if each.role == "workers"]
+    own = [each for each in reported if each in counts]
+    return f" Did you mean {own[0]}?" if name in counts and own and name not in own else ""
 
 
 def is_moot(name: str, kind: str, reported: Settings) -> bool:

@@ -183,10 +183,11 @@ class View:
 
 
 def views(watch: Sequence[str] = ()) -> list[View]:
-    """Of every library that has one. Those with loaders of their own come first."""
+    """Of every library that has one. A view comes before any that it refines, and those with no loaders come last."""
     libraries = sorted(plugins.installed(), key=lambda library: not library.title)
     having = (each for each in libraries if importlib.util.find_spec(f"{each.package}.outside"))
-    return [library.module("outside").Outside(watch) for library in having]
+    found = [library.module("outside").Outside(watch) for library in having]
+    return sorted(found, key=lambda view: View in type(view).__bases__)
 
 
 def depth_of(calls: Sequence[Call], files: "re.Pattern[str]", *names: str, start: int = 0) -> int | None:

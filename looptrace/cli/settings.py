@@ -122,8 +122,9 @@ def without_effect(imposed: dict[str, Any], only: str | None, loaders: list[dict
     """A warning for each setting that no loader ran with."""
     named = [loader for loader in loaders if (only or "").lower() in loader["name"].lower()]
     why = f"no loader's name contains {only!r}" if only and not named else "no loader ran with it"
+    reported = [name for loader in named for name in loader["settings"]]
     return [
-        f"--set {name}={value} had no effect: {why}."
+        f"--set {name}={value} had no effect: {why}.{plugins.hint_at_counterpart(name, reported)}"
         for name, value in imposed.items()
         if not any(_had_effect(name, value, loader["kind"], loader["settings"]) for loader in named)
     ]

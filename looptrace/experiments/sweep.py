@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any
 
-from looptrace import words
+from looptrace import plugins, words
 from looptrace.errors import LooptraceError
 from looptrace.experiments.runner import NO_LOADER, Proposal, rates_in_words
 from looptrace.experiments.sweep_table import reached, tabulate
@@ -49,4 +49,6 @@ class Sweep:
         if not first.error and not reached(first.loaders, self.settings[0], self._only):
             found = ", ".join(dict.fromkeys(other["name"] for other in first.loaders))
             which = f"no loader named like {self._only!r}" if self._only else "no loader"
-            raise LooptraceError(f"{which} has {' or '.join(self.settings[0])}. The job has: {found}.")
+            reported = [name for loader in first.loaders for name in loader["settings"]]
+            hints = "".join(plugins.hint_at_counterpart(name, reported) for name in self.settings[0])
+            raise LooptraceError(f"{which} has {' or '.join(self.settings[0])}. The job has: {found}.{hints}")

@@ -58,6 +58,8 @@ def _dataset_copies(loader: LoaderTrace) -> Topics:
     text = "Each worker has its own copy, by fork, and shares the parent's pages until it writes to them."
     if pickled := loader.start_ups.select(pl.col("pickled").mean()).item():
         text = f"Each worker unpickles its own copy: {words.size(pickled)}, with its other arguments."
+    elif loader.facts.get("start_method") in ("spawn", "forkserver"):
+        text = "Each worker unpickles its own copy."
     text += words.when(max(peaks), f" A worker's private memory reached {words.size(float(max(peaks)))}.")
     yield f"The {what}", f"{text} What a worker changes in its copy, no other process sees."
 

@@ -37,6 +37,7 @@ def test_settings_reach_a_pipeline_and_its_source(tmp_path):
     assert json.loads(done.stdout) == [3, 2]
     assert wanted.items() <= loaders["DALI pipeline"]["settings"].items()
     assert done.stderr.count("had no effect") == 1 and "num_workers=7 had no effect" in done.stderr
+    assert "Did you mean py_num_workers?" in done.stderr
     assert "duplicate-rng" in [finding["id"] for finding in loaders["DALI pipeline"]["findings"]]
     curves = json.loads(looptrace("predict", tmp_path / "run", "--json").stdout)["predictions"][0]["curves"]
     assert [curve["setting"] for curve in curves] == ["py_num_workers", "num_threads"]
@@ -109,7 +110,7 @@ def test_repeats_are_interleaved_in_alternating_order():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["sweep", "--set", "workers=1,2"], "Did you mean num_workers"),
+        (["sweep", "--set", "num_worker=1,2"], "Did you mean num_workers"),
         (["run", "--set", "cores=2"], "looptrace predict"),
         (["sweep", "--set", "num_workers=1,2", "-o", "."], "is not empty"),
     ],

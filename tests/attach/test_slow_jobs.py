@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from running import LOOPTRACE, looptrace, succeeded
+from running import LOOPTRACE, SCRIPTS, looptrace, succeeded
 from sampling import every_python, python
 from untraced import PLAIN, TORCHRUN, attached, costliest_line, family, place, started, training
 
@@ -141,3 +141,13 @@ def test_top(tmp_path):
     assert lines[0].startswith("Clips (training.py:") and "samples/s" in lines[0] and "the loop waits" in lines[0]
     assert [line.split("pid")[0].strip() for line in lines[1:4]] == ["loop", "worker 0", "worker 1"]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.needs("litdata", "torchdata", "iceoryx2")
+@pytest.mark.parametrize("kind", ["Forked", "Threaded", "Sent"])
+def test_each_kind_of_litdata_worker_is_seen(kind, tmp_path, alone):
+    script = SCRIPTS / "resumable.py"
+    with alone(), started(sys.executable, script, kind, "--endless", cwd=tmp_path) as job:
+        (loader,) = attached(job.pid, cwd=tmp_path, seconds=4).summary["loaders"]
+    assert loader["cause"] == "too-few-workers" and not loader["may_repeat_data"]
+    assert costliest_line(loader) == place("labels a row", script)

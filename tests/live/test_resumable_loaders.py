@@ -69,3 +69,7 @@ def test_a_setting_makes_the_loader_that_editing_the_script_would(tmp_path, own,
     run = traced(SCRIPT, "Forked", cwd=tmp_path, flags=flags, env={"WORKERS": str(own)})
     edited = untraced(SCRIPT, "Forked", cwd=tmp_path, env={"WORKERS": str(imposed)})
     assert run.said["made"] == edited.said["made"] and rows(run.said["Forked"]) == rows(edited.said["Forked"])
+
+
+def test_workers_that_litdata_stops_anyway_are_not_told_to_persist(run):
+    assert not any("persistent_workers" in change["text"] for change in run.summary_of("Sent")["changes"])

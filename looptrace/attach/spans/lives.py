@@ -1,7 +1,7 @@
 """A worker's life as spans: its start, its fetches and their hand-offs. Where it was not seen, its peers stand in."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,22 +106,11 @@ class Typical(NamedTuple):
 def write_life(sheet: Sheet, life: Life, source: int | None, size: int) -> None:
     """`source` is the one of its loader's that it calls, and `size` how many samples each of its fetches has."""
     (number, track, (calls, *_)), costs, end = life.worker, life.costs, life.end
-    subject, starting = {"loader": calls.key}, np.zeros(3) if life.starting is None else life.starting
-    loading = costs[:, _FETCH] + costs[:, _COLLATE]
-    sheet.note(track.pid, "worker", loader=calls.key, epoch=calls.of.number, worker_id=number)
-    sheet.lifetimes[track.pid] = life.began, life.ended
-    began, ended = np.array([[life.began], [life.ended]])
-    sheet.add(
-        track, Spans(Kind.WORKER, track.tid, subject, began, ended, starting + loading.sum(0)[None], calls.of.number)
-    )
-    if life.starting is not None:
-        used = {"cpu": int(starting[CPU]), "queued": int(starting[QUEUED])} if track.is_new else {}
-        sheet.note(track.pid, "ready", time=int(life.began + starting.sum()), cores=track.cores, **used)
-    if track.is_new:
-        caller, (since, until) = calls.loader.caller, np.array(life.worker.spawning)[:, None]
-        amounts = calls.costs.of(Stage.SPAWN)[:1] / len(calls.of.epoch.workers)
-        spawn = Spans(Kind.SPAWN, caller.tid, {**subject, "worker_id": number}, since, until, amounts, calls.of.number)
-        sheet.add(caller, spawn._replace(size=track.pid))
+    subject, loading = dict[str, Any](loader=calls.key), costs[:, _FETCH] + costs[:, _COLLATE]
+    if track.pid == calls.loader.caller.pid:
+        subject["worker_id"] = number  # It is a thread.
+    else:
+        _write_process(sheet, life, loading)
 
     is_whole, collate_start = life.kinds != IN_PART, life.start + costs[:, _FETCH].sum(axis=1)
     epoch, batch = np.divmod(life.addresses, EPOCH)
@@ -137,3 +126,22 @@ def write_life(sheet: Sheet, life: Life, source: int | None, size: int) -> None:
         sending = np.outer(costs[:, _SENDING], [1, 0, 0])
         hand_offs = fetches._replace(kind=Kind.SERIALIZE, tid=track.sender, start=end, size=UNKNOWN, amounts=sending)
         sheet.add(track, hand_offs._replace(end=end + costs[:, _SENDING]), is_whole)
+
+
+def _write_process(sheet: Sheet, life: Life, loading: Array) -> None:
+    number, track, (calls, *_) = life.worker
+    subject, starting = {"loader": calls.key}, np.zeros(3) if life.starting is None else life.starting
+    sheet.note(track.pid, "worker", loader=calls.key, epoch=calls.of.number, worker_id=number)
+    sheet.lifetimes[track.pid] = life.began, life.ended
+    began, ended = np.array([[life.began], [life.ended]])
+    sheet.add(
+        track, Spans(Kind.WORKER, track.tid, subject, began, ended, starting + loading.sum(0)[None], calls.of.number)
+    )
+    if life.starting is not None:
+        used = {"cpu": int(starting[CPU]), "queued": int(starting[QUEUED])} if track.is_new else {}
+        sheet.note(track.pid, "ready", time=int(life.began + starting.sum()), cores=track.cores, **used)
+    if track.is_new:
+        caller, (since, until) = calls.loader.caller, np.array(life.worker.spawning)[:, None]
+        amounts = calls.costs.of(Stage.SPAWN)[:1] / len(calls.of.epoch.workers)
+        spawn = Spans(Kind.SPAWN, caller.tid, {**subject, "worker_id": number}, since, until, amounts, calls.of.number)
+        sheet.add(caller, spawn._replace(size=track.pid))

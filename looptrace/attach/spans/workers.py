@@ -131,6 +131,12 @@ def _tasks(worker: Worker, dealt: dict[Calls, Array]) -> tuple[Array, Array]:
     return np.concatenate(addresses), np.concatenate(sent)
 
 
+def _deliveries(worker: Worker, dealt: dict[Calls, Array]) -> Array:
+    """When each of its batches reached the caller, apart from the last, which it cannot have got beyond."""
+    own = ((calls.of.series.edges, np.flatnonzero(dealt[calls] == worker.id)) for calls in worker.epochs)
+    return np.concatenate([edges[np.minimum(batches + 1, len(edges) - 1)] for edges, batches in own])[:-1]
+
+
 def _cut(worker: Worker, dealt: dict[Calls, Array]) -> tuple[Series, Array]:
     """Its time in units that each begin with a fetch, and their batches' addresses. The first unit is its start."""
     track, (addresses, sent) = worker.track, _tasks(worker, dealt)
@@ -142,7 +148,8 @@ def _cut(worker: Worker, dealt: dict[Calls, Array]) -> tuple[Series, Array]:
     if worker.epochs[0] in dealt:
         tasks = np.array([UNKNOWN if look.sighting.task is None else look.sighting.task for look in looks])
         epoch = np.searchsorted([calls.of.series.edges[0] for calls in worker.epochs[1:]], times, "right")
-        units[is_loading] = 0  # so that one whose task could not be read goes with the look before it
+        # One whose task could not be read is at least on the batch after the last that the caller has had from it.
+        units[is_loading] = np.searchsorted(_deliveries(worker, dealt), times[is_loading]) + bool(len(addresses))
         for number, calls in enumerate(worker.epochs):
             own = is_loading & (tasks != UNKNOWN) & (epoch == number)
             units[own] = np.searchsorted(addresses, calls.of.number * EPOCH + calls.of.batch_of(tasks[own]), "right")

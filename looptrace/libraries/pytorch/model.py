@@ -31,6 +31,7 @@ _PHRASES = {
     "dispatch": "Give rank 0 more workers, or give each rank its own shards and loader. dispatch_batches=False alone "
     "makes every rank read the whole stream.",
 }
+_CANNOT_PERSIST = "Workers of this kind cannot persist, so make epochs longer, or use the loader's default kind."
 
 
 class Model(LoaderModel):
@@ -41,6 +42,8 @@ class Model(LoaderModel):
     """For a stream that did not divide itself evenly, how many workers had data. More would get none."""
     is_rebuilt: bool = False
     """A new DataLoader is made for each epoch, and so has new workers whatever its settings."""
+    ends_its_workers: bool = False
+    """Its library stops them after each epoch, and persistent_workers would leave the next epoch with none."""
     built_by: str | None = None
     request: Request | None = None
     start_method: str | None = None
@@ -72,7 +75,8 @@ class Model(LoaderModel):
     def phrases(self) -> dict[str, str]:
         unbatched = {} if self.settings["batch_size"] else {"larger batches": "Make each batch that it returns larger"}
         saving = {"collate": "collate_fn and state_dict"} if self.is_resumable and self.worker_count else {}
-        return super().phrases | _PHRASES | unbatched | saving | (self.builder.phrases if self.builder else {})
+        ending = {"rebuilt": _CANNOT_PERSIST} if self.ends_its_workers else {}
+        return super().phrases | _PHRASES | unbatched | saving | ending | (self.builder.phrases if self.builder else {})
 
     @property
     def may_repeat_data(self) -> bool:
@@ -117,7 +121,8 @@ class Model(LoaderModel):
             risk = "Nothing shows that this stream shards itself, so each worker may yield all of it."
         found = [NUM_WORKERS._replace(risk=risk, needs_code=may_repeat)]
         if settings["num_workers"]:
-            found += [PREFETCH_FACTOR] if self._stays_rebuilt else [PREFETCH_FACTOR, PERSISTENT_WORKERS]
+            can_persist = not (self._stays_rebuilt or self.ends_its_workers)
+            found += [PREFETCH_FACTOR, PERSISTENT_WORKERS] if can_persist else [PREFETCH_FACTOR]
             # Older versions of torch lack it, and a state that is saved out of order does not resume rightly.
             found += [] if settings["in_order"] is None or self.is_resumable else [IN_ORDER]
         return self.builder.offered(found) if self.builder else found

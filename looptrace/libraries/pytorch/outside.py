@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from looptrace.attach.library import Call, Crew, Description, Frames, Place, Position, Role, Sighting, Stage, View
 from looptrace.attach.library import depth_of as find
@@ -25,13 +25,14 @@ _STAGES = {
     "pin_memory": Stage.PIN,
     "_shutdown_workers": Stage.SHUTDOWN,
 }
+_OF_STREAMS_THAT_SHARD = ("_ex_iterable", "worker_env")  # attributes of Hugging Face's and litdata's
 _ITERABLE = 1  # _DatasetKind.Iterable
 
 
 class Outside(View):
     kind = "torch"
-    thread_names = "pt_data_worker"
-    handle_types = r"_\w*(SingleProcess|MultiProcessing)DataLoaderIter"
+    thread_names: ClassVar[str | None] = "pt_data_worker"
+    handle_types: ClassVar[str] = r"_\w*(SingleProcess|MultiProcessing)DataLoaderIter"
 
     def place(self, calls: Sequence[Call]) -> Place | None:
         if (worker := find(calls, _LOADER, "_worker_loop")) is not None:
@@ -70,31 +71,9 @@ class Outside(View):
 
     def describe(self, heap: "Heap", handle: int) -> Description | None:
         iterator = heap.at(handle)
-        workers, sampler = _number(iterator, "_num_workers"), iterator.attribute("_index_sampler")
-        depth, in_order = _number(iterator, "_prefetch_factor"), _number(iterator, "_in_order")
-        if workers is None or _number(iterator, "_num_yielded") is None or (workers and not depth):
-            return None
-        is_stream, inner = _number(iterator, "_dataset_kind") == _ITERABLE, sampler.attribute("sampler")
-        is_batched = bool(_number(iterator, "_auto_collation"))
-        facts = {
-            "title": _title_of(iterator.attribute("_dataset")),
-            "stream": is_stream,
-            "settings": {
-                "num_workers": workers,
-                "prefetch_factor": depth if workers else None,
-                "persistent_workers": bool(_number(iterator, "_persistent_workers")),
-                "in_order": True if not workers else None if in_order is None else bool(in_order),
-                "pin_memory": bool(_number(iterator, "_pin_memory")),
-                "drop_last": bool(_number(iterator, "_drop_last")),
-                "batch_size": _number(sampler, "batch_size") or _number(inner, "batch_size"),
-            },
-            "sampler": (inner if is_batched and inner else sampler).type_name,
-            "own_collate": True,  # It may be torch's, but what that costs more in a worker depends on a batch's bytes.
-        }
-        if (ranks := _number(iterator, "_world_size") or 1) > 1:
-            facts |= {"rank": _number(iterator, "_rank") or 0, "world_size": ranks}
-        foresees_end = bool(workers) and not is_stream and in_order != 0
-        return Description(facts, iterator.address_of("_dataset"), workers * (depth or 0), foresees_end=foresees_end)
+        # Another library's iterator may run workers in a way of its own, with none of torch's counters.
+        has_own_workers = _number(iterator, "_num_workers") and not re.fullmatch(self.handle_types, iterator.type_name)
+        return None if has_own_workers and _number(iterator, "_rcvd_idx") is None else description_of(iterator)
 
     def position(
         self, heap: "Heap", handle: int, description: Description, sighting: Sighting | None
@@ -123,6 +102,36 @@ class Outside(View):
         # DistributedDataParallel averages gradients from C++, so all that shows of it is the call to backward.
         is_in_backward = bool(calls and _AUTOGRAD.search(calls[-1].file) and "backward" in calls[-1].name)
         return next(public, "backward" if is_in_backward else None)
+
+
+def description_of(iterator: "Object") -> Description | None:
+    workers, sampler = _number(iterator, "_num_workers"), iterator.attribute("_index_sampler")
+    depth, in_order = _number(iterator, "_prefetch_factor"), _number(iterator, "_in_order")
+    if workers is None or _number(iterator, "_num_yielded") is None or (workers and not depth):
+        return None
+    is_stream, inner = _number(iterator, "_dataset_kind") == _ITERABLE, sampler.attribute("sampler")
+    is_batched = bool(_number(iterator, "_auto_collation"))
+    facts = {
+        "title": _title_of(dataset := iterator.attribute("_dataset")),
+        "stream": is_stream,
+        # Its code cannot be read from here. But a job that has several workers already relies on that.
+        "shards_itself": is_stream and (workers > 1 or any(map(dataset.address_of, _OF_STREAMS_THAT_SHARD))),
+        "settings": {
+            "num_workers": workers,
+            "prefetch_factor": depth if workers else None,
+            "persistent_workers": bool(_number(iterator, "_persistent_workers")),
+            "in_order": True if not workers else None if in_order is None else bool(in_order),
+            "pin_memory": bool(_number(iterator, "_pin_memory")),
+            "drop_last": bool(_number(iterator, "_drop_last")),
+            "batch_size": _number(sampler, "batch_size") or _number(inner, "batch_size"),
+        },
+        "sampler": (inner if is_batched and inner else sampler).type_name,
+        "own_collate": True,  # It may be torch's, but what that costs more in a worker depends on a batch's bytes.
+    }
+    if (ranks := _number(iterator, "_world_size") or 1) > 1:
+        facts |= {"rank": _number(iterator, "_rank") or 0, "world_size": ranks}
+    foresees_end = bool(workers) and not is_stream and in_order != 0
+    return Description(facts, iterator.address_of("_dataset"), workers * (depth or 0), foresees_end=foresees_end)
 
 
 def _number(owner: "Object", name: str) -> int | None:

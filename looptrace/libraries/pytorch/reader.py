@@ -72,6 +72,7 @@ class Reader(LoaderTrace):
             is_rebuilt=bool(
                 self.noted("rebuilt") or (self.settings["persistent_workers"] and len(self.generations) > 1)
             ),
+            ends_its_workers=bool(self.noted("workers_cannot_persist")),
             built_by=facts.get("built_by"),
             request=msgspec.convert(facts.get("request"), Request | None),
             start_method=facts.get("start_method"),
@@ -228,6 +229,8 @@ class Reader(LoaderTrace):
 
     def _time_to_take_a_ready_batch(self) -> float:
         """Apart from receiving it and drawing the next. It includes handing the GIL to the index queues' threads."""
+        if self.is_attached:  # When each batch was ready is only an estimate there, so any wait could pass for this.
+            return 0.0
         ready = self.delivered.filter(pl.col("serialize_end") < pl.col("wait_start"))
         ready = ready.select("epoch", "batch").join(self.of_kind("wait").drop_nulls("cpu"), on=["epoch", "batch"])
         if ready.height < max(1, self.delivered.height / 4) or self.of_kind("prefetch").height:

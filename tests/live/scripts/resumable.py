@@ -11,7 +11,7 @@ import torch
 from telling import tell
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-ROWS = 44
+ROWS = 880 if "--endless" in sys.argv else 44
 
 
 def label(row):
@@ -22,7 +22,7 @@ def label(row):
 def chunks(kind=litdata.StreamingDataset):
     if not os.path.exists("chunks"):
         os.mkdir("chunks")
-        cache = litdata.streaming.Cache("chunks", chunk_size=11)
+        cache = litdata.streaming.Cache("chunks", chunk_size=ROWS // 4)
         for row in range(ROWS):
             cache[row] = row
         cache.done()
@@ -86,8 +86,11 @@ LOADERS = {
 }
 
 if __name__ == "__main__":
+    while "--endless" in sys.argv:
+        for _ in LOADERS[sys.argv[1]]():
+            print("training", flush=True)
     for name in sys.argv[1:]:
         loader = LOADERS[name]()
-        tell(**{name: [[batch.tolist() for batch in loader] for _ in range(1 if name == "Sent" else 2)]})
+        tell(**{name: [[batch.tolist() for batch in loader] for _ in range(2)]})
         if name == "Forked":
             tell(made=[len(loader), loader.dataset.num_workers, loader.collate_fn.shm_coalesce])

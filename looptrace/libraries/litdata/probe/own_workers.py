@@ -87,6 +87,7 @@ def _begin_epoch(recorder: Recorder, iterator: Any, loader: Any, *_: object, **_
     if type(iterator).__name__ == _THREADED:
         _watch_loading(recorder, type(iterator), "_put_item")
     else:
+        recorder.note("workers_cannot_persist", loader=iteration.loader.key)
         recorder.local.launch = WorkerLaunch(iteration.loader.key, iteration.epoch, _is_entry, _worker_id)
     yield None
 
