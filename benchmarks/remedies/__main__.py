@@ -57,7 +57,7 @@ def first_hotspot(load: Load, folder: Path) -> dict[str, Any]:
 def tried(case: Case) -> bool:
     with tempfile.TemporaryDirectory() as folder, case.prepare(Path(folder)) as (load, fixed):
         hotspot = first_hotspot(load, Path(folder, "run"))
-        rates = [(rate(load, TIMED_S), rate(fixed, TIMED_S)) for _ in range(ROUNDS)] if fixed else []
+        rates = [(rate(load, TIMED_S), rate(fixed, TIMED_S)) for _ in range(ROUNDS if fixed is not None else 0)]
     faults, figures = [], "| | | "
     is_marked = linecache.getline(hotspot["file"], hotspot["line"]).endswith("# costly\n")
     if not (case.runs_in in hotspot["file"] if case.runs_in else is_marked):

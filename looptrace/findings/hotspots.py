@@ -52,6 +52,8 @@ def hotspots_of(loader: LoaderProfile, simulator: Simulator | None) -> list[Json
     simulator = simulator if loader in pools else None
     for line, hotspot, *changes in pools[loader] if loader in pools else _costliest(loader.lines, _MOST_A_STAGE):
         if line.place in own:
+            if line.is_state_spared_by_advice:
+                changes[-1] |= Change(cuts=loader.model.sending_state)
             gains = (
                 max(1.0, simulator.gain(loader, {loader.name: change}, line.stage == "step")) if simulator else None
                 for change in changes

@@ -71,6 +71,8 @@ class Line(Struct, kw_only=True):
     """By role, the time that `advice` would remove from this line and from others. Empty if that is not known."""
     is_cached_by_advice: bool = False
     """Each run of the job would still spend that time once on every sample, to fill the cache."""
+    is_state_spared_by_advice: bool = False
+    """The workers' state would no longer be sent with every batch either."""
 
     @property
     def place(self) -> tuple[str, str, int]:

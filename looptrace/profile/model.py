@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from looptrace.plugins import Setting, Settings
-from looptrace.profile.graph import Stage, loading_stage
+from looptrace.profile.graph import Cut, Stage, loading_stage
 from looptrace.profile.phrases import PHRASES
 
 
@@ -35,6 +35,8 @@ class LoaderModel(Struct, kw_only=True, dict=True):
     threads out. None if they did not show it."""
     steps_gil_wait: float = 0.0
     """If its graph has `STEPS_GIL`: the share of the steps' recorded time that belongs to that stage."""
+    sending_state: tuple[Cut, ...] = ()
+    """If its workers send their state with each batch: the part of the hand-off that goes to that."""
 
     def own_stages(self, settings: Settings, spread: bool) -> list[Stage]:
         """With `spread`, as if the data had been rewritten so that every worker can load any of it."""

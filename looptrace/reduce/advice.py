@@ -44,6 +44,7 @@ class Advisor:
                 advice=remedy and remedy.advice,
                 remedied=removed[remedy] if remedy else {},
                 is_cached_by_advice=bool(remedy and remedy.is_a_cache),
+                is_state_spared_by_advice=bool(remedy and remedy.spares_the_state),
             )
             for (line, calls), remedy in zip(lines, remedies, strict=True)
         ]

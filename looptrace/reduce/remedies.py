@@ -28,6 +28,8 @@ class Remedy(NamedTuple):
     """It is applied where the dataset is built, unless the dataset is the user's own."""
     is_the_loaders: bool = False
     """It is applied where the loader is built."""
+    spares_the_state: bool = False
+    """The workers then no longer send their state with every batch."""
 
 
 # A path that is looked up or built in the call, as in `File(self.paths[index])`, is taken to be the sample's own.
@@ -63,6 +65,7 @@ REMEDIES = (
         "Give StatefulDataLoader a snapshot_every_n_steps, such as the number of steps between your checkpoints. Its "
         "workers save the dataset's state at every step by default.",
         removes=_SAVES_STATE,
+        spares_the_state=True,
         is_the_loaders=True,
         spans_lines=True,
     ),

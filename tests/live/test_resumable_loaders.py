@@ -73,3 +73,8 @@ def test_a_setting_makes_the_loader_that_editing_the_script_would(tmp_path, own,
 
 def test_workers_that_litdata_stops_anyway_are_not_told_to_persist(run):
     assert not any("persistent_workers" in change["text"] for change in run.summary_of("Sent")["changes"])
+
+
+def test_the_price_of_fewer_snapshots_counts_the_sending_of_the_state(run):
+    line = run.summary_of("Documents")["hotspots"][0]
+    assert line["advice_gain"] > line["gain"]

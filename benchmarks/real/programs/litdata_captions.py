@@ -11,7 +11,7 @@ import torch
 from harness import epochs, main, stand_in_step
 from PIL import Image
 
-FIX = {"settings": {"num_workers": 4}}
+FIX = {"settings": {"num_workers": 3}}
 
 
 def generate(data: Path) -> None:
@@ -31,7 +31,7 @@ def with_caption(row: dict) -> tuple[torch.Tensor, int]:
 
 def train(data: Path, fixed: bool) -> None:
     images = litdata.StreamingDataset(str(data / "chunks"), transform=with_caption, shuffle=True)
-    loader = litdata.StreamingDataLoader(images, batch_size=8, num_workers=4 if fixed else 1)
+    loader = litdata.StreamingDataLoader(images, batch_size=8, num_workers=3 if fixed else 1)
     for _ in epochs(1):
         for batch in loader:
             stand_in_step(batch, milliseconds=16)

@@ -23,6 +23,7 @@ class Transfer(Cause):
         part = max(ROLES["transfer"], key=lambda part: loader.recurring_waits.get(part, 0.0))
         per_batch = loader.role_waits["transfer"] / max(1, loader.recurring_batches)
         parts = words.when(tensors >= 1, f" in {words.count(tensors, 'tensor')}")
+        parts += words.when(self.model.sending_state, ", with its worker's state")
         views = unseen_storage(loader)
         return Finding(
             "transfer",

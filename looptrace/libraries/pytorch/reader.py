@@ -13,7 +13,7 @@ from looptrace.libraries.pytorch.explanation import explain
 from looptrace.libraries.pytorch.model import Model
 from looptrace.libraries.pytorch.saved_state import count_in_fetches
 from looptrace.libraries.pytorch.streams import number_streams
-from looptrace.profile.graph import Work
+from looptrace.profile.graph import Cut, Work
 from looptrace.read.dialect import Tables
 from looptrace.read.intervals import Intervals
 from looptrace.read.notes import AMOUNT, INTEGER, WORKERS, Either, or_null
@@ -84,6 +84,7 @@ class Reader(LoaderTrace):
             gil=self._gil.held,
             between_fetches=self._time_between_fetches,
             sharing=self._sharing,
+            sending_state=self._sending_state if self.of_kind("save_state").height else (),
         )
 
     @cached_property
@@ -180,15 +181,26 @@ class Reader(LoaderTrace):
         length, cpu, queued = (max(0.0, seconds_in(preparing, part) - seconds_in(inner, part)) for part in parts)
         return Work(cpu, max(0.0, length - cpu - queued))
 
-    def _typical_workers(self) -> dict[str, Records]:
+    @property
+    def _sending_state(self) -> tuple[Cut, ...]:
+        """Whatever the hand-off takes beyond what is typical for such a batch alone."""
+        shares = (
+            (kind, max(0.0, 1 - sum(typical) / max(1e-9, sum(_mean_work(self.of_kind(kind))))))
+            for kind, typical in self._typical_hand_off.items()
+        )
+        return tuple(Cut(kind, share, share) for kind, share in shares)
+
+    @property
+    def _typical_hand_off(self) -> dict[str, Work]:
         tensors, size = self._batch["tensors"], self._batch["bytes"]
         amounts = {
             "serialize": np.array([1, tensors, 0 if self._sharing else size]),
             "receive": np.array([1, tensors, size]),
         }
-        passing = {
-            name: Records("transfer", Work(*(amounts[name] @ parts).tolist()), True) for name, parts in _TYPICAL.items()
-        }
+        return {name: Work(*(amounts[name] @ parts).tolist()) for name, parts in _TYPICAL.items()}
+
+    def _typical_workers(self) -> dict[str, Records]:
+        passing = {name: Records("transfer", work, True) for name, work in self._typical_hand_off.items()}
         return passing | typical_starts(self)
 
     def _measured_workers(self) -> dict[str, Records]:

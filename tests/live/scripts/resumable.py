@@ -53,7 +53,7 @@ class Documents(torch.utils.data.IterableDataset):
 
     def state_dict(self):
         time.sleep(0.1)  # saves the state
-        return {}
+        return {"buffer": os.urandom(1_000_000)}
 
     def load_state_dict(self, state):
         pass
