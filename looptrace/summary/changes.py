@@ -126,6 +126,8 @@ def _from_the_cause(
     place = _place_of(cause) or _costliest_in_the_sampler(cause, entry)
     if cause.advice_is == "no change" or cause.id == "unknown":
         return
+    if rewrite and any(_says_the_same(each, cause.advice, rewrite.prediction.gain) for each in settings):
+        return
     if rewrite and cause.rewrite:
         arguments = words.settings(loader.model.spelled(rewrite.changes))
         text = cause.advice + words.when(arguments, f" The gain is for {arguments}.")
@@ -141,6 +143,12 @@ def _from_the_cause(
     elif not lines or cause.slow_part not in (None, "sample"):
         advice = replace(_simulated(halved, cause.advice), condition=_HALF) if halved else Advice(cause.advice, place)
         yield replace(advice, confidence="guess")
+
+
+def _says_the_same(setting: Advice, advice: str, gain: float) -> bool:
+    """Whether the advice is to raise that very setting, for no clearly greater gain."""
+    is_named = any(f"{name}=" in advice for name in setting.settings or ())
+    return setting.kind == "setting" and is_named and (setting.gain or 1) >= _AS_GOOD * gain
 
 
 def _costliest_in_the_sampler(cause: Finding, entry: Json) -> str | None:

@@ -31,7 +31,7 @@ _TYPICAL = {
     "serialize": (Work(4e-4), Work(8e-5, 1e-5), Work(6e-10)),
     "receive": (Work(5e-4, 1e-4), Work(2.2e-4, 1.9e-4), Work(1e-10)),
 }
-_TYPICAL_BETWEEN_S = 1e-4
+_TYPICAL_BETWEEN_S, _TYPICAL_CALL_S = 1e-4, 2e-4
 _SHARING_S_PER_BYTE = 9e-10  # mostly page faults
 
 
@@ -135,18 +135,23 @@ class Reader(LoaderTrace):
     def explain(self) -> Topics:
         return explain(self)
 
-    def own_records(self) -> dict[str, Records]:
+    @cached_property
+    def _own_cpu_a_call(self) -> float:
+        """What the loader's own code takes of each call for a batch."""
         of_kind, batches = self.of_kind, max(1, self.delivered.height)
         kinds = ("sampler", "fetch", "receive", "pin", "shutdown", "spawn")
         inner = pl.concat(of_kind(kind).select("lane", "start", "end", "cpu") for kind in kinds).filter(self.is_callers)
         calls = of_kind("prefetch") if of_kind("prefetch").height else of_kind("wait")
         calls = calls.filter(pl.col("weight") > 0)
         inner = inner.filter(Intervals.of(calls).inside(inner) > 0)
-        own = max(0.0, seconds_in(calls, pl.col("cpu")) - seconds_in(inner, pl.col("cpu"))) / batches
+        return max(0.0, seconds_in(calls, pl.col("cpu")) - seconds_in(inner, pl.col("cpu"))) / batches
+
+    def own_records(self) -> dict[str, Records]:
+        own = self._own_cpu_a_call
         return {
             **self._sampling(),
             "load": Records("loading", work_in(self.fetches, blocked=BLOCKED * (1 - self._gil.waited))),
-            "pin": Records("transfer", work_in(of_kind("pin"))),
+            "pin": Records("transfer", work_in(self.of_kind("pin"))),
             "loop": Records("overhead", Work(own, max(0.0, self._time_to_take_a_ready_batch() - own))),
             **(self._measured_workers() if self.model.worker_count else self._typical_workers()),
         }
@@ -184,11 +189,10 @@ class Reader(LoaderTrace):
     @property
     def _sending_state(self) -> tuple[Cut, ...]:
         """Whatever the hand-off takes beyond what is typical for such a batch alone."""
-        shares = (
-            (kind, max(0.0, 1 - sum(typical) / max(1e-9, sum(_mean_work(self.of_kind(kind))))))
-            for kind, typical in self._typical_hand_off.items()
-        )
-        return tuple(Cut(kind, share, share) for kind, share in shares)
+        typical = {kind: sum(work) for kind, work in self._typical_hand_off.items()} | {"loop": _TYPICAL_CALL_S}
+        measured = {kind: sum(_mean_work(self.of_kind(kind))) for kind in _TYPICAL} | {"loop": self._own_cpu_a_call}
+        shares = {stage: max(0.0, 1 - typical[stage] / max(1e-9, seconds)) for stage, seconds in measured.items()}
+        return tuple(Cut(stage, share, share) for stage, share in shares.items())
 
     @property
     def _typical_hand_off(self) -> dict[str, Work]:

@@ -193,8 +193,9 @@ class Reader(LoaderTrace):
         if pool.worker == "actor":
             own = self.operators.tasks[number]["process"].implode()
             pool.running = 0 if self.start_ups.filter(pl.col("process").is_in(own)).height else pool.width
-        else:  # Another operator's task may need one of the processes.
-            pool.running = max(pool.width, sum(worker.epoch is None for worker in self.workers) - 1)
+        else:  # A process that has run no task has yet to import Ray Data, and another operator may need one that has.
+            used = min(pool.width, self.operators.tasks[number]["process"].n_unique())
+            pool.running = max(used, sum(worker.epoch is None for worker in self.workers) - 1)
 
     def own_records(self) -> dict[str, Records]:
         records = {
