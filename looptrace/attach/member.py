@@ -197,6 +197,9 @@ class Member:
     def _loader_at(self, view: View, sighting: Sighting, thread: Thread) -> Loader | None:
         """The one that this thread is calling."""
         known = next((each for each in self.loaders if each.handle == sighting.handle and each.view is view), None)
+        if not known and sighting.stage is Stage.SHUTDOWN and (last := view.describe(self.heap, sighting.handle)):
+            # A loop that makes its next iterator before it drops the last one stops the last one's workers afterwards.
+            known = next((each for each in self.loaders if self._has_the_same_data(each, last)), None)
         loader = (known or self._adopt(view, sighting.handle, thread, is_calling=True)) if sighting.handle else None
         if loader and not loader.has_been_called and sighting.stage not in _AT_AN_EPOCHS_EDGE:
             loader.has_been_called, loader.site = True, self._site(thread, is_calling=True)

@@ -18,7 +18,7 @@ _MOST_STACKS = 200_000
 _WITHOUT_A_LOOP, _MOST_YOUNG = 3, 8  # in one round, of the processes that take turns
 _SHARE_FOR_NEWCOMERS, _MOST_CREDIT_S = 0.008, 0.04
 _FINDING_EVERY_S, _YOUNG_NS = 0.5, 100_000_000
-_FIRST_SEARCH_S = 0.25
+_FIRST_SEARCH_S, _GLANCE_EVERY_S = 0.25, 0.012
 
 
 class Observer:
@@ -54,9 +54,8 @@ class Observer:
             stacks, cost_s = len(self.stacks), self._round()
             if (now := time.monotonic()) >= end or self.has_job_ended or should_stop():
                 return
-            time.sleep(
-                min(self._pace.interval(cost_s, (len(self.stacks) - stacks) * seconds / _MOST_STACKS), end - now)
-            )
+            interval = self._pace.interval(cost_s, (len(self.stacks) - stacks) * seconds / _MOST_STACKS)
+            self._rest_until(min(now + interval, end))
 
     def forget(self, before: int) -> None:
         """Drops older looks, and whatever has not been seen since, so that a job can be watched for ever."""
@@ -71,12 +70,33 @@ class Observer:
         shared.loaders = [loader for loader in shared.loaders if loader.caller.pid in self.members]
         self.moved_at, self._stacks_now = {}, {}
 
+    def _rest_until(self, end: float) -> None:
+        """A worker that has only just started may not last until the next round, so it is looked at meanwhile."""
+        while end - time.monotonic() > _GLANCE_EVERY_S and (young := list(filter(self._is_young, self._turns))):
+            time.sleep(_GLANCE_EVERY_S)
+            self._credit_s -= self._visit(young[:_MOST_YOUNG])
+        time.sleep(max(0.0, end - time.monotonic()))
+
     def _round(self) -> float:
         """Returns the CPU time that it took, apart from what went to new processes."""
-        began, for_newcomers, draw = time.process_time(), 0.0, random.random()
-        due: list[tuple[Member, Thread, int]] = []
+        began = time.process_time()
         self.family.find_visitors(self.ended / 1e9)
-        for member in self._due():
+        for_newcomers = self._visit(self._due())
+        self.rounds += 1
+        self.ended, cost_s = time.monotonic_ns(), time.process_time() - began - for_newcomers
+        self._credit_s -= for_newcomers
+        if self._should_find(now := self.ended / 1e9):
+            used = time.process_time()
+            self._find(now)
+            self._credit_s -= time.process_time() - used
+            self._search(now)
+        return cost_s
+
+    def _visit(self, members: list[Member]) -> float:
+        """Returns the CPU time that went to new processes."""
+        for_newcomers, draw = 0.0, random.random()
+        due: list[tuple[Member, Thread, int]] = []
+        for member in members:
             since, member.visited_at = member.visited_at or self.ended, time.monotonic_ns()
             for thread in member.process.threads.values():
                 stride = 1 if member.is_followed(thread) else thread.stride
@@ -94,15 +114,7 @@ class Observer:
             else:
                 member.read_outside_python(thread)
             for_newcomers += time.process_time() - used if used else 0
-        self.rounds += 1
-        self.ended, cost_s = time.monotonic_ns(), time.process_time() - began - for_newcomers
-        self._credit_s -= for_newcomers
-        if self._should_find(now := self.ended / 1e9):
-            used = time.process_time()
-            self._find(now)
-            self._credit_s -= time.process_time() - used
-            self._search(now)
-        return cost_s
+        return for_newcomers
 
     def _due(self) -> list[Member]:
         if not self.rounds:
@@ -121,7 +133,7 @@ class Observer:
         return loops + others
 
     def _is_young(self, member: Member) -> bool:
-        return member.is_new and self.ended - member.found_at < _YOUNG_NS
+        return member.is_new and time.monotonic_ns() - member.found_at < _YOUNG_NS
 
     def _should_find(self, now: float) -> bool:
         """New processes are costly to read. Where workers come and go all the time, only some epochs' are followed."""

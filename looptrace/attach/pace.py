@@ -5,11 +5,11 @@ import time
 
 _SHARE_OF_A_CORE = 0.046
 _START_IS_SPREAD_OVER_S = 20.0  # Our own Python's start counts too, so a watch of this length stays under 5% in all.
-_LEAST_SHARE_FOR_LOOKS = 0.015
+_LEAST_SHARE_FOR_LOOKS = 0.011
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.002, 0.25
 _SMOOTHING = 0.02
 _FIRST_ROUND_S, _COSTLIEST_ROUND = 0.001, 8
-_PAID_BACK_OVER_S = 2.0
+_PAID_BACK_OVER_S, _SETTLING_S = 2.0, 1.0
 
 
 class Pace:
@@ -30,6 +30,8 @@ class Pace:
         self._cost_s += smoothing * (min(cost_s, max(_COSTLIEST_ROUND * self._cost_s, _FIRST_ROUND_S)) - self._cost_s)
         self._shortest_s += smoothing * (shortest_s - self._shortest_s)
         elapsed = time.monotonic() - self._began
+        if elapsed < _SETTLING_S:  # Every process, type and function is being read for the first time.
+            self._start_s = max(self._start_s, time.process_time() - _LEAST_SHARE_FOR_LOOKS * elapsed)
         not_yet_due_s = self._start_s * max(0.0, 1 - elapsed / _START_IS_SPREAD_OVER_S)
         debt_s = time.process_time() - not_yet_due_s - _SHARE_OF_A_CORE * elapsed
         share = min(max(_SHARE_OF_A_CORE - debt_s / _PAID_BACK_OVER_S, _LEAST_SHARE_FOR_LOOKS), _SHARE_OF_A_CORE)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from looptrace.attach.library import Sighting, Stage
 from looptrace.attach.looks import Look
 from looptrace.attach.sources import loader_line
-from looptrace.attach.spans.estimate import BLOCKED, CPU, USUAL, Series, edges_of, estimate
+from looptrace.attach.spans.estimate import BLOCKED, CPU, FIRST, LAST, USUAL, Series, edges_of, estimate, spread_by_kind
 
 MS = 1e6
 CYCLE = (Stage.STEP, True), (Stage.STEP, False), (Stage.WAITING, False), (Stage.RECEIVE, True)
@@ -57,6 +57,18 @@ def test_one_slow_batch_keeps_its_own_cost():
     steps = watched(milliseconds, interval=10).of(Stage.STEP).sum(axis=1) / MS
     assert steps[400] == pytest.approx(300, rel=0.05)
     assert np.delete(steps, 400).max() < 5
+
+
+def test_a_first_batch_gets_its_time_though_few_looks_fall_in_each_epoch():
+    lengths, kinds = np.array([60, 3, 3, 3, 20]) * MS, np.array([FIRST, USUAL, USUAL, USUAL, LAST])
+    random, epochs = np.random.default_rng(0), []
+    for _ in range(200):
+        times = np.arange(random.uniform(0, 40 * MS), lengths.sum(), 40 * MS)
+        units = np.searchsorted(lengths.cumsum(), times)
+        looks = [Look(time, Sighting(Stage.WAITING), None, False, 0, 0) for time in times]
+        epochs.append(Series(looks, units * 0, edges_of(times, units, 0, lengths.sum(), 5), kinds))
+    even, spread = (np.mean([np.diff(x.edges) for x in each], axis=0) for each in (epochs, spread_by_kind(epochs)))
+    assert spread == pytest.approx(lengths, abs=2.5 * MS) and even != pytest.approx(lengths, abs=5 * MS)
 
 
 @given(st.lists(st.tuples(*[st.floats(0.01, 60)] * 4), min_size=1, max_size=60), st.floats(0.5, 40), st.integers(0, 9))

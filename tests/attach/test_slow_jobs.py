@@ -48,6 +48,7 @@ def test_the_verdict_and_the_outputs(tmp_path, alone):
     [
         (["keeping_up"], "consumer-bound", 0, 0.1),
         (["short_epochs"], "worker-startup", 0.5, 1),
+        (["zipped"], "worker-startup", 0.3, 1),
         (["locked"], "shared-resource", 0.6, 1),
         (["one_shard"], "idle-workers", 0.8, 1),
         (["waiting", "workers=0"], "too-few-workers", 0.75, 0.97),

@@ -72,6 +72,33 @@ def edges_of(times: Array, units: Array, begin: float, end: float, count: int) -
     return np.concatenate([[begin], times[after - 1] + part * (times[after] - times[after - 1]), [end]])
 
 
+def spread_by_kind(series: Sequence[Series]) -> list[Series]:
+    """Moves the edges that fell between two looks, so that each kind of unit is as long as its share of the looks says.
+
+    In short epochs a first batch takes many times as long as the others, and few looks fall in any one epoch.
+    """
+    units = list(map(_units_of_looks, series))
+    kinds = np.concatenate([each.kinds for each in series])
+    seen = np.concatenate([each.kinds[own] for each, own in zip(series, units, strict=True)])
+    interval = sum(each.edges[-1] - each.edges[0] for each in series) / len(seen)
+    usual = interval * (np.bincount(seen, minlength=kinds.max() + 1) + 0.5) / np.bincount(kinds).clip(1)
+    return [
+        each._replace(edges=_edges_by(usual[each.kinds], each, own)) for each, own in zip(series, units, strict=True)
+    ]
+
+
+def _edges_by(lengths: Array, series: Series, units: Array) -> Array:
+    begin, end, later = series.edges[0], series.edges[-1], np.arange(1, len(lengths))
+    times, units = np.concatenate([[begin], times_of(series.looks), [end]]), np.concatenate([[0], units, [len(later)]])
+    after = np.searchsorted(units, later)
+    before, ends, gap = after - 1, np.cumsum(lengths), times[after] - times[after - 1]
+    # A look lies halfway through its unit, unless the unit is so long that the next look would have caught it too.
+    rest = np.where(before == 0, lengths[0], np.minimum(lengths[units[before]], gap) / 2)
+    lead = np.where(after == len(times) - 1, lengths[-1], np.minimum(lengths[units[after]], gap) / 2)
+    so_far, in_all = (rest + ends[last] - ends[units[before]] for last in (later - 1, units[after] - 1))
+    return np.concatenate([[begin], times[before] + gap * so_far / (in_all + lead).clip(1), [end]])
+
+
 def estimate(series: Sequence[Series], resting: Collection[Stage], running: Stage | None = None) -> list[Estimate]:
     """Of threads that do the same work. The `resting` stages take up whatever time a unit's work leaves.
 

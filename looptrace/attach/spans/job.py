@@ -23,7 +23,7 @@ from looptrace.attach.spans.workers import seen_loading, write_helpers, write_wo
 from looptrace.attach.standstill import Standstill, Stuck
 from looptrace.format import UNKNOWN, Kind, Outcome, loader_name
 
-_MOST = 0.9
+_MOST, _FEWEST_LOOKS_AN_EPOCH = 0.9, 3
 _LOADING = (Stage.FETCH, Stage.COLLATE)
 
 
@@ -58,6 +58,11 @@ def work_out(observer: Observer, stems: Mapping[int, str], sources: Sources, sta
             sheet.remarks.append(
                 f"{loader_name(facts)}: What it yields may be batches of its own making. Their size cannot be seen "
                 "from outside, so each counts as one sample."
+            )
+        if len(epochs) > 2 and statistics.median(len(epoch.seen) for epoch in loader.epochs) < _FEWEST_LOOKS_AN_EPOCH:
+            sheet.remarks.append(
+                f"{loader_name(facts)}: Its epochs are so short that whole ones may have passed unseen, so its real "
+                "rate may be higher. `looptrace run` counts them all."
             )
         sheet.note(loader.caller.pid, "loader", key=epochs[0].key, **facts)
         for topic, fields in loader.description.notes:

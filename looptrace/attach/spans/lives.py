@@ -8,7 +8,7 @@ import numpy as np
 from looptrace.attach.library import Stage
 from looptrace.attach.looks import Track
 from looptrace.attach.spans.callers import Calls
-from looptrace.attach.spans.estimate import CPU, FIRST, IN_PART, QUEUED, USUAL, Array, Estimate, Series
+from looptrace.attach.spans.estimate import BLOCKED, CPU, FIRST, IN_PART, QUEUED, USUAL, Array, Estimate, Series
 from looptrace.attach.spans.sheet import Sheet, Spans
 from looptrace.format import UNKNOWN, Kind, Outcome
 
@@ -83,6 +83,14 @@ class Life:
         self.addresses, self.kinds = np.append(self.addresses, addresses[is_later]), np.append(self.kinds, kinds)
         self.start, self.costs = np.append(self.start, start), np.concatenate([self.costs, costs])
         self.ended = max(self.ended, self.worker.epochs[-1].end[-1], *self.end[-1:])
+
+    def start_later(self, delay: float) -> None:
+        """Its start took that much longer than the looks showed, and its fetches follow as soon as they can."""
+        if self.starting is not None and len(self.start):
+            self.starting = self.starting + np.eye(3)[BLOCKED] * delay
+            before = np.cumsum(lengths := self.end - self.start) - lengths
+            self.start = np.maximum(self.start, self.start[0] + delay + before)
+            self.ended = max(self.ended, self.end[-1])
 
 
 class Typical(NamedTuple):

@@ -7,9 +7,19 @@ import numpy as np
 
 from looptrace.attach.library import Stage
 from looptrace.attach.looks import Epoch, Loader, Look
-from looptrace.attach.spans.estimate import FIRST, IN_PART, LAST, USUAL, Array, Series, edges_of, times_of
+from looptrace.attach.spans.estimate import (
+    FIRST,
+    IN_PART,
+    LAST,
+    USUAL,
+    Array,
+    Series,
+    edges_of,
+    spread_by_kind,
+    times_of,
+)
 
-_FEWEST_ROUNDS_TO_TRIM = 3
+_FEWEST_ROUNDS_TO_TRIM, _FEWEST_EPOCHS_TO_COMPARE = 3, 4
 
 
 @dataclass(eq=False)
@@ -72,6 +82,9 @@ def passes_of(loader: Loader, stage_of: Callable[[Look], Stage], is_still_going:
         is_exhausted = has_ended and (last == total or not loader.description.foresees_end or reach > 2)
         series = Series(looks[:kept], stages[:kept], edges, kinds)
         found.append(Pass(number, epoch, series, first, int(was_under_way), has_ended, is_exhausted))
+    if len(found) >= _FEWEST_EPOCHS_TO_COMPARE:
+        for each, series in zip(found, spread_by_kind([each.series for each in found]), strict=True):
+            each.series = series
     _keep_whole_rounds(found)
     return found
 

@@ -32,12 +32,23 @@ def write_workers(sheet: Sheet, epochs: list[Calls], tracks: Mapping[ThreadId, T
         for life in lives:
             if life.worker.epochs[-1].of.has_ended and life.worker.epochs[-1] is not epochs[-1]:
                 life.complete(*_tasks(life.worker, dealt), peers)
+    for calls in (calls for calls in dealt if not calls.of.skipped):
+        _fit_first_batch(calls, [x for x in lives if x.worker.epochs[0] is calls and x.worker.track.is_new])
     for life in lives:
         sources = [look.sighting.source for look in life.worker.track.looks if look.sighting.stage is Stage.FETCH]
         parts = 1 if description.deals_batches else len(life.worker.epochs[0].of.epoch.workers)
         source = statistics.mode(sources or [0]) if description.feeds else None
         write_life(sheet, life, source, math.ceil(usual_size / parts))
     return len(seen) / len(workers) if workers else 1.0
+
+
+def _fit_first_batch(calls: Calls, crew: list[Life]) -> None:
+    """A start is over within a look or two. It lasted for as long as the caller waited for the first batch."""
+    if first := next((life for life in crew if life.worker.id == 0 and len(life.start)), None):
+        since, until, _ = (each[0] for each in calls.between(Stage.WAITING))
+        delay = max(0.0, until - max(since, first.end[0]))
+        for life in crew:
+            life.start_later(delay)
 
 
 def seen_loading(epochs: list[Calls], tracks: Mapping[ThreadId, Track]) -> list[Look]:

@@ -84,6 +84,14 @@ def short_epochs():
         train(loader, after=0)
 
 
+def zipped():
+    """The longer loader's iterator is left unfinished, and is dropped only once the next has been made."""
+    shorter, longer = range(4), DataLoader(Clips(64, sleep=1), batch_size=4, num_workers=4)
+    while True:
+        pairs = zip(shorter, longer, strict=False)
+        train(pairs, step=10, after=0)
+
+
 def locked():
     train(DataLoader(Clips(lock=multiprocessing.Lock()), batch_size=4, num_workers=4))
 
