@@ -56,6 +56,8 @@ def count(capture: Capture, kind: str) -> int:
 def samples(rounds: int) -> Iterator[Row]:
     added = rounds_of(rounds, ALL, ["trivial", "20"], 50, lambda c: c.samples.height >= 55 * 20_000)
     yield "A trivial sample", "200 ns", seconds(added, 1e9), "{:,.0f} ns"
+    added = rounds_of(rounds, BOTH_WAYS, ["in_place", "100"], 20, lambda c: c.samples.height == 22 * 100_000)
+    yield "The same, with no worker to send it", "", seconds(added, 1e9), "{:,.0f} ns"
 
 
 def command(rounds: int) -> Iterator[Row]:
@@ -111,7 +113,8 @@ def metrics(rounds: int) -> Iterator[Row]:
 
 
 def epochs(rounds: int) -> Iterator[Row]:
-    added = rounds_of(rounds, PAIRED, ["brief", "1"], 150, lambda capture: capture.epochs.height == 165)
+    """What a fork costs differs more between two starts of the job than between turns, so rounds are many and short."""
+    added = rounds_of(4 * rounds, PAIRED, ["brief", "1"], 40, lambda capture: capture.epochs.height == 44)
     longer = {tool: [100 * cost.wall_share for cost in costs] for tool, costs in added.items()}
     yield "Tiny epochs that each start two workers, wall time", "5%", longer, "{:.0f}%"
 

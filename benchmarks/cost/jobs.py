@@ -66,6 +66,10 @@ def trivial(batches: str) -> Turn:
     return stretches(Numbers(1_000_000), 1000, int(batches), num_workers=1, persistent_workers=True)
 
 
+def in_place(batches: str) -> Turn:
+    return stretches(Numbers(1_000_000), 1000, int(batches), collate_fn=len)
+
+
 def single(batches: str) -> Turn:
     return stretches(Numbers(10_000), 1, int(batches), collate_fn=list)
 
