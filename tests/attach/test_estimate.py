@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from looptrace.attach.library import Sighting, Stage
-from looptrace.attach.looks import Look
+from looptrace.attach.library import Description, Position, Sighting, Stage, View
+from looptrace.attach.looks import Loader, Look, Track
 from looptrace.attach.sources import loader_line
 from looptrace.attach.spans.estimate import BLOCKED, CPU, FIRST, LAST, USUAL, Series, edges_of, estimate, spread_by_kind
+from looptrace.attach.spans.passes import passes_of
 
 MS = 1e6
 CYCLE = (Stage.STEP, True), (Stage.STEP, False), (Stage.WAITING, False), (Stage.RECEIVE, True)
@@ -69,6 +70,20 @@ def test_a_first_batch_gets_its_time_though_few_looks_fall_in_each_epoch():
         epochs.append(Series(looks, units * 0, edges_of(times, units, 0, lengths.sum(), 5), kinds))
     even, spread = (np.mean([np.diff(x.edges) for x in each], axis=0) for each in (epochs, spread_by_kind(epochs)))
     assert spread == pytest.approx(lengths, abs=2.5 * MS) and even != pytest.approx(lengths, abs=5 * MS)
+
+
+@pytest.mark.parametrize("found_after", [0, 10, 25])
+def test_an_epoch_is_as_long_as_the_others_though_its_iterator_was_found_late(found_after):
+    loader = Loader(View(), Description({}, 0), Track(1, 1, False), 1, ("train.py", 1))
+    for time in np.arange(3, 2100, 15):  # Each epoch has 30 batches of 20 ms, and then 100 ms go to something else.
+        epoch, batch = divmod(time // 20, 35)
+        loader.caller.looks.append(look := Look(time * MS, Sighting(Stage.STEP), None, True, 0, 0))
+        if (found_after if epoch == 1 else 0) <= batch <= 30:
+            loader.note(look, Position(epoch, batch, total=30))
+    edges = [each.series.edges for each in passes_of(loader, lambda look: Stage.STEP, is_still_going=False)]
+    assert np.array([(each[0], each[-1]) for each in edges]) / MS == pytest.approx(
+        np.array([(0, 620), (700, 1320), (1400, 2020)]), abs=25
+    )
 
 
 @given(st.lists(st.tuples(*[st.floats(0.01, 60)] * 4), min_size=1, max_size=60), st.floats(0.5, 40), st.integers(0, 9))

@@ -64,9 +64,15 @@ def passes_of(loader: Loader, stage_of: Callable[[Look], Stage], is_still_going:
     # So many batches can go by unseen between an epoch's last look and its end.
     reach = 2 * max(1, *(np.diff(each).max(initial=0) for each in counts))
     longest = max((each[-1] for each in counts[:-1]), default=0)
-    found = []
+    found, batch_time = [], _batch_time(loader.epochs, counts)
     for number, (epoch, seen) in enumerate(zip(loader.epochs, counts, strict=True)):
         looks, total = [look for look, _ in epoch.seen], _total(epoch)
+        if number and seen[0] > reach / 2:
+            # Its iterator was found late, as happens where the loop seldom waits. It began at the usual pace.
+            began = max(looks[0].time - seen[0] * batch_time, loader.epochs[number - 1].seen[-1][0].time)
+            earlier = slice(np.searchsorted(times, began, "right"), np.searchsorted(times, looks[0].time))
+            guessed = np.interp(times[earlier], [began, looks[0].time], [0, seen[0]]).astype(int)
+            looks, seen = loader.caller.looks[earlier] + looks, np.append(guessed, seen)
         is_current = epoch is loader.epochs[-1] and bool(loader.handle or not is_still_going)
         has_ended = not is_current or (seen[-1] == total and stage_of(looks[-1]) in (Stage.STEP, Stage.SHUTDOWN))
         length = longest if total is None else total
@@ -92,6 +98,12 @@ def passes_of(loader: Loader, stage_of: Callable[[Look], Stage], is_still_going:
 def _counts(epoch: Epoch) -> Array:
     counts = np.maximum.accumulate([position.delivered for _, position in epoch.seen])
     return np.asarray(counts if (total := _total(epoch)) is None else np.minimum(counts, total))
+
+
+def _batch_time(epochs: list[Epoch], counts: list[Array]) -> float:
+    """The mean from one batch to the next, while the iterator was in sight."""
+    followed = sum(epoch.seen[-1][0].time - epoch.seen[0][0].time for epoch in epochs)
+    return followed / max(1, sum(int(each[-1] - each[0]) for each in counts))
 
 
 def _total(epoch: Epoch) -> int | None:
