@@ -227,8 +227,11 @@ class Member:
 
     def _has_the_same_data(self, loader: Loader, description: Description) -> bool:
         """A loader has a new iterator in each epoch, and may be given a new dataset as its old one is freed."""
-        was = loader.description
-        return was.facts == description.facts and (was.data == description.data or not self.heap.at(was.data))
+        if (was := loader.description).facts != description.facts:
+            return False
+        # Any other object may have taken a freed dataset's place.
+        old, new = self.heap.at(was.data), self.heap.at(description.data)
+        return was.data == description.data or not old or old.type_name != new.type_name
 
     def _follow(self, loader: Loader, look: Look) -> None:
         sighting = look.sighting if look.loader is loader else None

@@ -4,6 +4,7 @@ import random
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from looptrace.attach.library import views
 from looptrace.attach.looks import Stack
@@ -19,6 +20,13 @@ _WITHOUT_A_LOOP, _MOST_YOUNG = 3, 8  # in one round, of the processes that take 
 _SHARE_FOR_NEWCOMERS, _MOST_CREDIT_S = 0.008, 0.04
 _FINDING_EVERY_S, _YOUNG_NS = 0.5, 100_000_000
 _FIRST_SEARCH_S, _GLANCE_EVERY_S = 0.25, 0.012
+
+
+class _Search(NamedTuple):
+    lost: Sequence[object]
+    """Where each loader that is out of sight was last seen."""
+    due: float
+    pause: float
 
 
 class Observer:
@@ -37,7 +45,7 @@ class Observer:
         self._stacks_now: dict[int, int] = {}
         self._turns: deque[Member] = deque()
         self._credit_s, self._credited_at = _MOST_CREDIT_S, time.monotonic()
-        self._searches: dict[Member, tuple[float, float]] = {}
+        self._searches: dict[Member, _Search] = {}
         self._pace = Pace()
         wake_promptly()
         self._find(time.monotonic())
@@ -68,6 +76,7 @@ class Observer:
             loader.epochs = [epoch for epoch in loader.epochs if epoch.seen]
         shared.tracks = {key: track for key, track in shared.tracks.items() if track.pid in self.members}
         shared.loaders = [loader for loader in shared.loaders if loader.caller.pid in self.members]
+        self._searches = {member: search for member, search in self._searches.items() if member.pid in self.members}
         self.moved_at, self._stacks_now = {}, {}
 
     def _rest_until(self, end: float) -> None:
@@ -89,7 +98,7 @@ class Observer:
             used = time.process_time()
             self._find(now)
             self._credit_s -= time.process_time() - used
-            self._search(now)
+        self._search(now)
         return cost_s
 
     def _visit(self, members: list[Member]) -> float:
@@ -161,12 +170,14 @@ class Observer:
         self._finding_due = now + (_YOUNG_NS / 2e9 if is_settling else _FINDING_EVERY_S)
 
     def _search(self, now: float) -> None:
-        """A search takes milliseconds, so it is made only where no loader is in sight, and ever less often."""
-        for member in self.members.values():
-            if member.is_worker or any(loader.handle for loader in member.loaders):
-                self._searches.pop(member, None)
+        """A search takes milliseconds, so it is made only where a loader is out of sight, and ever less often."""
+        for member in (member for member in self.members.values() if not member.is_worker):
+            lost, search = [loader.latest for loader in member.loaders if not loader.handle], self._searches.get(member)
+            if member.loaders and not lost:
                 continue
-            due, pause = self._searches.setdefault(member, (now + _FIRST_SEARCH_S * (self.rounds > 1), _FIRST_SEARCH_S))
-            if now >= due:
+            if search is None or search.lost != lost:
+                search = _Search(lost, now + _FIRST_SEARCH_S * (self.rounds > 1), _FIRST_SEARCH_S)
+            if now >= search.due:
                 member.search()
-                self._searches[member] = now + 4 * pause, 4 * pause
+                search = _Search(lost, now + 4 * search.pause, 4 * search.pause)
+            self._searches[member] = search

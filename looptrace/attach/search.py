@@ -15,7 +15,7 @@ Origin = TypeVar("Origin")
 
 _MOST_OBJECTS, _MOST_ITEMS, _MOST_GLOBALS = 3000, 16, 512
 _FARTHEST, _DETOUR = 10, 3
-_BESIDE = 1  # Loaders that feed one loop are about as far from it.
+_BESIDE = 3  # Loaders that feed one loop are about as far from it, give or take an `enumerate(zip(...))`.
 # What iterators are usually kept in: other iterators, generators, progress bars, containers and frameworks' fetchers.
 _LIKELY = re.compile(
     r"(?i)iter|load|fetch|batch|pipe|tqdm|progress|sequential|cycle|"

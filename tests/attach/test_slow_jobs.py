@@ -64,6 +64,12 @@ def test_causes(words, cause, least_wait, most_wait, tmp_path, alone):
     assert least_wait <= loader["wait_fraction"] <= most_wait
 
 
+def test_each_epoch_is_found_while_another_loader_stays_in_sight(tmp_path, alone):
+    with alone(), training("beside_another") as job:
+        fewer, more = sorted(x["batches"] for x in attached(job.pid, cwd=tmp_path, seconds=5).summary["loaders"])
+    assert fewer > 0.6 * more
+
+
 def test_every_rank_is_found_from_one(tmp_path, alone):
     with alone(), training("ranks", launcher=TORCHRUN) as job:
         result = attached(family(job.pid)[1].pid, cwd=tmp_path, seconds=3)

@@ -92,6 +92,13 @@ def zipped():
         train(pairs, step=10, after=0)
 
 
+def beside_another():
+    """The loop spends next to no time in either, and only the first has a new iterator in each second."""
+    endless = iter(DataLoader(range(10**7)))
+    while True:
+        train(zip(DataLoader(Clips(20, sleep=0)), endless, strict=False), step=50, after=0)
+
+
 def locked():
     train(DataLoader(Clips(lock=multiprocessing.Lock()), batch_size=4, num_workers=4))
 
