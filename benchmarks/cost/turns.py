@@ -148,12 +148,13 @@ def one_round(
     """New processes for each tool. All turns count, since a tool may do its work in bursts."""
     with contextlib.ExitStack() as stack:
         players = []
-        for tool in (tools[0], UNTRACED, *tools[1:]):
+        # A job that was started later forks a little faster, so the order of starting is drawn too.
+        for tool in random.sample((*tools, UNTRACED), len(tools) + 1):
             players.append(stack.enter_context(playing(tool, job)))
             for _ in range(math.ceil(turns / 10)):  # to warm up
                 players[-1].turn()
         times = [{player.tool: player.turn() for player in order} for order in _in_drawn_orders(players, turns)]
-        if not check(read_run(players[0].folder / "run")):
+        if not check(read_run(next(player for player in players if player.tool == tools[0]).folder / "run")):
             sys.exit(f"looptrace did not record all that it should of {job[0]}")
     means = {tool: Turn(*map(statistics.mean, zip(*(turn[tool] for turn in times), strict=True))) for tool in times[0]}
     plain = means[UNTRACED]
