@@ -82,6 +82,8 @@ class Loader:
     has_been_called: bool = False
     takes_first: bool = False
     epochs: list[Epoch] = field(default_factory=list)
+    stride: int = 0
+    """How many batches went by between its last two looks."""
 
     @property
     def title(self) -> str:
@@ -90,6 +92,10 @@ class Loader:
     @property
     def latest(self) -> tuple[Look, Position] | None:
         return self.epochs[-1].seen[-1] if self.epochs else None
+
+    def could_reach(self, position: Position) -> bool:
+        """Whether that is no further on from its last look than it has lately gone."""
+        return self.latest is not None and 0 <= position.delivered - self.latest[1].delivered <= 2 * self.stride + 2
 
     def note(self, look: Look, position: Position) -> int:
         """Returns how many batches it has delivered since the last look, as far as they show."""
@@ -101,4 +107,5 @@ class Loader:
         if before is None or has_begun_again:
             self.epochs.append(Epoch())
         self.epochs[-1].seen.append((look, position))
-        return 0 if before is None else position.delivered if has_begun_again else position.delivered - before.delivered
+        self.stride = 0 if before is None else position.delivered - (0 if has_begun_again else before.delivered)
+        return self.stride

@@ -135,9 +135,15 @@ class Member:
         """Looks for loaders that no thread has been seen inside."""
         views = [view for view in self.views if view.handle_types]
         wanted = re.compile("|".join(f"(?:{view.handle_types})" for view in views))
+        known = self.loaders.copy()
         for thread, found in find_objects(self.heap, wanted, self._roots()):
             for view in (view for view in views if re.fullmatch(view.handle_types or "", found.type_name)):
-                if not any(loader.handle == found.address for loader in self.loaders):
+                if any(loader.handle == found.address for loader in self.loaders):
+                    continue
+                # Between two epochs, a loader that is in sight may have its last iterator as well as its next.
+                description = view.describe(self.heap, found.address)
+                alike = [each for each in known if description and self._has_the_same_data(each, description)]
+                if not alike or not all(each.handle for each in alike):
                     self._adopt(view, found.address, thread, is_calling=False)
 
     def _roots(self) -> Iterator[tuple[Thread, list[int]]]:
@@ -236,6 +242,9 @@ class Member:
     def _follow(self, loader: Loader, look: Look) -> None:
         sighting = look.sighting if look.loader is loader else None
         position = loader.view.position(self.heap, loader.handle, loader.description, sighting)
+        if position and not loader.could_reach(position):
+            # The job goes on while we read, so a counter may have been freed, and its place given to another number.
+            position = loader.view.position(self.heap, loader.handle, loader.description, sighting)
         if position is None or position.data != loader.description.data:
             loader.handle = 0
             return

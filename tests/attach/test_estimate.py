@@ -86,6 +86,13 @@ def test_an_epoch_is_as_long_as_the_others_though_its_iterator_was_found_late(fo
     )
 
 
+def test_a_count_that_leaps_or_falls_is_doubted():
+    loader = Loader(View(), Description({}, 0), Track(1, 1, False), 1, ("train.py", 1))
+    for delivered in (290, 295, 300):
+        loader.note(Look(delivered * MS, Sighting(Stage.STEP), None, True, 0, 0), Position(0, delivered))
+    assert [count for count in (12, 300, 304, 310, 8962) if loader.could_reach(Position(0, count))] == [300, 304, 310]
+
+
 @given(st.lists(st.tuples(*[st.floats(0.01, 60)] * 4), min_size=1, max_size=60), st.floats(0.5, 40), st.integers(0, 9))
 def test_each_units_stages_add_up_to_its_length(milliseconds, interval, seed):
     costs = watched(np.array(milliseconds), interval, seed)
