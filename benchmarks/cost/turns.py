@@ -148,7 +148,7 @@ def one_round(
     """New processes for each tool. All turns count, since a tool may do its work in bursts."""
     with contextlib.ExitStack() as stack:
         players = []
-        # A job that was started later forks a little faster, so the order of starting is drawn too.
+        # The order of starting is drawn too, since in a fixed order the last job forked faster.
         for tool in random.sample((*tools, UNTRACED), len(tools) + 1):
             players.append(stack.enter_context(playing(tool, job)))
             for _ in range(math.ceil(turns / 10)):  # to warm up
