@@ -235,9 +235,10 @@ class Member:
         """A loader has a new iterator in each epoch, and may be given a new dataset as its old one is freed."""
         if (was := loader.description).facts != description.facts:
             return False
+        if was.data == description.data or not (old := self.heap.at(was.data)):
+            return True
         # Any other object may have taken a freed dataset's place.
-        old, new = self.heap.at(was.data), self.heap.at(description.data)
-        return was.data == description.data or not old or old.type_name != new.type_name
+        return old.type_name != self.heap.at(description.data).type_name
 
     def _follow(self, loader: Loader, look: Look) -> None:
         sighting = look.sighting if look.loader is loader else None
